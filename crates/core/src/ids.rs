@@ -1,0 +1,102 @@
+//! A type for each kind of id, so that one can't be passed for another.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// One of the fixed groups of Redis keys. All of an organization's keys are in one shard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Shard(u8);
+
+impl Shard {
+    /// Stored ids encode their shard, so this can never change.
+    pub const COUNT: u8 = 16;
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT).map(Self)
+    }
+
+    pub fn index(self) -> u8 {
+        self.0
+    }
+
+    fn of(id: Uuid) -> Self {
+        Self(id.as_bytes()[15] % Self::COUNT)
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+macro_rules! ids {
+    ($($name:ident),+) => {$(
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, utoipa::ToSchema)]
+        #[serde(transparent)]
+        pub struct $name(pub Uuid);
+
+        impl From<Uuid> for $name {
+            fn from(id: Uuid) -> Self {
+                Self(id)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = uuid::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    )+};
+}
+
+ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId);
+
+/// A new id. Ids sort by the time they were made, which lists use as their order.
+pub fn generate<Id: From<Uuid>>() -> Id {
+    Uuid::now_v7().into()
+}
+
+impl OrgId {
+    pub fn shard(self) -> Shard {
+        Shard::of(self.0)
+    }
+}
+
+impl GrantId {
+    /// A grant's id carries its organization's shard, so that a proxy URL alone locates its keys.
+    pub fn generate_for(org: OrgId) -> Self {
+        let mut bytes = Uuid::now_v7().into_bytes();
+        bytes[15] = bytes[15] - bytes[15] % Shard::COUNT + org.shard().index();
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    pub fn shard(self) -> Shard {
+        Shard::of(self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_is_in_its_organizations_shard() {
+        for last_byte in 0..=255 {
+            let org = OrgId(Uuid::from_u128(last_byte));
+            assert_eq!(GrantId::generate_for(org).shard(), org.shard());
+        }
+    }
+}

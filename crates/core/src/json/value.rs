@@ -1,0 +1,174 @@
+//! Reading values out of text that is known to be valid.
+
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// One valid JSON value, as the text it was written in.
+#[derive(Debug, Clone, Copy)]
+pub struct Json<'a>(pub(super) &'a str);
+
+#[derive(Debug, Clone)]
+pub struct Member<'a> {
+    pub key: Cow<'a, str>,
+    pub value: Json<'a>,
+}
+
+/// An object's members, in the order they were written.
+#[derive(Debug, Clone, Default)]
+pub struct Object<'a>(pub(super) Vec<Member<'a>>);
+
+impl<'a> Object<'a> {
+    pub fn get(&self, key: &str) -> Option<Json<'a>> {
+        self.0.iter().find(|member| member.key == key).map(|member| member.value)
+    }
+
+    /// Like `get`, with `null` counting as absent.
+    pub fn present(&self, key: &str) -> Option<Json<'a>> {
+        self.get(key).filter(|value| value.kind() != Kind::Null)
+    }
+
+    pub fn string(&self, key: &str) -> Option<Cow<'a, str>> {
+        self.get(key)?.as_str()
+    }
+
+    pub fn members(&self) -> &[Member<'a>] {
+        &self.0
+    }
+}
+
+impl<'a> Json<'a> {
+    pub const NULL: Json<'static> = Json("null");
+
+    pub fn raw(self) -> &'a str {
+        self.0
+    }
+
+    pub fn kind(self) -> Kind {
+        match self.0.as_bytes().first() {
+            Some(b'{') => Kind::Object,
+            Some(b'[') => Kind::Array,
+            Some(b'"') => Kind::String,
+            Some(b't' | b'f') => Kind::Bool,
+            Some(b'n') | None => Kind::Null,
+            Some(_) => Kind::Number,
+        }
+    }
+
+    pub fn as_bool(self) -> Option<bool> {
+        (self.kind() == Kind::Bool).then_some(self.0 == "true")
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        let escaped = memchr::memchr(b'\\', inner.as_bytes()).is_some();
+        Some(if escaped { Cow::Owned(unescape(inner)) } else { Cow::Borrowed(inner) })
+    }
+
+    pub fn elements(self) -> Option<impl Iterator<Item = Json<'a>>> {
+        self.0.strip_prefix('[').map(Values)
+    }
+
+    pub fn members(self) -> Option<impl Iterator<Item = Member<'a>>> {
+        let mut values = Values(self.0.strip_prefix('{')?);
+        Some(std::iter::from_fn(move || {
+            Some(Member { key: values.next()?.as_str()?, value: values.next()? })
+        }))
+    }
+
+    pub fn as_object(self) -> Option<Object<'a>> {
+        Some(Object(self.members()?.collect()))
+    }
+
+    pub fn get(self, key: &str) -> Option<Json<'a>> {
+        self.members()?.find(|member| member.key == key).map(|member| member.value)
+    }
+}
+
+/// The values up to the end of a container; an object's keys count as values.
+struct Values<'a>(&'a str);
+
+impl<'a> Iterator for Values<'a> {
+    type Item = Json<'a>;
+
+    fn next(&mut self) -> Option<Json<'a>> {
+        let is_gap = |byte: &u8| matches!(byte, b' ' | b'\t' | b'\n' | b'\r' | b',' | b':');
+        let rest = &self.0[self.0.bytes().take_while(is_gap).count()..];
+        let bytes = rest.as_bytes();
+        let length = match bytes.first()? {
+            b']' | b'}' => return None,
+            b'"' => string_length(bytes),
+            b'[' | b'{' => container_length(bytes),
+            _ => bytes.iter().take_while(|b| !is_gap(b) && !matches!(b, b']' | b'}')).count(),
+        };
+        let (value, after) = rest.split_at(length);
+        self.0 = after;
+        Some(Json(value))
+    }
+}
+
+fn string_length(bytes: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(found) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        at += found;
+        if bytes[at] == b'"' {
+            return at + 1;
+        }
+        at += 2;
+    }
+    bytes.len()
+}
+
+fn container_length(bytes: &[u8]) -> usize {
+    let (mut at, mut depth) = (0, 0usize);
+    while let Some(byte) = bytes.get(at) {
+        at += if *byte == b'"' { string_length(&bytes[at..]) } else { 1 };
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' if depth == 1 => return at,
+            b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+    }
+    bytes.len()
+}
+
+/// Half a surrogate pair, which only lenient rules let through, becomes U+FFFD.
+pub(super) fn unescape(inner: &str) -> String {
+    let mut text = String::with_capacity(inner.len());
+    let mut rest = inner;
+    while let Some((plain, after)) = rest.split_once('\\') {
+        text.push_str(plain);
+        if after.starts_with('u') {
+            rest = &rest[plain.len()..];
+            let units = std::iter::from_fn(|| {
+                let (digits, after) = rest.strip_prefix("\\u")?.split_at_checked(4)?;
+                rest = after;
+                u16::from_str_radix(digits, 16).ok()
+            });
+            text.extend(
+                char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)),
+            );
+            continue;
+        }
+        let mut chars = after.chars();
+        text.extend(chars.next().map(|c| match c {
+            'b' => '\u{8}',
+            'f' => '\u{c}',
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            other => other,
+        }));
+        rest = chars.as_str();
+    }
+    text + rest
+}

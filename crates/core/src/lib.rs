@@ -1,0 +1,10 @@
+//! The vocabulary that every other crate shares. Nothing here does I/O.
+
+pub mod clock;
+pub mod ids;
+pub mod json;
+pub mod seal;
+pub mod text;
+pub mod token;
+pub mod tool;
+mod words;

@@ -1,0 +1,91 @@
+//! Bearer secrets: shown once, stored as a hash.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    #[expect(
+        clippy::expect_used,
+        reason = "nothing safe can be done without the system's randomness"
+    )]
+    getrandom::fill(&mut bytes).expect("the system's random source failed");
+    bytes
+}
+
+/// 192 random bits as hex, which is safe in URLs, shells and configuration files.
+pub fn random_secret() -> String {
+    hex(&random_bytes::<24>())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+}
+
+pub fn sha256(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}
+
+/// A 128-bit digest as URL-safe text.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(&sha256(bytes)[..16])
+}
+
+/// The token in an `Authorization` header's value.
+pub fn bearer(authorization: &str) -> Option<&str> {
+    let (scheme, token) = authorization.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum TokenKind {
+    ApiKey,
+    Grant,
+}
+
+impl TokenKind {
+    /// Lets people and secret scanners tell what a token is.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::ApiKey => "tgk_",
+            Self::Grant => "tgg_",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Token(SecretString);
+
+impl Token {
+    pub fn generate(kind: TokenKind) -> Self {
+        Self(format!("{}{}", kind.prefix(), random_secret()).into())
+    }
+
+    pub fn hash(&self) -> TokenHash {
+        TokenHash::of(self.reveal())
+    }
+
+    /// Enough of the start for its owner to recognize it in a list.
+    pub fn hint(&self) -> String {
+        self.reveal().chars().take(10).collect()
+    }
+
+    pub fn reveal(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+/// Tokens are long and random, so a fast hash is enough and comparing hashes leaks nothing useful.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TokenHash(pub [u8; 32]);
+
+impl TokenHash {
+    pub fn of(presented: &str) -> Self {
+        Self(sha256(presented.as_bytes()))
+    }
+}

@@ -1,0 +1,223 @@
+//! Conditions on a call's arguments, which are true, false or unsure.
+
+mod equality;
+pub(crate) mod places;
+
+use std::cmp::Ordering;
+use std::ops::Not;
+
+use regex_automata::meta::Regex;
+use toolgate_core::json::{Json, Kind};
+use toolgate_core::text::{fold_case, printable};
+use toolgate_core::word_enum;
+
+use self::equality::equals;
+use self::places::{Domains, Folders};
+use crate::decide::Call;
+use crate::decimal::Decimal;
+use crate::diagnostic::Origin;
+use crate::literal::Literal;
+use crate::path::{Found, Path};
+
+/// Ordered so that "and" is the minimum and "or" the maximum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Truth {
+    False,
+    Unsure,
+    True,
+}
+
+impl From<bool> for Truth {
+    fn from(known: bool) -> Self {
+        if known { Self::True } else { Self::False }
+    }
+}
+
+impl From<Option<bool>> for Truth {
+    fn from(maybe: Option<bool>) -> Self {
+        maybe.map_or(Self::Unsure, Self::from)
+    }
+}
+
+impl Not for Truth {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::False => Self::True,
+            Self::Unsure => Self::Unsure,
+            Self::True => Self::False,
+        }
+    }
+}
+
+/// What a condition is used for, which says which answer goes the call's way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Use {
+    /// `require`: asked of every element.
+    Require,
+    /// `deny_if`, `approve_if` and `when`: asked of any element.
+    Match,
+}
+
+word_enum! {
+    pub(crate) enum Op {
+        Exists = "exists",
+        Eq = "eq",
+        Neq = "neq",
+        In = "in",
+        NotIn = "not_in",
+        Lt = "lt",
+        Lte = "lte",
+        Gt = "gt",
+        Gte = "gte",
+        Regex = "regex",
+        NotRegex = "not_regex",
+        Contains = "contains",
+        Under = "under",
+        HostIn = "host_in",
+        EmailIn = "email_in",
+    }
+}
+
+/// An operator with its value, ready to run.
+#[derive(Debug)]
+pub(crate) enum Test {
+    Exists(bool),
+    OneOf { members: Vec<Literal>, negated: bool },
+    Compare { bound: Decimal, accepts: fn(Ordering) -> bool },
+    Regex { regex: Regex, negated: bool },
+    Contains,
+    Under(Folders),
+    HostIn(Domains),
+    EmailIn(Domains),
+}
+
+#[derive(Debug)]
+pub(crate) struct Condition {
+    pub origin: Origin,
+    pub path: Path,
+    pub op: Op,
+    pub value: Literal,
+    pub test: Test,
+    pub optional: bool,
+    pub ignore_case: bool,
+}
+
+/// Whether all the conditions hold: one false makes it false, otherwise one unsure makes it unsure.
+pub(crate) fn all_hold(conditions: &[Condition], call: &Call<'_>, usage: Use) -> Truth {
+    let mut truth = Truth::True;
+    for condition in conditions {
+        truth = truth.min(condition.evaluate(call, usage));
+        if truth == Truth::False {
+            break;
+        }
+    }
+    truth
+}
+
+impl Condition {
+    pub fn evaluate(&self, call: &Call<'_>, usage: Use) -> Truth {
+        let mut truth = Truth::from(usage == Use::Require);
+        let mut combine = |element: Truth| {
+            truth = if usage == Use::Require { truth.min(element) } else { truth.max(element) };
+        };
+        call.walk(&self.path, &mut |found| match found {
+            Found::Value(value) => self.test_value(value, &mut combine),
+            Found::Absent => combine(self.when_absent(usage)),
+            Found::Unclear => combine(Truth::Unsure),
+        });
+        truth
+    }
+
+    /// `args.amount is greater than 100`.
+    pub fn in_words(&self) -> String {
+        let relation = match self.op {
+            Op::Exists if self.value == Literal::Bool(true) => {
+                return format!("{} is given", self.path);
+            }
+            Op::Exists => return format!("{} is left out", self.path),
+            Op::Eq => "is",
+            Op::Neq => "is not",
+            Op::In => "is one of",
+            Op::NotIn => "is none of",
+            Op::Lt => "is less than",
+            Op::Lte => "is at most",
+            Op::Gt => "is greater than",
+            Op::Gte => "is at least",
+            Op::Regex => "matches",
+            Op::NotRegex => "doesn't match",
+            Op::Contains => "contains",
+            Op::Under => "is a path under",
+            Op::HostIn => "is a URL on",
+            Op::EmailIn => "is an address at",
+        };
+        format!("{} {relation} {}", self.path, printable(&self.value.to_string(), 200))
+    }
+
+    pub fn when_absent(&self, usage: Use) -> Truth {
+        match self.test {
+            _ if self.optional => (usage == Use::Require).into(),
+            Test::Exists(wanted) => (!wanted).into(),
+            Test::OneOf { negated: true, .. }
+            | Test::Regex { negated: true, .. }
+            | Test::Compare { .. } => Truth::Unsure,
+            _ => Truth::False,
+        }
+    }
+
+    /// Reports one answer, or for `email_in` one for each address.
+    fn test_value(&self, value: Json<'_>, report: &mut impl FnMut(Truth)) {
+        let negate_if = |negated: bool, truth: Truth| if negated { !truth } else { truth };
+        let truth = match &self.test {
+            Test::Exists(wanted) => (*wanted).into(),
+            Test::OneOf { members, negated } => {
+                negate_if(*negated, equality::one_of(value, members, self.ignore_case))
+            }
+            Test::Compare { bound, accepts } => {
+                as_decimal(value).map(|number| accepts(number.cmp(bound))).into()
+            }
+            Test::Regex { regex, negated } => {
+                negate_if(*negated, value.as_str().map(|text| regex.is_match(&*text)).into())
+            }
+            Test::Contains => self.contained_in(value),
+            Test::Under(folders) => value.as_str().and_then(|path| folders.hold(&path)).into(),
+            Test::HostIn(hosts) => value.as_str().and_then(|url| hosts.have_url(&url)).into(),
+            Test::EmailIn(domains) => {
+                let mut test_each = |addresses: Json<'_>| match addresses.as_str() {
+                    Some(text) => {
+                        text.split(',').for_each(|a| report(domains.have_address(a).into()))
+                    }
+                    None => report(Truth::Unsure),
+                };
+                return match value.elements() {
+                    Some(elements) => elements.for_each(test_each),
+                    None => test_each(value),
+                };
+            }
+        };
+        report(truth);
+    }
+
+    fn contained_in(&self, argument: Json<'_>) -> Truth {
+        if let Some(elements) = argument.elements() {
+            let answers = elements.map(|element| equals(element, &self.value, self.ignore_case));
+            return answers.max().unwrap_or(Truth::False);
+        }
+        match (argument.as_str(), &self.value) {
+            (Some(text), Literal::Text(part)) if self.ignore_case => {
+                fold_case(&text).contains(&*fold_case(part)).into()
+            }
+            (Some(text), Literal::Text(part)) => text.contains(part.as_str()).into(),
+            _ => Truth::Unsure,
+        }
+    }
+}
+
+/// A number, or a string that spells one.
+pub(crate) fn as_decimal(value: Json<'_>) -> Option<Decimal> {
+    match value.kind() {
+        Kind::Number => Decimal::parse(value.raw()),
+        _ => Decimal::parse(&value.as_str()?),
+    }
+}

@@ -1,0 +1,36 @@
+//! The policy language: read a document, then decide calls with it. Nothing here does I/O, so the
+//! gateway, the API and the command line all reach the same decision. See `docs/policies.md`.
+
+mod canonical;
+mod condition;
+mod counters;
+mod decide;
+mod decimal;
+mod diagnostic;
+mod document;
+mod duration;
+mod limit;
+mod lint;
+mod literal;
+mod path;
+mod pattern;
+mod read;
+mod schema;
+mod simulate;
+mod suite;
+mod window;
+
+pub use counters::{Count, CounterCharge, Counters, Full, Owners};
+pub use decide::{Approval, Call, Code, Decision, Refusal, Surface, Verdict};
+pub use decimal::Amount;
+pub use diagnostic::{Diagnostic, Invalid, Severity};
+pub use document::Policy;
+pub use limit::{Charge, Limit, Scope};
+pub use read::{Checked, DEFAULT_MAX_BYTES, read};
+pub use schema::json_schema;
+pub use simulate::{ArgumentsError, Evaluation, Ruling, Simulator, Trial};
+pub use suite::{CaseResult, Suite};
+pub use window::Window;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+//! Limits, and what one call adds to them.
+
+use toolgate_core::text::printable;
+use toolgate_core::word_enum;
+
+use crate::condition::{Condition, Truth, Use, all_hold, as_decimal};
+use crate::counters::{CounterCharge, Owners};
+use crate::decide::{Call, Code, NAME_SHOWN, Refusal};
+use crate::decimal::{Amount, Sum};
+use crate::diagnostic::Origin;
+use crate::duration::wait_in_words;
+use crate::path::{Found, Path};
+use crate::window::Window;
+
+word_enum! {
+    /// Who shares a count.
+    pub enum Scope {
+        Grant = "grant",
+        User = "user",
+        Session = "session",
+        Policy = "policy",
+        Server = "server",
+        Organization = "organization",
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Increment {
+    Constant(Amount),
+    From(Path),
+}
+
+#[derive(Debug)]
+pub struct Limit {
+    pub counter: String,
+    pub window: Window,
+    pub max: Amount,
+    pub scope: Scope,
+    pub(crate) origin: Origin,
+    pub(crate) increment: Increment,
+    pub(crate) when: Vec<Condition>,
+    pub(crate) refund_on_error: bool,
+    pub(crate) on_deny: Option<String>,
+}
+
+impl Limit {
+    pub fn rule(&self) -> &str {
+        &self.origin.pointer
+    }
+
+    /// The name of this limit's count. It leaves out the policy's version, so a save resets nothing.
+    pub fn key(&self, owners: &Owners<'_>) -> String {
+        let (window, name) = (self.window.code(), &self.counter);
+        match (self.scope, owners.user, owners.session) {
+            (Scope::User, Some(user), _) => format!("u:{}/{user}:{window}:{name}", owners.server),
+            (Scope::Session, _, Some(session)) => {
+                format!("n:{}/{session}:{window}:{name}", owners.grant)
+            }
+            (Scope::Grant | Scope::User | Scope::Session, ..) => {
+                format!("g:{}:{window}:{name}", owners.grant)
+            }
+            (Scope::Policy, ..) => format!("p:{}:{window}:{name}", owners.policy),
+            (Scope::Server, ..) => format!("s:{}:{window}:{name}", owners.server),
+            (Scope::Organization, ..) => format!("o:{}:{window}:{name}", owners.organization),
+        }
+    }
+
+    /// What the call adds: `Ok(None)` if the limit doesn't apply, `Err` with the unreadable path.
+    pub(crate) fn charge(&self, call: &Call<'_>) -> Result<Option<Charge<'_>>, &Path> {
+        if all_hold(&self.when, call, Use::Match) == Truth::False {
+            return Ok(None);
+        }
+        let amount = match &self.increment {
+            Increment::Constant(amount) => *amount,
+            Increment::From(path) => sum(path, call).ok_or(path)?,
+        };
+        Ok(Some(Charge { limit: self, amount, refund_on_error: self.refund_on_error }))
+    }
+
+    /// Whether no call can ever get past this limit.
+    pub(crate) fn admits_nothing(&self) -> bool {
+        self.when.is_empty()
+            && matches!(self.increment, Increment::Constant(step) if step > self.max)
+    }
+}
+
+fn sum(path: &Path, call: &Call<'_>) -> Option<Amount> {
+    let mut total = Some(Sum::default());
+    call.walk(path, &mut |found| {
+        let part = if let Found::Value(value) = found { as_decimal(value) } else { None };
+        match (&mut total, part.filter(|part| !part.is_negative())) {
+            (Some(total), Some(part)) => total.add(&part),
+            _ => total = None,
+        }
+    });
+    total.map(|total| total.rounded_up())
+}
+
+/// What one call adds to one counter.
+#[derive(Debug, Clone, Copy)]
+pub struct Charge<'p> {
+    pub limit: &'p Limit,
+    pub amount: Amount,
+    pub refund_on_error: bool,
+}
+
+impl<'p> Charge<'p> {
+    pub fn for_owners(&self, owners: &Owners<'_>) -> CounterCharge {
+        let Limit { window, max, .. } = *self.limit;
+        CounterCharge { key: self.limit.key(owners), window, max, amount: self.amount }
+    }
+
+    /// What the agent is told when this charge doesn't fit.
+    pub fn refusal(&self, tool: &str, retry_after_seconds: u64) -> Refusal {
+        let Limit { max, window, increment, on_deny, .. } = self.limit;
+        let (tool, period) = (printable(tool, NAME_SHOWN), window.in_words());
+        let why = on_deny.clone().unwrap_or_else(|| match increment {
+            Increment::Constant(Amount::ONE) if *max == Amount::ONE => {
+                format!("{tool} is limited to 1 call {period}.")
+            }
+            Increment::Constant(Amount::ONE) => format!("{tool} is limited to {max} calls {period}."),
+            Increment::Constant(step) => {
+                format!("{tool} costs {step} of a budget of {max} {period}, which is used up.")
+            }
+            Increment::From(path) => {
+                format!("{tool} is limited to a total {path} of {max} {period}, which this call would pass.")
+            }
+        });
+        let advice = if self.amount > *max {
+            "This call alone is over the limit, so waiting won't help.".to_owned()
+        } else {
+            format!("Try again in {}.", wait_in_words(retry_after_seconds))
+        };
+        let message = format!("{why} {advice}");
+        Refusal { code: Code::Limit, message, retry_after_seconds: Some(retry_after_seconds) }
+    }
+}

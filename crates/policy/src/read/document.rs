@@ -1,0 +1,170 @@
+//! The top level of a policy.
+
+use toolgate_core::text::printable;
+use toolgate_core::tool::Category;
+
+use super::reader::{Fields, Reader};
+use super::rule::RULE_KEYS;
+use super::tree::{Place, Value};
+use crate::diagnostic::Diagnostic;
+use crate::document::{Policy, Rule, Stance};
+use crate::pattern::NameIndex;
+
+pub(crate) const DOCUMENT_KEYS: &[&str] = &[
+    "version",
+    "default",
+    "description",
+    "$schema",
+    "hide",
+    "hide_denied",
+    "tools",
+    "categories",
+    "all_tools",
+    "resources",
+    "prompts",
+];
+
+const SMALLEST: &str = r#"{"version": "1", "default": "deny", "tools": {"TOOL_NAME": {}}}"#;
+
+impl Reader {
+    pub(super) fn document(&mut self, root: &Place<'_>) -> Option<Policy> {
+        if let Some(error) = not_a_document(root) {
+            return self.fail(error);
+        }
+        let fields = self.fields(root, DOCUMENT_KEYS)?;
+        self.version(&fields);
+        let hide = self.each(fields.get("hide"), |reader, place| {
+            Some((reader.name_at(place)?, place.origin.clone()))
+        });
+        let mut all_tools = fields.get("all_tools").and_then(|place| self.rule(place, "*"));
+        let tools = self.tools(&fields, &mut all_tools);
+        let categories = self.categories(&fields);
+        let mut stance = |key| fields.get(key).and_then(|place| self.word(place, Stance::WORDS));
+        let (resources, prompts) = (stance("resources"), stance("prompts"));
+        Some(Policy {
+            schema: self.optional_text(&fields, "$schema"),
+            description: self.optional_text(&fields, "description"),
+            hide_denied: self.flag(&fields, "hide_denied"),
+            default: self.default_stance(&fields)?,
+            hide_index: NameIndex::new(hide.iter().map(|(name, _)| name.as_str())),
+            tool_index: NameIndex::new(tools.iter().map(|(name, _)| name.as_str())),
+            hide,
+            tools,
+            categories,
+            all_tools,
+            resources,
+            prompts,
+        })
+    }
+
+    fn version(&mut self, fields: &Fields<'_>) {
+        let Some(place) = fields.get("version") else { return };
+        if self.text(place).is_some_and(|version| !matches!(version.trim(), "1" | "1.0")) {
+            let error =
+                Diagnostic::error(&place.origin, format!("unknown version {}", place.shown()));
+            self.report(error.fix("the language's version is \"1\""));
+        }
+    }
+
+    fn default_stance(&mut self, fields: &Fields<'_>) -> Option<Stance> {
+        if fields.get("default").is_some() || !self.saw_rules_list {
+            let place = self.required(
+                fields,
+                "default",
+                "\"deny\" (or \"allow\") for the tools that aren't listed",
+            )?;
+            return self.word(place, Stance::WORDS);
+        }
+        // Intercept's documents have a version and allow what they don't list.
+        let (stance, effect) = match fields.get("version") {
+            Some(_) => (Stance::Allow, "allowed"),
+            None => (Stance::Deny, "refused"),
+        };
+        let warning = Diagnostic::warning(
+            &fields.origin,
+            format!("with no `default`, tools that aren't listed are {effect}"),
+        );
+        self.report(warning.fix("say which you mean: \"default\": \"deny\" or \"allow\""));
+        Some(stance)
+    }
+
+    fn tools(&mut self, fields: &Fields<'_>, all_tools: &mut Option<Rule>) -> Vec<(String, Rule)> {
+        let mut tools = Vec::new();
+        for entry in fields.get("tools").and_then(|place| self.members(place)).unwrap_or_default() {
+            let Some(name) = self.name(entry.key, &entry.key_origin()) else { continue };
+            let Some(rule) = self.rule(&entry, &name) else { continue };
+            if name != "*" {
+                tools.push((name, rule));
+            } else if all_tools.replace(rule).is_some() {
+                let error = Diagnostic::error(
+                    &entry.key_origin(),
+                    "`*` under `tools` is another name for `all_tools`",
+                );
+                self.report(error.fix("merge the two rules"));
+            }
+        }
+        tools
+    }
+
+    fn categories(&mut self, fields: &Fields<'_>) -> Vec<(Category, Rule)> {
+        let mut categories: Vec<(Category, Rule)> = Vec::new();
+        for entry in
+            fields.get("categories").and_then(|place| self.members(place)).unwrap_or_default()
+        {
+            let error = |problem| {
+                Diagnostic::error(
+                    &entry.key_origin(),
+                    format!("{problem} category `{}`", printable(entry.key, 80)),
+                )
+            };
+            match entry.key.trim().to_ascii_lowercase().parse::<Category>() {
+                Err(_) => self
+                    .report(error("unknown").suggest(entry.key, Category::WORDS.iter().copied())),
+                Ok(category) if categories.iter().any(|(earlier, _)| *earlier == category) => {
+                    self.report(error("repeated").fix("merge the two rules"));
+                }
+                Ok(category) => {
+                    let rule = self.rule(&entry, &format!("category={category}"));
+                    categories.extend(rule.map(|rule| (category, rule)));
+                }
+            }
+        }
+        categories
+    }
+}
+
+/// Recognizes an empty file, and a rule or a tool's entry pasted without the document around it.
+fn not_a_document(root: &Place<'_>) -> Option<Diagnostic> {
+    let error = |message: &str| Diagnostic::error(&root.origin, message);
+    let entries = match &root.node.value {
+        Value::Map(entries) => entries,
+        Value::Null => {
+            return Some(error("the policy is empty").fix(format!("start from {SMALLEST}")));
+        }
+        _ => {
+            let message = format!("a policy is a JSON or YAML object, not {}", root.shown());
+            return Some(error(&message).fix(format!("start from {SMALLEST}")));
+        }
+    };
+    if entries.is_empty() || entries.iter().any(|entry| DOCUMENT_KEYS.contains(&entry.key.as_str()))
+    {
+        return None;
+    }
+    let is_rule = |value: &Value| match value {
+        Value::Map(entries) => entries.iter().all(|entry| RULE_KEYS.contains(&entry.key.as_str())),
+        _ => false,
+    };
+    let pasted = root.node.to_literal();
+    let tools = if is_rule(&root.node.value) {
+        format!("{{\"TOOL_NAME\": {pasted}}}")
+    } else if entries.iter().all(|entry| is_rule(&entry.node.value)) {
+        pasted.to_string()
+    } else {
+        return None;
+    };
+    let whole = format!("{{\"version\": \"1\", \"default\": \"deny\", \"tools\": {tools}}}");
+    Some(
+        error("this is a tool's rule without the document around it")
+            .fix(format!("the whole document is {whole}")),
+    )
+}

@@ -1,0 +1,58 @@
+//! From the bytes that someone typed to a `Policy`, or to errors that say where and how to fix it.
+
+mod condition;
+mod document;
+mod intercept;
+mod json;
+mod limit;
+mod reader;
+mod rule;
+mod source;
+mod tree;
+mod yaml;
+
+#[cfg(test)]
+pub(crate) use self::{
+    condition::CONDITION_KEYS, document::DOCUMENT_KEYS, intercept::ENTRY_KEYS, limit::LIMIT_KEYS,
+    rule::RULE_KEYS,
+};
+pub(crate) use self::{reader::Reader, tree::Place};
+use crate::diagnostic::{Diagnostic, Invalid};
+use crate::document::Policy;
+
+pub const DEFAULT_MAX_BYTES: usize = 2 << 20;
+
+/// A document that was accepted.
+#[derive(Debug)]
+pub struct Checked {
+    pub policy: Policy,
+    /// The decoded text that lines and columns refer to.
+    pub text: String,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Reads a policy in JSON or YAML, in any of the accepted spellings.
+pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Checked, Invalid> {
+    let (policy, text, warnings) = read_with(bytes, max_bytes, Reader::document)?;
+    Ok(Checked { policy, text, warnings })
+}
+
+pub(crate) fn read_with<T>(
+    bytes: &[u8],
+    max_bytes: usize,
+    interpret: impl FnOnce(&mut Reader, &Place<'_>) -> Option<T>,
+) -> Result<(T, String, Vec<Diagnostic>), Invalid> {
+    let text = source::decode(bytes, max_bytes)
+        .map_err(|error| Invalid { text: String::new(), diagnostics: vec![error] })?;
+    let root = match source::parse(&text) {
+        Ok(root) => root,
+        Err(error) => return Err(Invalid { text, diagnostics: vec![error] }),
+    };
+    let mut reader = Reader::default();
+    let value = interpret(&mut reader, &Place::root(&root));
+    let (failed, diagnostics) = reader.finish();
+    match value {
+        Some(value) if !failed => Ok((value, text, diagnostics)),
+        _ => Err(Invalid { text, diagnostics }),
+    }
+}

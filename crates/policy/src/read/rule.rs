@@ -1,0 +1,80 @@
+//! A rule: what applies to one tool, one category or every call.
+
+use super::condition::NoConditions;
+use super::limit::OwnCounters;
+use super::reader::{Fields, Reader};
+use super::tree::{Place, Value};
+use crate::diagnostic::Diagnostic;
+use crate::document::{ActionKind, Rule};
+use crate::limit::Scope;
+
+pub(crate) const RULE_KEYS: &[&str] = &[
+    "action",
+    "reason",
+    "require",
+    "deny_if",
+    "approve_if",
+    "approval_timeout",
+    "two_person",
+    "only_args",
+    "validate",
+    "limits",
+    "rate_limit",
+    "rules",
+];
+
+impl Reader {
+    /// `owner` names the counters that the rule doesn't name itself.
+    pub(super) fn rule(&mut self, place: &Place<'_>, owner: &str) -> Option<Rule> {
+        if let Value::Text(word) = &place.node.value {
+            let action = word.to_ascii_lowercase().parse().unwrap_or(ActionKind::Deny);
+            let error = Diagnostic::error(
+                &place.origin,
+                format!("a rule is an object, not {}", place.shown()),
+            );
+            return self.fail(error.fix(format!("write {{\"action\": \"{action}\"}}")));
+        }
+        let fields = self.fields(place, RULE_KEYS)?;
+        let mut rule = Rule::empty(place.key_origin());
+        rule.action = fields
+            .get("action")
+            .and_then(|place| Some((self.word(place, ActionKind::WORDS)?, place.origin.clone())));
+        rule.reason = self.optional_text(&fields, "reason");
+        // Unlike other lists, an empty one means something: no arguments at all.
+        rule.only_args = fields
+            .written("only_args")
+            .map(|place| (self.each(fields.get("only_args"), Self::name_at), place.origin.clone()));
+        rule.two_person = self.flag(&fields, "two_person");
+        self.shared_rule_keys(&fields, &mut rule);
+
+        let mut predicates =
+            |key, empty| self.each(fields.get(key), |reader, place| reader.predicate(place, empty));
+        rule.require = predicates("require", NoConditions::Refused);
+        rule.deny_if = predicates("deny_if", NoConditions::AlwaysHolds);
+        rule.approve_if = predicates("approve_if", NoConditions::AlwaysHolds);
+
+        rule.limits = self.each(fields.get("limits"), Self::limit);
+        let mut own = OwnCounters::new(owner);
+        if let Some(place) = fields.get("rate_limit") {
+            rule.limits.extend(self.rate_limit(place, &mut own, Scope::Grant));
+        }
+        self.saw_rules_list |= fields.written("rules").is_some();
+        self.each(fields.get("rules"), |reader, place| {
+            reader.intercept_entry(place, &mut rule, &mut own)
+        });
+        Some(rule)
+    }
+
+    /// The keys that mean the same in a rule and in an entry of its `rules`.
+    pub(super) fn shared_rule_keys(&mut self, fields: &Fields<'_>, rule: &mut Rule) {
+        if let Some(validate) =
+            fields.get("validate").and_then(|place| self.fields(place, &["required_args"]))
+            && self.flag(&validate, "required_args")
+        {
+            rule.required_args.get_or_insert(validate.origin);
+        }
+        let timeout = fields.get("approval_timeout").and_then(|place| self.duration(place));
+        rule.approval_timeout_seconds =
+            timeout.into_iter().chain(rule.approval_timeout_seconds).min();
+    }
+}

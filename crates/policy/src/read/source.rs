@@ -1,0 +1,99 @@
+//! Encodings, line endings and code fences, and telling JSON from YAML.
+
+use toolgate_core::text::byte_size;
+
+use super::tree::Node;
+use super::{json, yaml};
+use crate::diagnostic::{Diagnostic, Position};
+
+/// The text without a byte-order mark, with every line ending in LF.
+pub(super) fn decode(bytes: &[u8], max_bytes: usize) -> Result<String, Diagnostic> {
+    if bytes.len() > max_bytes {
+        let message = format!("the document is larger than the limit of {}", byte_size(max_bytes));
+        return Err(Diagnostic::syntax(Position::START, message));
+    }
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            not_unicode(&String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]))
+        })?,
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.find('\0') {
+        Some(offset) => Err(not_unicode(&text[..offset])),
+        None => Ok(text),
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Diagnostic> {
+    let (pairs, odd_byte) = bytes.as_chunks::<2>();
+    let mut text = String::new();
+    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(decoded.map_err(|_| not_unicode(&text))?);
+    }
+    if odd_byte.is_empty() { Ok(text) } else { Err(not_unicode(&text)) }
+}
+
+fn not_unicode(readable: &str) -> Diagnostic {
+    Diagnostic::syntax(Position::START.after(readable), "the text here is neither UTF-8 nor UTF-16")
+        .fix("save the file as UTF-8")
+}
+
+pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {
+    let unfenced = unfence(text)?;
+    let text = unfenced.as_deref().unwrap_or(text);
+    let start = text.trim_start();
+    if !start.starts_with(['{', '/']) {
+        return yaml::parse(text);
+    }
+    json::parse(text).or_else(|error| {
+        // YAML reads most broken JSON as something, so it is tried only on what looks like YAML.
+        let unquoted_key = start
+            .strip_prefix('{')
+            .is_some_and(|rest| rest.trim_start().starts_with(char::is_alphabetic));
+        let has_comment =
+            text.split_whitespace().any(|word| word.starts_with("//") || word.starts_with("/*"));
+        if unquoted_key && !has_comment { yaml::parse(text) } else { Err(error) }
+    })
+}
+
+/// Blanks a Markdown fence around the whole text, keeping the line numbers.
+fn unfence(text: &str) -> Result<Option<String>, Diagnostic> {
+    let is_fence = |line: &str| line.starts_with("```") || line.starts_with("~~~");
+    let mut lines: Vec<&str> = text.split('\n').collect();
+    let has_text = |line: &&str| !line.trim().is_empty();
+    let (Some(first), Some(last)) =
+        (lines.iter().position(has_text), lines.iter().rposition(has_text))
+    else {
+        return Ok(None);
+    };
+    if first < last && is_fence(lines[first].trim_start()) && is_fence(lines[last].trim_start()) {
+        (lines[first], lines[last]) = ("", "");
+        return Ok(Some(lines.join("\n")));
+    }
+    match lines.iter().position(|line| is_fence(line)) {
+        Some(index) => {
+            let position = Position { line: index as u32 + 1, column: 1 };
+            Err(Diagnostic::syntax(position, "this code fence doesn't enclose the whole text")
+                .fix("keep only what is between the fences"))
+        }
+        None => Ok(None),
+    }
+}
+
+/// What word processors and web pages put in place of plain quotes and spaces.
+pub(super) fn typographic_fix(c: char) -> Option<String> {
+    match c {
+        '“' | '”' | '‘' | '’' | '„' | '«' | '»' => {
+            Some(format!("replace the curly quote {c} with a straight one"))
+        }
+        _ if !c.is_ascii() && (c.is_whitespace() || toolgate_core::text::is_invisible(c)) => {
+            Some(format!(
+                "replace the invisible character U+{:04X} with a plain space, or delete it",
+                c as u32
+            ))
+        }
+        _ => None,
+    }
+}
