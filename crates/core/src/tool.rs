@@ -113,11 +113,40 @@ pub struct ToolFacts {
     pub category: Option<Category>,
     /// `None` when the tool's schema is unknown.
     pub required_arguments: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub header_arguments: Vec<HeaderArgument>,
+}
+
+/// An argument that clients repeat in an `Mcp-Param-*` header.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeaderArgument {
+    /// The header's name, in lower case.
+    pub header: String,
+    /// The keys that lead to the argument.
+    pub path: Vec<String>,
+}
+
+fn collect_header_arguments(
+    schema: &Value,
+    path: &mut Vec<String>,
+    found: &mut Vec<HeaderArgument>,
+) {
+    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+        path.push(key.clone());
+        if let Some(name) = property["x-mcp-header"].as_str() {
+            let header = format!("mcp-param-{}", name.to_ascii_lowercase());
+            found.push(HeaderArgument { header, path: path.clone() });
+        }
+        collect_header_arguments(property, path, found);
+        path.pop();
+    }
 }
 
 impl ToolFacts {
     pub fn new(tool: &ToolDefinition, category: Category) -> Self {
         let required = tool.required_arguments().map(str::to_owned).collect();
-        Self { category: Some(category), required_arguments: Some(required) }
+        let mut header_arguments = Vec::new();
+        collect_header_arguments(tool.input_schema(), &mut Vec::new(), &mut header_arguments);
+        Self { category: Some(category), required_arguments: Some(required), header_arguments }
     }
 }

@@ -1,1 +1,9 @@
+//! The one outbound HTTP client. Tenants choose its URLs, so every address is checked at the moment
+//! it is dialled, which also covers redirects and names that change their answer.
 
+mod client;
+mod connect;
+mod guard;
+
+pub use client::{Egress, SendError, Settings, SetupError};
+pub use guard::{AddressRule, Blocked, Guard};

@@ -47,6 +47,7 @@ impl<'a> Object<'a> {
 
 impl<'a> Json<'a> {
     pub const NULL: Json<'static> = Json("null");
+    pub const EMPTY_OBJECT: Json<'static> = Json("{}");
 
     pub fn raw(self) -> &'a str {
         self.0
@@ -90,6 +91,34 @@ impl<'a> Json<'a> {
 
     pub fn get(self, key: &str) -> Option<Json<'a>> {
         self.members()?.find(|member| member.key == key).map(|member| member.value)
+    }
+}
+
+impl Json<'_> {
+    /// The value in one spelling: keys sorted, no spacing, escapes normalized, numbers as written.
+    pub fn write_canonical(self, out: &mut String) {
+        if let Some(text) = self.as_str() {
+            out.push_str(&super::quote(&text));
+        } else if let Some(elements) = self.elements() {
+            out.push('[');
+            for (index, element) in elements.enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                element.write_canonical(out);
+            }
+            out.push(']');
+        } else if let Some(Object(mut members)) = self.as_object() {
+            members.sort_by(|left, right| left.key.cmp(&right.key));
+            out.push('{');
+            for (index, member) in members.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                out.push_str(&super::quote(&member.key));
+                out.push(':');
+                member.value.write_canonical(out);
+            }
+            out.push('}');
+        } else {
+            out.push_str(self.0);
+        }
     }
 }
 

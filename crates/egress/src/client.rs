@@ -1,0 +1,150 @@
+//! Sending a request over pooled connections.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use url::Url;
+
+use crate::connect::{Deadline, GuardedConnector};
+use crate::guard::{Blocked, Guard};
+
+const MAX_REDIRECTS: usize = 3;
+/// Under the 5 s after which Node and uvicorn hang up, since a call caught by that can't be resent.
+const POOL_IDLE: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub guard: Guard,
+    pub connect_timeout: Duration,
+    /// PEM certificates to trust besides the system's.
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("cannot read certificates from {}: {cause}", path.display())]
+    CaFile { path: PathBuf, cause: String },
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+}
+
+/// No message holds the URL, which may carry a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("{0}")]
+    Blocked(Blocked),
+    #[error("{0}")]
+    Connect(String),
+    #[error(
+        "it redirects in a loop or to another origin; register the address that it redirects to"
+    )]
+    Redirect,
+    #[error("the connection broke before it answered")]
+    Exchange(#[source] hyper_util::client::legacy::Error),
+}
+
+impl SendError {
+    /// Whether the server surely did not act on the request.
+    pub fn never_sent(&self) -> bool {
+        matches!(self, Self::Blocked(_) | Self::Connect(_))
+    }
+}
+
+#[derive(Clone)]
+pub struct Egress(Client<Deadline<HttpsConnector<GuardedConnector>>, Full<Bytes>>);
+
+impl Egress {
+    pub fn new(settings: Settings) -> Result<Self, SetupError> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(trusted_roots(settings.ca_file)?)
+            .with_no_client_auth();
+        let guarded =
+            GuardedConnector { guard: Arc::new(settings.guard), timeout: settings.connect_timeout };
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(guarded);
+        #[expect(clippy::disallowed_methods, reason = "this is the guarded client")]
+        let client = Client::builder(TokioExecutor::new())
+            .pool_idle_timeout(POOL_IDLE)
+            .pool_timer(TokioTimer::new())
+            .build(Deadline(connector, settings.connect_timeout));
+        Ok(Self(client))
+    }
+
+    /// Sends once, and follows a 307 or 308 within the origin, so credentials never leave it.
+    pub async fn send(
+        &self,
+        method: Method,
+        mut uri: Uri,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, SendError> {
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = Request::new(Full::new(body.clone()));
+            (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
+            *request.headers_mut() = headers.clone();
+            let response = self.0.request(request).await.map_err(classify)?;
+            if !response.status().is_redirection() {
+                return Ok(response);
+            }
+            uri = redirect_target(&uri, &response).ok_or(SendError::Redirect)?;
+        }
+        Err(SendError::Redirect)
+    }
+}
+
+fn trusted_roots(ca_file: Option<PathBuf>) -> Result<rustls::RootCertStore, SetupError> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if let Some(path) = ca_file {
+        let problem = |cause: String| SetupError::CaFile { path: path.clone(), cause };
+        let certificates =
+            CertificateDer::pem_file_iter(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let certificates = certificates.map_err(|error| problem(error.to_string()))?;
+        if roots.add_parsable_certificates(certificates).0 == 0 {
+            return Err(problem("it holds no PEM certificate".to_owned()));
+        }
+    }
+    if roots.is_empty() {
+        tracing::warn!("no CA certificates were found, so https servers can't be reached");
+    }
+    Ok(roots)
+}
+
+/// Other redirects turn a POST into a GET, or may come after the call has run.
+fn redirect_target(from: &Uri, response: &Response<Incoming>) -> Option<Uri> {
+    if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
+    {
+        return None;
+    }
+    let from = Url::parse(&from.to_string()).ok()?;
+    let to = from.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
+    (to.origin() == from.origin()).then(|| to.as_str().parse().ok())?
+}
+
+fn classify(error: hyper_util::client::legacy::Error) -> SendError {
+    if !error.is_connect() {
+        return SendError::Exchange(error);
+    }
+    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+    match causes().find_map(|cause| cause.downcast_ref::<Blocked>()) {
+        Some(blocked) => SendError::Blocked(*blocked),
+        None => SendError::Connect(causes().last().map(ToString::to_string).unwrap_or_default()),
+    }
+}

@@ -1,0 +1,94 @@
+//! Resolving, checking and dialling, as one step that nothing can come between.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Uri;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::guard::Guard;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct GuardedConnector {
+    pub guard: Arc<Guard>,
+    pub timeout: Duration,
+}
+
+impl GuardedConnector {
+    async fn connect(self, uri: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port =
+            uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        let unresolved = || io::Error::other("its name could not be resolved");
+        let resolved = tokio::net::lookup_host((host, port)).await.map_err(|_| unresolved())?;
+
+        let mut failure: BoxError = unresolved().into();
+        let mut keep = |address: &SocketAddr| {
+            self.guard.check(*address).map_err(|why| failure = why.into()).is_ok()
+        };
+        let allowed: Vec<SocketAddr> = resolved.filter(|address| keep(address)).collect();
+        // A dead first address must leave time for the others.
+        let patience = self.timeout / allowed.len().clamp(1, 3) as u32;
+        for address in allowed {
+            match timeout(patience, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => {
+                    stream.set_nodelay(true)?;
+                    return Ok(TokioIo::new(stream));
+                }
+                Ok(Err(error)) => failure = io::Error::from(error.kind()).into(),
+                Err(_) => failure = timed_out(self.timeout),
+            }
+        }
+        Err(failure)
+    }
+}
+
+pub(crate) fn timed_out(limit: Duration) -> BoxError {
+    io::Error::other(format!("no connection within the limit of {} s", limit.as_secs())).into()
+}
+
+impl tower::Service<Uri> for GuardedConnector {
+    type Response = TokioIo<TcpStream>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        Box::pin(self.clone().connect(uri))
+    }
+}
+
+/// Bounds a whole connection attempt: the name, the socket and the TLS handshake.
+#[derive(Clone)]
+pub(crate) struct Deadline<S>(pub S, pub Duration);
+
+impl<S> tower::Service<Uri> for Deadline<S>
+where
+    S: tower::Service<Uri, Error = BoxError, Future: Send + 'static>,
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<S::Response, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let (attempt, limit) = (self.0.call(uri), self.1);
+        Box::pin(
+            async move { timeout(limit, attempt).await.unwrap_or_else(|_| Err(timed_out(limit))) },
+        )
+    }
+}

@@ -1,0 +1,211 @@
+//! One request at a time over Streamable HTTP.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+use toolgate_core::text::{byte_size, printable};
+use toolgate_egress::Egress;
+
+use super::{DiscoveryError, client_info};
+use crate::body::{Encoding, Undecodable};
+use crate::reply::{Reply, ReplyKind};
+use crate::{MODERN_VERSION, headers, meta, sse};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+const RESUME_DELAY: Duration = Duration::from_millis(200);
+
+pub(super) struct Connection<'a> {
+    egress: &'a Egress,
+    uri: &'a Uri,
+    credentials: &'a HeaderMap,
+    pub version: Option<String>,
+    session: Option<HeaderValue>,
+    last_id: u64,
+    max_bytes: usize,
+    read_bytes: usize,
+}
+
+/// The `result`, or the `error` as `Err`.
+type Answer = Result<Value, Value>;
+
+impl<'a> Connection<'a> {
+    pub fn new(
+        egress: &'a Egress,
+        uri: &'a Uri,
+        credentials: &'a HeaderMap,
+        max_bytes: usize,
+    ) -> Self {
+        Self {
+            egress,
+            uri,
+            credentials,
+            version: None,
+            session: None,
+            last_id: 0,
+            max_bytes,
+            read_bytes: 0,
+        }
+    }
+
+    pub async fn request(
+        &mut self,
+        method: &'static str,
+        mut params: Value,
+    ) -> Result<Value, DiscoveryError> {
+        let mut extra = HeaderMap::new();
+        if self.version.as_deref() == Some(MODERN_VERSION) {
+            extra.insert(headers::METHOD, HeaderValue::from_static(method));
+            params["_meta"] = json!({
+                meta::PROTOCOL_VERSION: MODERN_VERSION, meta::CLIENT_CAPABILITIES: {}, meta::CLIENT_INFO: client_info(),
+            });
+        }
+        self.last_id += 1;
+        let message =
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
+        let response = self.send(Method::POST, extra, message.to_string().into()).await?;
+        let status = response.status();
+        let answer = if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
+            self.read_stream(response).await?
+        } else {
+            self.read_body(response).await?
+        };
+        match answer {
+            Some(Ok(result)) => Ok(result),
+            Some(Err(error)) => {
+                let message =
+                    printable(error["message"].as_str().unwrap_or_default(), 200).into_owned();
+                Err(DiscoveryError::Rpc {
+                    method,
+                    code: error["code"].as_i64().unwrap_or_default(),
+                    message,
+                })
+            }
+            None if status.is_success() => {
+                Err(DiscoveryError::Protocol("its reply holds no JSON-RPC response"))
+            }
+            None => Err(DiscoveryError::Status(status)),
+        }
+    }
+
+    pub async fn notify(&mut self, method: &str) -> Result<(), DiscoveryError> {
+        let message = json!({"jsonrpc": "2.0", "method": method});
+        self.send(Method::POST, HeaderMap::new(), message.to_string().into()).await.map(drop)
+    }
+
+    pub async fn close(&mut self) {
+        if self.session.is_some() {
+            let closing = tokio::time::timeout(
+                CLOSE_TIMEOUT,
+                self.send(Method::DELETE, HeaderMap::new(), Bytes::new()),
+            );
+            if !matches!(closing.await, Ok(Ok(_))) {
+                tracing::debug!("a discovery session could not be closed");
+            }
+            self.session = None;
+        }
+    }
+
+    async fn send(
+        &mut self,
+        method: Method,
+        mut all: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, DiscoveryError> {
+        all.insert(ACCEPT, headers::ACCEPT_BOTH);
+        all.insert(ACCEPT_ENCODING, headers::IDENTITY);
+        all.insert(USER_AGENT, headers::USER_AGENT);
+        all.extend((method == Method::POST).then_some((CONTENT_TYPE, headers::JSON)));
+        all.extend(self.session.clone().map(|session| (headers::SESSION_ID, session)));
+        all.extend(self.version.as_ref().and_then(|version| {
+            Some((headers::PROTOCOL_VERSION, version.parse::<HeaderValue>().ok()?))
+        }));
+        all.extend(self.credentials.clone());
+        let response = self.egress.send(method, self.uri.clone(), all, body).await?;
+        if let Some(session) = response.headers().get(headers::SESSION_ID) {
+            self.session.get_or_insert_with(|| session.clone());
+        }
+        match response.status() {
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                Err(DiscoveryError::Unauthorized(status))
+            }
+            _ => Ok(response),
+        }
+    }
+
+    async fn next_chunk(&mut self, body: &mut Incoming) -> Result<Option<Bytes>, DiscoveryError> {
+        let Some(Ok(frame)) = body.frame().await else { return Ok(None) };
+        let chunk = frame.into_data().unwrap_or_default();
+        self.count(chunk.len())?;
+        Ok(Some(chunk))
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<(), DiscoveryError> {
+        self.read_bytes += bytes;
+        if self.read_bytes > self.max_bytes { Err(self.too_large()) } else { Ok(()) }
+    }
+
+    fn too_large(&self) -> DiscoveryError {
+        DiscoveryError::TooLarge(byte_size(self.max_bytes))
+    }
+
+    async fn read_body(
+        &mut self,
+        mut response: Response<Incoming>,
+    ) -> Result<Option<Answer>, DiscoveryError> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.next_chunk(response.body_mut()).await? {
+            body.extend_from_slice(&chunk);
+        }
+        let received = body.len();
+        match Encoding::of(response.headers()).decode(body.into(), self.max_bytes) {
+            Ok(decoded) => {
+                self.count(decoded.len().saturating_sub(received))?;
+                Ok(Reply::read_all(&decoded)
+                    .iter()
+                    .find(|reply| reply.is_response())
+                    .and_then(answer))
+            }
+            Err(Undecodable::TooLarge) => Err(self.too_large()),
+            Err(Undecodable::Corrupt) => Err(DiscoveryError::Protocol(
+                "its reply is compressed in a way that was not offered",
+            )),
+        }
+    }
+
+    /// Follows the stream to its response, resuming it where the server hangs up early.
+    async fn read_stream(
+        &mut self,
+        mut response: Response<Incoming>,
+    ) -> Result<Option<Answer>, DiscoveryError> {
+        let (id, mut last_event) = (self.last_id.to_string(), None);
+        while response.status().is_success() {
+            let mut reader = sse::Reader::new(self.max_bytes);
+            while let Some(chunk) = self.next_chunk(response.body_mut()).await? {
+                for item in reader.push(&chunk) {
+                    let sse::Item::Event(event) = item else { continue };
+                    last_event =
+                        event.id.and_then(|id| HeaderValue::from_bytes(&id).ok()).or(last_event);
+                    let replies = Reply::read_all(event.data.as_deref().unwrap_or_default());
+                    if let Some(reply) = replies.iter().find(|reply| reply.answers(&id)) {
+                        return Ok(answer(reply));
+                    }
+                }
+            }
+            let Some(last_event) = last_event.clone() else { break };
+            tokio::time::sleep(RESUME_DELAY).await;
+            let resume = HeaderMap::from_iter([(headers::LAST_EVENT_ID, last_event)]);
+            response = self.send(Method::GET, resume, Bytes::new()).await?;
+        }
+        Ok(None)
+    }
+}
+
+fn answer(reply: &Reply<'_>) -> Option<Answer> {
+    let payload = serde_json::from_str(reply.payload_json.raw()).ok()?;
+    Some(if reply.kind == ReplyKind::Result { Ok(payload) } else { Err(payload) })
+}

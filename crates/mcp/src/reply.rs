@@ -1,0 +1,111 @@
+//! One message from a server. Its payload isn't judged, so only the outer levels are read strictly.
+
+use std::borrow::Cow;
+
+use toolgate_core::json::{Document, Json, Kind, Object, Rules};
+
+use crate::keys;
+use crate::message::ENVELOPE_KEYS;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ReplyKind<'a> {
+    Result,
+    Error {
+        code: Option<i64>,
+    },
+    /// A request or a notification, with its method.
+    Initiated(Cow<'a, str>),
+}
+
+#[derive(Debug)]
+pub struct Reply<'a> {
+    pub text: &'a str,
+    pub id: Option<Json<'a>>,
+    pub kind: ReplyKind<'a>,
+    /// The `result`, `error` or `params`.
+    pub payload_json: Json<'a>,
+    pub payload: Object<'a>,
+}
+
+impl<'a> Reply<'a> {
+    /// The messages in a body or an event: one, or several from a 2025-03-26 server. Whatever is
+    /// not JSON-RPC is left out.
+    pub fn read_all(bytes: &'a [u8]) -> Vec<Self> {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let Ok(document) = Document::parse(bytes, Rules::ENVELOPE) else { return Vec::new() };
+        let Some(elements) = document.root().elements() else {
+            return Vec::from_iter(Self::read(document));
+        };
+        elements
+            .filter_map(|element| {
+                Self::read(Document::parse(element.raw().as_bytes(), Rules::ENVELOPE).ok()?)
+            })
+            .collect()
+    }
+
+    fn read(mut document: Document<'a>) -> Option<Self> {
+        let envelope = document.take_object(document.root())?;
+        if keys::ambiguous(&envelope, ENVELOPE_KEYS).is_some() {
+            return None;
+        }
+        let (kind, payload_json) = match (
+            envelope.present("method"),
+            envelope.present("result"),
+            envelope.present("error"),
+        ) {
+            (Some(method), None, None) => (
+                ReplyKind::Initiated(method.as_str()?),
+                envelope.present("params").unwrap_or(Json::NULL),
+            ),
+            (None, None, Some(error)) if error.kind() == Kind::Object => (
+                ReplyKind::Error {
+                    code: error.get("code").and_then(|code| code.raw().parse().ok()),
+                },
+                error,
+            ),
+            (None, _, None) => (ReplyKind::Result, envelope.get("result")?),
+            _ => return None,
+        };
+        let payload = document.take_object(payload_json).unwrap_or_default();
+        Some(Self {
+            text: document.text(),
+            id: envelope.present("id"),
+            kind,
+            payload_json,
+            payload,
+        })
+    }
+
+    pub fn is_response(&self) -> bool {
+        !matches!(self.kind, ReplyKind::Initiated(_))
+    }
+
+    /// Whether this responds to the request with that id, given as JSON text. An error with no id
+    /// counts: the server couldn't read the request.
+    pub fn answers(&self, id: &str) -> bool {
+        let as_string = |json: &str| serde_json::from_str::<String>(json).ok();
+        self.is_response()
+            && match self.id {
+                Some(own) => {
+                    own.raw() == id
+                        || (own.kind() == Kind::String && as_string(own.raw()) == as_string(id))
+                }
+                None => self.kind != ReplyKind::Result,
+            }
+    }
+
+    /// A list's items with their names, or `None` where a client could read other names than these.
+    pub fn named_items(&self, list_key: &str) -> Option<(Json<'a>, Vec<(Cow<'a, str>, Json<'a>)>)> {
+        if keys::ambiguous(&self.payload, &[list_key]).is_some() {
+            return None;
+        }
+        let list = self.payload.get(list_key)?;
+        let named = |item: Json<'a>| {
+            let object = item.as_object()?;
+            let names = object.members().iter().filter(|member| member.key == "name").count();
+            (names == 1 && keys::ambiguous(&object, &["name"]).is_none())
+                .then(|| Some((object.string("name")?, item)))?
+        };
+        Some((list, list.elements()?.map(named).collect::<Option<_>>()?))
+    }
+}
