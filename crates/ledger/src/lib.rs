@@ -1,1 +1,34 @@
+//! All that lives in Redis, and the types that the two planes exchange through it.
+//!
+//! Every key of a shard starts with `tg:{<shard>}:`, so each script touches one cluster slot:
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `ready` | the Redis instance that the shard was published to, and the publication's epoch |
+//! | `recovering` | the same, while a publication is under way |
+//! | `versions`, `entries` | hashes from a grant's, policy's or server's id to its version and data |
+//! | `c:<counter>` | when a count began, and how much is used |
+//! | `once:<name>` | something single-use that has been used |
+//! | `lane:<id>` | a gateway's last batch and the answer it got |
+//! | `calls`, `backlog` | the stream of records, and its size for each organization |
 
+mod admit;
+mod connection;
+mod counters;
+mod drain;
+mod entries;
+mod records;
+mod recovery;
+mod scripts;
+
+pub use admit::{
+    Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, Permit, Refund,
+    SingleUse, Unavailable,
+};
+pub use connection::{Error, Ledger};
+pub use drain::{Batch, Position};
+pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry};
+pub use records::{
+    ChargeRecord, DecisionRecord, Fact, Outcome, OutcomeRecord, Record, RefundRecord,
+};
+pub use recovery::{Recovery, Total};

@@ -1,0 +1,158 @@
+//! The arguments of `admit.lua`, and its answer.
+
+use std::sync::Arc;
+
+use redis::Cmd;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use toolgate_core::ids::CallId;
+use toolgate_policy::{Amount, Full};
+
+use super::lane::Lane;
+use super::permit::{Charged, Permit, Refund};
+use super::{Admission, Admitted, Effect, Unavailable};
+use crate::entries::to_json;
+use crate::records::{Outcome, RefundRecord};
+
+pub(super) type Answer = Result<Admitted<Permit>, Unavailable>;
+
+/// A call waiting to be admitted.
+pub(super) struct Request {
+    basis: Arc<str>,
+    id: CallId,
+    effect: Effect,
+    body: Vec<u8>,
+    charges: Vec<(Charged, Amount)>,
+    pub deadline: Instant,
+    pub caller: Option<oneshot::Sender<Answer>>,
+}
+
+/// A finished call waiting to be recorded.
+pub(super) struct Settlement {
+    pub basis: Arc<str>,
+    pub body: Vec<u8>,
+    pub epoch: Arc<str>,
+    pub released: Option<String>,
+    pub refunds: Vec<RefundRecord>,
+}
+
+impl Settlement {
+    /// Someone may be about to ask for what this gives back.
+    pub fn is_urgent(&self) -> bool {
+        !self.refunds.is_empty() || self.released.is_some()
+    }
+
+    pub fn write(&self, command: &mut Cmd) {
+        let org = self.basis.split(' ').next().unwrap_or_default();
+        command
+            .arg(org)
+            .arg(&self.body)
+            .arg(&*self.epoch)
+            .arg(self.released.as_deref().unwrap_or_default());
+        command.arg(self.refunds.len());
+        for RefundRecord { key, window, since_ms, amount } in &self.refunds {
+            command.arg(key).arg(window).arg(since_ms).arg(amount.0);
+        }
+    }
+}
+
+impl Request {
+    pub fn new(
+        basis: Arc<str>,
+        Admission { record, effect }: Admission<'_>,
+        deadline: Instant,
+    ) -> (Self, oneshot::Receiver<Answer>) {
+        let body = to_json(&record);
+        let charges = record.charges.into_iter().map(|charge| {
+            let refund = RefundRecord {
+                key: charge.key,
+                window: charge.window,
+                since_ms: 0,
+                amount: charge.amount,
+            };
+            (Charged { refund, refund_on_error: charge.refund_on_error }, charge.max)
+        });
+        let (caller, answer) = oneshot::channel();
+        (
+            Self {
+                basis,
+                id: record.id,
+                effect,
+                body,
+                charges: charges.collect(),
+                deadline,
+                caller: Some(caller),
+            },
+            answer,
+        )
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
+    }
+
+    pub fn write(&self, command: &mut Cmd) {
+        let (effect, once, epoch) = match &self.effect {
+            Effect::Forward => ("forward", "", ""),
+            Effect::Continue(once) => ("forward", once.name.as_str(), once.epoch.as_str()),
+            Effect::Refuse => ("refuse", "", ""),
+        };
+        command
+            .arg(&*self.basis)
+            .arg(effect)
+            .arg(&self.body)
+            .arg(once)
+            .arg(epoch)
+            .arg(self.charges.len());
+        for (Charged { refund, .. }, max) in &self.charges {
+            command.arg(&refund.key).arg(refund.window).arg(max.0).arg(refund.amount.0);
+        }
+    }
+
+    /// Tells the caller what the script said. If the caller has gone, the permit drops and is refunded.
+    pub fn conclude(mut self, said: &str, lane: &Arc<Lane>, at_ms: i64, epoch: &Arc<str>) {
+        let caller = self.caller.take();
+        let mut words = said.split(' ');
+        let verdict = words.next();
+        let mut number =
+            || words.next().and_then(|word| word.parse::<i64>().ok()).unwrap_or_default();
+        let answer = match verdict {
+            Some("admitted") => Ok(Admitted::Permitted(Permit {
+                lane: lane.clone(),
+                basis: self.basis,
+                id: self.id,
+                at_ms,
+                epoch: epoch.clone(),
+                started: Instant::now(),
+                charges: (self.charges.into_iter())
+                    .map(|(charge, _)| Charged {
+                        refund: RefundRecord { since_ms: number(), ..charge.refund },
+                        ..charge
+                    })
+                    .collect(),
+                used: if let Effect::Continue(once) = self.effect { Some(once) } else { None },
+                ending: (Outcome::NotSent, Refund::NotRun),
+                status: None,
+            })),
+            Some("full") => Ok(Admitted::Full(Full {
+                index: number() as usize,
+                retry_after_seconds: number() as u64,
+            })),
+            Some("refused") => Ok(Admitted::Refused),
+            Some("stale") => Ok(Admitted::Stale),
+            Some("used") => Ok(Admitted::AlreadyUsed),
+            Some("backlog") => Err(Unavailable::Backlog),
+            _ => Err(Unavailable::Unreachable),
+        };
+        if let Some(caller) = caller {
+            let _ = caller.send(answer);
+        }
+    }
+
+    /// Answers the caller now. The request stays, in case the script turns out to have admitted it.
+    pub fn give_up(&mut self, why: Unavailable) {
+        if let Some(caller) = self.caller.take() {
+            let _ = caller.send(Err(why));
+        }
+    }
+}

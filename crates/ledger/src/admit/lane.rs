@@ -1,0 +1,203 @@
+//! One gateway's queue for one shard.
+//!
+//! A lane has one numbered batch under way at a time, and whatever arrives meanwhile forms the
+//! next. A batch that gets no answer is sent again until it does: Redis repeats its answer if the
+//! batch ran, so nothing is charged twice and calls whose callers gave up are refunded.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use toolgate_core::clock;
+use toolgate_core::ids::Shard;
+use toolgate_core::text::cause_chain;
+use toolgate_core::token::{hex, random_bytes};
+
+use super::batch::{Request, Settlement};
+use super::{Bounds, SingleUse, Unavailable};
+use crate::connection::{Error, Ledger, QUICK, lock};
+
+const MAX_REQUESTS_PER_BATCH: usize = 256;
+const MAX_SETTLEMENTS_PER_BATCH: usize = 1024;
+/// Past this, outcomes are dropped and their calls stay `unknown` and charged.
+const MAX_WAITING_SETTLEMENTS: usize = 100_000;
+/// How long outcomes wait for a request to travel with.
+const SETTLE_DELAY: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+struct Queue {
+    requests: VecDeque<Request>,
+    settlements: VecDeque<Settlement>,
+    has_urgent_settlement: bool,
+    is_sending: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    queue: Mutex<Queue>,
+    wake: Notify,
+}
+
+impl Lane {
+    pub fn start(ledger: Ledger, shard: Shard, bounds: Bounds) -> Arc<Self> {
+        let lane = Arc::new(Self::default());
+        let redis_clock = (Instant::now(), clock::now().timestamp_millis());
+        let id = hex(&random_bytes::<8>());
+        tokio::spawn(
+            Driver { lane: lane.clone(), ledger, shard, bounds, id, sequence: 0, redis_clock }
+                .run(),
+        );
+        lane
+    }
+
+    pub fn push_request(&self, request: Request) {
+        lock(&self.queue).requests.push_back(request);
+        self.wake.notify_one();
+    }
+
+    pub fn push_settlement(&self, settlement: Settlement) {
+        let mut queue = lock(&self.queue);
+        let wakes = settlement.is_urgent() || queue.settlements.is_empty();
+        queue.has_urgent_settlement |= settlement.is_urgent();
+        if queue.settlements.len() < MAX_WAITING_SETTLEMENTS {
+            queue.settlements.push_back(settlement);
+        }
+        drop(queue);
+        if wakes {
+            self.wake.notify_one();
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let queue = lock(&self.queue);
+        !queue.is_sending && queue.settlements.is_empty()
+    }
+
+    async fn next_batch(&self) -> (Vec<Settlement>, Vec<Request>) {
+        let mut has_waited = false;
+        loop {
+            let has_settlements = {
+                let mut queue = lock(&self.queue);
+                let settlements = queue.settlements.len().min(MAX_SETTLEMENTS_PER_BATCH);
+                let requests = queue.requests.len().min(MAX_REQUESTS_PER_BATCH);
+                let is_due = has_waited
+                    || queue.has_urgent_settlement
+                    || settlements == MAX_SETTLEMENTS_PER_BATCH;
+                queue.is_sending = requests > 0 || (settlements > 0 && is_due);
+                if queue.is_sending {
+                    queue.has_urgent_settlement = false;
+                    let requests =
+                        queue.requests.drain(..requests).filter(Request::is_awaited).collect();
+                    return (queue.settlements.drain(..settlements).collect(), requests);
+                }
+                settlements > 0
+            };
+            if has_settlements {
+                has_waited = timeout(SETTLE_DELAY, self.wake.notified()).await.is_err();
+            } else {
+                self.wake.notified().await;
+            }
+        }
+    }
+
+    fn refuse_waiting(&self, batch: &mut [Request], why: Unavailable) {
+        let mut waiting = std::mem::take(&mut lock(&self.queue).requests);
+        batch.iter_mut().chain(&mut waiting).for_each(|request| request.give_up(why));
+    }
+}
+
+struct Driver {
+    lane: Arc<Lane>,
+    ledger: Ledger,
+    shard: Shard,
+    bounds: Bounds,
+    id: String,
+    sequence: u64,
+    /// An instant, and Redis's time at or just before it, to state deadlines in Redis's terms.
+    redis_clock: (Instant, i64),
+}
+
+impl Driver {
+    async fn run(mut self) {
+        loop {
+            let (settlements, mut requests) = self.lane.next_batch().await;
+            self.sequence += 1;
+            let answer = self.send_until_answered(&settlements, &mut requests).await;
+            self.distribute(&answer, requests);
+        }
+    }
+
+    async fn send_until_answered(
+        &self,
+        settlements: &[Settlement],
+        requests: &mut [Request],
+    ) -> String {
+        let (reference, redis_ms) = self.redis_clock;
+        let earliest = requests.iter().map(|request| request.deadline).min().unwrap_or(reference);
+        let deadline_ms =
+            redis_ms + earliest.saturating_duration_since(reference).as_millis() as i64;
+        let mut has_warned = false;
+        loop {
+            // Once every caller has been refused, the batch must admit nothing that it hasn't already.
+            let deadline_ms =
+                if requests.iter().any(Request::is_awaited) { deadline_ms } else { 0 };
+            let why = match self.send(deadline_ms, settlements, requests).await {
+                Ok(Some(answer)) => return answer,
+                Ok(None) => Unavailable::NotReady,
+                Err(error) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!(shard = %self.shard, error = cause_chain(&error), "admitting failed; retrying");
+                    }
+                    Unavailable::Unreachable
+                }
+            };
+            self.lane.refuse_waiting(requests, why);
+            // A new request is reason to try at once: Redis may be back.
+            let _ = timeout(RETRY_DELAY, self.lane.wake.notified()).await;
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    async fn send(
+        &self,
+        deadline_ms: i64,
+        settlements: &[Settlement],
+        requests: &[Request],
+    ) -> Result<Option<String>, Error> {
+        let Bounds { org_backlog_bytes, shard_backlog_bytes, refusals_stored_per_minute } =
+            self.bounds;
+        self.ledger
+            .call(&self.ledger.scripts().admit, self.shard, QUICK, |command| {
+                command.arg(&self.id).arg(self.sequence).arg(deadline_ms);
+                command
+                    .arg(org_backlog_bytes)
+                    .arg(shard_backlog_bytes)
+                    .arg(refusals_stored_per_minute);
+                // Twice the lifetime, so that no difference between clocks revives a used token.
+                command.arg(SingleUse::LIFETIME.as_secs() * 2);
+                command.arg(settlements.len());
+                settlements.iter().for_each(|settlement| settlement.write(command));
+                command.arg(requests.len());
+                requests.iter().for_each(|request| request.write(command));
+            })
+            .await
+    }
+
+    fn distribute(&mut self, answer: &str, requests: Vec<Request>) {
+        let mut parts = answer.split(',');
+        let at_ms = parts.next().and_then(|at| at.parse().ok()).unwrap_or_default();
+        let epoch: Arc<str> = parts.next().unwrap_or_default().into();
+        self.redis_clock = (Instant::now(), at_ms);
+        for (request, said) in requests.into_iter().zip(parts) {
+            if said != "late" {
+                request.conclude(said, &self.lane, at_ms, &epoch);
+            } else if request.is_awaited() {
+                // Its caller still has time, so the deadline was another's, or the clocks differ.
+                lock(&self.lane.queue).requests.push_back(request);
+            }
+        }
+    }
+}

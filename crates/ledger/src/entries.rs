@@ -1,0 +1,161 @@
+//! What the control plane publishes and gateways enforce: grants, policies and servers.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toolgate_core::clock::Timestamp;
+use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
+use toolgate_core::seal::Keyring;
+use toolgate_core::token::TokenHash;
+use toolgate_core::tool::ToolFacts;
+use url::Url;
+use uuid::Uuid;
+
+use crate::connection::{Error, Ledger, PATIENT, QUICK};
+
+/// Tagged with its kind, so that one kind's id can't be used to fetch another.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Grant(GrantEntry),
+    Policy(PolicyEntry),
+    Server(ServerEntry),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GrantEntry {
+    pub org: OrgId,
+    pub server: ServerId,
+    pub policy: Option<PolicyId>,
+    pub token_hash: TokenHash,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// Its entry's version is the policy's own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyEntry {
+    /// As it was typed, since rules are named by their place in it.
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServerEntry {
+    pub url: Url,
+    sealed_headers: String,
+    pub tools: HashMap<String, ToolFacts>,
+}
+
+impl ServerEntry {
+    /// Seals the headers to the URL's origin, so that changing the URL in Redis can't send them elsewhere.
+    pub fn new(
+        id: ServerId,
+        url: Url,
+        headers: &HeaderMap,
+        tools: HashMap<String, ToolFacts>,
+        keys: &Keyring,
+    ) -> Self {
+        let lines = headers
+            .iter()
+            .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"]);
+        let origin = url.origin().ascii_serialization();
+        let sealed = keys.seal(
+            &[b"credential", id.0.as_bytes(), origin.as_bytes()],
+            &lines.collect::<Vec<_>>().concat(),
+        );
+        Self { url, sealed_headers: STANDARD.encode(sealed), tools }
+    }
+
+    pub fn open_headers(&self, id: ServerId, keys: &Keyring) -> Option<HeaderMap> {
+        let origin = self.url.origin().ascii_serialization();
+        let sealed = STANDARD.decode(&self.sealed_headers).ok()?;
+        let lines =
+            keys.open(&[b"credential", id.0.as_bytes(), origin.as_bytes()], &sealed).ok()?;
+        let header = |line: &str| {
+            let (name, value) = line.split_once(':')?;
+            let mut value = HeaderValue::from_str(value).ok()?;
+            value.set_sensitive(true);
+            Some((name.parse::<HeaderName>().ok()?, value))
+        };
+        str::from_utf8(&lines).ok()?.lines().map(header).collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Publication {
+    pub id: Uuid,
+    pub version: i64,
+    /// `None` leaves a tombstone.
+    pub entry: Option<Entry>,
+}
+
+#[derive(Debug)]
+pub struct Fetched {
+    /// 0 if nothing was ever published under the id.
+    pub version: i64,
+    pub entry: Option<Entry>,
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
+    let mut json = Vec::with_capacity(512);
+    #[expect(clippy::expect_used, reason = "the ledger's types have only string keys")]
+    serde_json::to_writer(&mut json, value).expect("a ledger type is JSON");
+    json
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_slice(json).ok()
+}
+
+impl Ledger {
+    /// Stores each entry, unless a later version of it is already there.
+    pub async fn publish(&self, shard: Shard, publications: &[Publication]) -> Result<(), Error> {
+        let data: Vec<_> = publications
+            .iter()
+            .map(|each| each.entry.as_ref().map(to_json).unwrap_or_default())
+            .collect();
+        self.call(&self.scripts().entries, shard, PATIENT, |command| {
+            command.arg("publish");
+            for (publication, data) in publications.iter().zip(&data) {
+                command.arg(publication.id.to_string()).arg(publication.version).arg(data);
+            }
+        })
+        .await
+    }
+
+    pub async fn fetch(&self, shard: Shard, id: Uuid) -> Result<Fetched, Error> {
+        let (version, data) =
+            self.look_up("fetch", shard, &[id]).await?.pop().ok_or(Error::Unreadable)?;
+        let entry =
+            if data.is_empty() { None } else { Some(from_json(&data).ok_or(Error::Unreadable)?) };
+        Ok(Fetched { version, entry })
+    }
+
+    /// The current version of each id, in order.
+    pub async fn versions(&self, shard: Shard, ids: &[Uuid]) -> Result<Vec<i64>, Error> {
+        Ok(self
+            .look_up("versions", shard, ids)
+            .await?
+            .into_iter()
+            .map(|(version, _)| version)
+            .collect())
+    }
+
+    async fn look_up(
+        &self,
+        operation: &str,
+        shard: Shard,
+        ids: &[Uuid],
+    ) -> Result<Vec<(i64, Vec<u8>)>, Error> {
+        let ids: Vec<String> = ids.iter().map(Uuid::to_string).collect();
+        let found: Option<_> = self
+            .call(&self.scripts().entries, shard, QUICK, |command| {
+                command.arg(operation).arg(&ids);
+            })
+            .await?;
+        found.ok_or(Error::NotReady)
+    }
+}

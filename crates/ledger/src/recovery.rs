@@ -1,0 +1,64 @@
+//! Publishing a shard to a Redis that is new, or has lost or rolled back its data.
+
+use toolgate_core::ids::Shard;
+use toolgate_core::token::{hex, random_bytes};
+use toolgate_policy::{Count, Window};
+
+use crate::connection::{Error, Ledger, PATIENT};
+use crate::drain::Position;
+
+/// A counter as the call log has it.
+#[derive(Debug, Clone)]
+pub struct Total {
+    pub key: String,
+    pub window: Window,
+    pub count: Count,
+}
+
+/// A recovery under way. Its steps fail with `NotReady` once it has been overtaken.
+pub struct Recovery<'a> {
+    ledger: &'a Ledger,
+    shard: Shard,
+    epoch: String,
+}
+
+impl Ledger {
+    /// `None` if the shard is ready after all.
+    pub async fn begin_recovery(&self, shard: Shard) -> Result<Option<Recovery<'_>>, Error> {
+        let proposal = Recovery { ledger: self, shard, epoch: hex(&random_bytes::<6>()) };
+        let epoch = proposal.step("begin", |_| {}).await?;
+        Ok(epoch.map(|epoch| Recovery { epoch, ..proposal }))
+    }
+}
+
+impl Recovery<'_> {
+    pub async fn restore(&self, totals: &[Total]) -> Result<(), Error> {
+        let restoring = self.step("restore", |command| {
+            for Total { key, window, count } in totals {
+                command.arg(key).arg(window.code()).arg(count.since_ms).arg(count.used.0);
+            }
+        });
+        restoring.await?.map(drop).ok_or(Error::NotReady)
+    }
+
+    /// Opens the shard to gateways. `stored` is the last stream entry that Postgres holds.
+    pub async fn finish(self, stored: Position) -> Result<(), Error> {
+        let finishing = self.step("finish", |command| {
+            command.arg(stored.to_string());
+        });
+        finishing.await?.map(drop).ok_or(Error::NotReady)
+    }
+
+    async fn step(
+        &self,
+        step: &str,
+        arguments: impl Fn(&mut redis::Cmd),
+    ) -> Result<Option<String>, Error> {
+        let script = &self.ledger.scripts().recover;
+        self.ledger
+            .call(script, self.shard, PATIENT, |command| {
+                arguments(command.arg(step).arg(&self.epoch))
+            })
+            .await
+    }
+}

@@ -1,0 +1,39 @@
+//! The Lua scripts, each put together from a clock, the common part and its own body.
+
+/// Windows follow Redis's clock, so that replicas agree on them.
+pub(crate) const REDIS_CLOCK: &str =
+    "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)\n";
+
+pub(crate) const STORED_CLOCK: &str =
+    "local now = tonumber(redis.call('GET', KEYS[1] .. 'clock'))\n";
+
+#[derive(Debug)]
+pub(crate) struct Script {
+    pub source: String,
+    pub sha1: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Scripts {
+    pub admit: Script,
+    pub counters: Script,
+    pub entries: Script,
+    pub recover: Script,
+    pub release: Script,
+}
+
+impl Scripts {
+    pub fn new(clock: &str) -> Self {
+        let script = |body: &str| {
+            let source = [clock, include_str!("scripts/common.lua"), body].concat();
+            Script { sha1: redis::Script::new(&source).get_hash().to_owned(), source }
+        };
+        Self {
+            admit: script(include_str!("scripts/admit.lua")),
+            counters: script(include_str!("scripts/counters.lua")),
+            entries: script(include_str!("scripts/entries.lua")),
+            recover: script(include_str!("scripts/recover.lua")),
+            release: script(include_str!("scripts/release.lua")),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+-- Publishes and fetches grants, policies and servers.
+local operation = take()
+
+if operation == 'publish' then
+  -- Versions only rise and a deleted entry keeps its own, so a late retry brings nothing back.
+  while position < #ARGV do
+    local id, version, data = take(), take(), take()
+    if tonumber(version) >= tonumber(redis.call('HGET', prefix .. 'versions', id) or 0) then
+      redis.call('HSET', prefix .. 'entries', id, data)
+      redis.call('HSET', prefix .. 'versions', id, version)
+    end
+  end
+  return 1
+end
+
+if not epoch_in('ready') then
+  return false
+end
+local found = {}
+while position < #ARGV do
+  local id = take()
+  local version = redis.call('HGET', prefix .. 'versions', id) or '0'
+  found[#found + 1] = { version, operation == 'fetch' and redis.call('HGET', prefix .. 'entries', id) or '' }
+end
+return found
