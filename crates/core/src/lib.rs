@@ -1,6 +1,7 @@
 //! The vocabulary that every other crate shares. Nothing here does I/O.
 
 pub mod clock;
+pub mod hosts;
 pub mod ids;
 pub mod json;
 pub mod seal;

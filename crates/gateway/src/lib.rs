@@ -1,1 +1,21 @@
+//! The call path: authenticate, read, decide, admit, forward, relay, settle.
+//!
+//! `call.rs` reads top to bottom in that order. What is in [`rules`] knows no transport.
 
+mod answers;
+mod call;
+mod forward;
+mod handles;
+mod load;
+mod reading;
+mod relay;
+mod route;
+mod routes;
+pub mod rules;
+mod service;
+mod settings;
+mod standing;
+mod state;
+
+pub use service::Gateway;
+pub use settings::{Limits, Settings};

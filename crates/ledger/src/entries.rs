@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use toolgate_core::clock::Timestamp;
+use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
 use toolgate_core::seal::Keyring;
 use toolgate_core::token::TokenHash;
@@ -16,6 +16,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::connection::{Error, Ledger, PATIENT, QUICK};
+use crate::header_lines;
 
 /// Tagged with its kind, so that one kind's id can't be used to fetch another.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct GrantEntry {
     pub server: ServerId,
     pub policy: Option<PolicyId>,
     pub token_hash: TokenHash,
-    pub expires_at: Option<Timestamp>,
+    pub expires_at: Option<DateTime>,
 }
 
 /// Its entry's version is the policy's own.
@@ -58,13 +59,10 @@ impl ServerEntry {
         tools: HashMap<String, ToolFacts>,
         keys: &Keyring,
     ) -> Self {
-        let lines = headers
-            .iter()
-            .flat_map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"]);
         let origin = url.origin().ascii_serialization();
         let sealed = keys.seal(
             &[b"credential", id.0.as_bytes(), origin.as_bytes()],
-            &lines.collect::<Vec<_>>().concat(),
+            &header_lines::write(headers),
         );
         Self { url, sealed_headers: STANDARD.encode(sealed), tools }
     }
@@ -74,13 +72,7 @@ impl ServerEntry {
         let sealed = STANDARD.decode(&self.sealed_headers).ok()?;
         let lines =
             keys.open(&[b"credential", id.0.as_bytes(), origin.as_bytes()], &sealed).ok()?;
-        let header = |line: &str| {
-            let (name, value) = line.split_once(':')?;
-            let mut value = HeaderValue::from_str(value).ok()?;
-            value.set_sensitive(true);
-            Some((name.parse::<HeaderName>().ok()?, value))
-        };
-        str::from_utf8(&lines).ok()?.lines().map(header).collect()
+        header_lines::read(&lines)
     }
 }
 

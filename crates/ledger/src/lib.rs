@@ -17,6 +17,7 @@ mod connection;
 mod counters;
 mod drain;
 mod entries;
+pub mod header_lines;
 mod records;
 mod recovery;
 mod scripts;
@@ -29,6 +30,6 @@ pub use connection::{Error, Ledger};
 pub use drain::{Batch, Position};
 pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry};
 pub use records::{
-    ChargeRecord, DecisionRecord, Fact, Outcome, OutcomeRecord, Record, RefundRecord,
+    ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord, Record, RefundRecord,
 };
 pub use recovery::{Recovery, Total};

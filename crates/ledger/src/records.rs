@@ -9,6 +9,9 @@ use toolgate_policy::{Amount, Code, Ruling, Window};
 
 use crate::entries::from_json;
 
+/// How many characters of a method's or tool's name a record keeps.
+pub const NAME_LOGGED: usize = 200;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DecisionRecord<'a> {
     pub id: CallId,

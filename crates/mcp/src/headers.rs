@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use toolgate_core::json::{Json, Kind};
 use toolgate_core::tool::HeaderArgument;
 
-use crate::Message;
 use crate::rpc::{Fault, HEADER_MISMATCH};
+use crate::{MODERN_VERSION, Message};
 
 pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -33,6 +33,13 @@ pub fn has_media_type(headers: &HeaderMap, wanted: &HeaderValue) -> bool {
         .get(CONTENT_TYPE)
         .and_then(|value| value.as_bytes().split(|&byte| byte == b';').next());
     essence.is_some_and(|essence| essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+/// Whether `MCP-Protocol-Version` names the modern era.
+pub fn is_modern(headers: &HeaderMap) -> bool {
+    headers
+        .get(PROTOCOL_VERSION)
+        .is_some_and(|version| version.as_bytes() >= MODERN_VERSION.as_bytes())
 }
 
 /// A value for `Mcp-Name` or `Mcp-Param-*`, wrapped in base64 where it can't travel as it is.

@@ -9,6 +9,7 @@ pub mod message;
 mod method;
 pub mod reply;
 pub mod rpc;
+pub mod saved;
 pub mod sse;
 
 pub use message::Message;

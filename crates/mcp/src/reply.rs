@@ -17,6 +17,9 @@ pub enum ReplyKind<'a> {
     Initiated(Cow<'a, str>),
 }
 
+/// An item of a list, after its name.
+pub type Named<'a> = (Cow<'a, str>, Json<'a>);
+
 #[derive(Debug)]
 pub struct Reply<'a> {
     pub text: &'a str,
@@ -95,7 +98,7 @@ impl<'a> Reply<'a> {
     }
 
     /// A list's items with their names, or `None` where a client could read other names than these.
-    pub fn named_items(&self, list_key: &str) -> Option<(Json<'a>, Vec<(Cow<'a, str>, Json<'a>)>)> {
+    pub fn named_items(&self, list_key: &str) -> Option<(Json<'a>, Vec<Named<'a>>)> {
         if keys::ambiguous(&self.payload, &[list_key]).is_some() {
             return None;
         }

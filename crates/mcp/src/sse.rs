@@ -21,6 +21,13 @@ pub enum Item {
     Overflow(Vec<u8>),
 }
 
+impl Item {
+    /// An event that carries one JSON-RPC message.
+    pub fn message(data: Vec<u8>) -> Self {
+        Self::Event(Event { kind: Some(b"message".into()), data: Some(data), ..Event::default() })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Line {
     Name,

@@ -26,7 +26,7 @@ pub use decimal::Amount;
 pub use diagnostic::{Diagnostic, Invalid, Severity};
 pub use document::Policy;
 pub use limit::{Charge, Limit, Scope};
-pub use read::{Checked, DEFAULT_MAX_BYTES, read};
+pub use read::{Checked, DEFAULT_MAX_BYTES, is_plain_name, read};
 pub use schema::json_schema;
 pub use simulate::{ArgumentsError, Evaluation, Ruling, Simulator, Trial};
 pub use suite::{CaseResult, Suite};

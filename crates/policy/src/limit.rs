@@ -65,6 +65,18 @@ impl Limit {
         }
     }
 
+    /// The counter's name in a count's key.
+    pub fn counter_in(key: &str) -> &str {
+        key.splitn(4, ':').last().unwrap_or_default()
+    }
+
+    /// The person or session that a key counts for, if it is one of this limit's.
+    pub fn holder_in<'k>(&self, key: &'k str, owners: &Owners<'_>) -> Option<&'k str> {
+        let holder = key.split(':').nth(1)?.split_once('/')?.1;
+        let own = self.key(&Owners { user: Some(holder), session: Some(holder), ..*owners });
+        (own == key).then_some(holder)
+    }
+
     /// What the call adds: `Ok(None)` if the limit doesn't apply, `Err` with the unreadable path.
     pub(crate) fn charge(&self, call: &Call<'_>) -> Result<Option<Charge<'_>>, &Path> {
         if all_hold(&self.when, call, Use::Match) == Truth::False {
@@ -81,6 +93,13 @@ impl Limit {
     pub(crate) fn admits_nothing(&self) -> bool {
         self.when.is_empty()
             && matches!(self.increment, Increment::Constant(step) if step > self.max)
+    }
+}
+
+impl Owners<'_> {
+    /// What the keys of counts for one person, or one session, start with.
+    pub fn holder_prefixes(&self) -> [String; 2] {
+        [format!("u:{}/", self.server), format!("n:{}/", self.grant)]
     }
 }
 

@@ -87,6 +87,10 @@ pub enum Unavailable {
         "The call records waiting to be stored have reached their limit, so the call was not sent. Try again shortly."
     )]
     Backlog,
+    #[error(
+        "This gateway can't read what was published for the grant, so the call was not sent. Its log says why."
+    )]
+    Unreadable,
 }
 
 #[derive(Debug, Clone, Copy)]

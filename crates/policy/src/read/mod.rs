@@ -31,6 +31,12 @@ pub struct Checked {
     pub warnings: Vec<Diagnostic>,
 }
 
+/// Whether a tool's name can be written in a policy and mean that tool alone, with room for a suffix.
+pub fn is_plain_name(name: &str) -> bool {
+    let is_special = |c: char| c == '*' || c.is_control();
+    (1..=tree::MAX_NAME_BYTES / 2).contains(&name.len()) && !name.contains(is_special)
+}
+
 /// Reads a policy in JSON or YAML, in any of the accepted spellings.
 pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Checked, Invalid> {
     let (policy, text, warnings) = read_with(bytes, max_bytes, Reader::document)?;

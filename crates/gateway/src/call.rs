@@ -1,0 +1,202 @@
+//! One request's way through the gateway.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Method, Request, StatusCode};
+use tokio::time::timeout;
+use toolgate_core::ids::GrantId;
+use toolgate_core::text::byte_size;
+use toolgate_core::token::{TokenHash, fingerprint};
+use toolgate_ledger::{Permit, Unavailable};
+use toolgate_mcp::body::Encoding;
+use toolgate_mcp::message::Unreadable;
+use toolgate_mcp::{Message, headers};
+use toolgate_policy::{Code, Decision};
+
+use crate::answers::{self, Rejection, Response};
+use crate::handles::{Handles, unusable_round};
+use crate::load::Lease;
+use crate::reading::{Unread, read_whole};
+use crate::relay::Exchange;
+use crate::route::Route;
+use crate::routes::NoRoute;
+use crate::rules::{Case, Judged, Refused, Round};
+use crate::service::Gateway;
+
+/// How often a call is decided again because its grant, policy or server changed under it.
+const MAX_RELOADS: usize = 8;
+
+/// What was read: nothing for a GET or a DELETE.
+type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
+
+impl Gateway {
+    pub(crate) async fn serve_call(
+        &self,
+        grant: GrantId,
+        token: TokenHash,
+        request: Request<Body>,
+    ) -> Response {
+        let mut route = self.routes.authenticate(grant, token).await;
+        let lease = match &route {
+            Ok(route) => route.tenant.open(),
+            Err(NoRoute::Unauthorized) => return answers::unauthorized(true),
+            // The message is still read, so that the refusal can go under its id.
+            Err(NoRoute::Unavailable(_)) => self.routes.tenants.get(None).open(),
+        };
+        let mut lease = match lease {
+            Ok(lease) => lease,
+            Err(why) => return answers::try_later(&Refused::unavailable(why)),
+        };
+
+        let (request, body) = request.into_parts();
+        let body = match self.read_body(&request, body, &mut lease).await {
+            Ok(body) => body,
+            Err(response) => return response,
+        };
+        let read: Read<'_> = match request.method {
+            Method::POST => Message::read(&body, self.limits.message_depth).map(Some),
+            _ => Ok(None),
+        };
+        let message = read.as_ref().ok().and_then(Option::as_ref);
+
+        for _ in 0..MAX_RELOADS {
+            let current = match route {
+                Ok(current) => current,
+                Err(NoRoute::Unauthorized) => return answers::unauthorized(true),
+                Err(NoRoute::Unavailable(why)) => {
+                    return refuse(&Refused::unavailable(why), &request, message);
+                }
+            };
+            match self.judge(&current, &request, &read).await {
+                Step::Answer(response) => return response,
+                Step::Reload => route = Box::pin(self.routes.reload(grant, token)).await,
+                Step::Forward(permit, handles) => {
+                    let exchange =
+                        Exchange::new(self, current, permit, lease, message, &body, handles);
+                    return exchange.forward(&request).await;
+                }
+            }
+        }
+        refuse(&Refused::unavailable(Unavailable::NotReady), &request, message)
+    }
+
+    async fn read_body(
+        &self,
+        request: &Parts,
+        mut body: Body,
+        lease: &mut Lease,
+    ) -> Result<Bytes, Response> {
+        if request.method != Method::POST {
+            return Ok(Bytes::new());
+        }
+        let rejected = |status, message: String| Err(Rejection::new(status, message).under(None));
+        if Encoding::of(&request.headers) != Encoding::Identity {
+            let message = "A message can't be compressed. Send it with no Content-Encoding.";
+            return rejected(StatusCode::UNSUPPORTED_MEDIA_TYPE, message.to_owned());
+        }
+        let (max_bytes, patience) = (self.limits.message_bytes, self.limits.body_timeout);
+        let reading = timeout(patience, read_whole(&mut body, max_bytes, patience, lease));
+        match reading.await.unwrap_or(Err(Unread::Silent)) {
+            Ok(body) => Ok(body),
+            Err(Unread::TooLarge(_)) => rejected(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!(
+                    "The message is over the limit of {} ({max_bytes} bytes).",
+                    byte_size(max_bytes)
+                ),
+            ),
+            Err(Unread::Silent) => rejected(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("The message did not arrive within the limit of {} s.", patience.as_secs()),
+            ),
+            Err(Unread::Broken) => {
+                rejected(StatusCode::BAD_REQUEST, "The message was cut short.".to_owned())
+            }
+            Err(Unread::Overloaded(why, _)) => Err(answers::try_later(&Refused::unavailable(why))),
+        }
+    }
+
+    /// Decides and admits. What breaks the protocol is admitted too, as a refusal, so that it is
+    /// logged and a revoked token learns nothing from it.
+    async fn judge(&self, route: &Arc<Route>, request: &Parts, read: &Read<'_>) -> Step {
+        let message = read.as_ref().ok().and_then(Option::as_ref);
+        let handles = match read {
+            Ok(_) => self.open_handles(route, request, message),
+            Err(unreadable) => Err(Rejection::bad_request(unreadable.fault.clone())),
+        };
+        let decision = match (&handles, message) {
+            (Err(_), _) => Decision::deny(Code::BadRequest, None, ""),
+            (Ok(_), Some(message)) => route.rules.decide(message),
+            (Ok(_), None) => Decision::allow(None),
+        };
+        let opened = handles.as_ref().ok();
+        let session = opened
+            .and_then(|handles| handles.session.as_ref())
+            .filter(|_| !decision.charges.is_empty());
+        let session = session.map(|session| fingerprint(session.upstream.as_bytes()));
+        let round = opened.and_then(|handles| handles.round.as_ref());
+        let case = Case {
+            session: session.as_deref(),
+            round: round.map(|round| Round { first: round.first, once: round.once.clone() }),
+            ..message.map_or_else(
+                || Case { method: request.method.as_str(), ..Case::default() },
+                Case::of,
+            )
+        };
+        let id = match read {
+            Ok(_) => message.filter(|message| message.is_request()).and_then(|message| message.id),
+            Err(unreadable) => unreadable.id,
+        };
+        let id = id.map(|id| id.raw());
+        match (route.rules.admit(&route.admitter, case, decision).await, handles) {
+            (Judged::Stale, _) => Step::Reload,
+            (_, Err(rejection)) => Step::Answer(rejection.under(id)),
+            (Judged::Permitted(permit), Ok(handles)) => Step::Forward(permit, handles),
+            (Judged::Refused(refused), _) => Step::Answer(refuse(&refused, request, message)),
+            (Judged::Replayed, _) => {
+                Step::Answer(unusable_round("has already been used").under(id))
+            }
+        }
+    }
+
+    fn open_handles(
+        &self,
+        route: &Route,
+        request: &Parts,
+        message: Option<&Message<'_>>,
+    ) -> Result<Handles, Rejection> {
+        headers::check_not_repeated(&request.headers).map_err(Rejection::bad_request)?;
+        let sealer = self.sealer(route.rules.identity.grant);
+        let mut handles = Handles::in_session(sealer, &request.headers)?;
+        if let Some(message) = message {
+            let facts = message.tool().and_then(|tool| route.rules.tools.get(tool));
+            let in_headers = facts.map_or(&[][..], |facts| &facts.header_arguments);
+            headers::check_against_body(&request.headers, message, in_headers)
+                .map_err(Rejection::bad_request)?;
+            handles.open_message(sealer, message)?;
+        } else if request.method == Method::GET {
+            handles.open_event(sealer, &request.headers)?;
+        }
+        Ok(handles)
+    }
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and forwarding is the usual case"
+)]
+enum Step {
+    Forward(Permit, Handles),
+    Answer(Response),
+    Reload,
+}
+
+fn refuse(refused: &Refused, request: &Parts, message: Option<&Message<'_>>) -> Response {
+    match message {
+        Some(message) => answers::refusal(refused, message, &request.headers),
+        None => answers::try_later(refused),
+    }
+}

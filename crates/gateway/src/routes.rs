@@ -1,0 +1,158 @@
+//! Authenticating a token, from caches that fill from the ledger. A cached route may be out of
+//! date; admitting finds that out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moka::future::Cache;
+use toolgate_core::ids::{GrantId, PolicyId, ServerId, Shard};
+use toolgate_core::seal::Keyring;
+use toolgate_core::text::cause_chain;
+use toolgate_core::token::TokenHash;
+use toolgate_ledger::{Admitter, Entry, Error, Fetched, GrantEntry, Ledger, Unavailable};
+use toolgate_policy::Policy;
+use uuid::Uuid;
+
+use crate::load::Tenants;
+use crate::route::{Route, Upstream, accepts};
+use crate::rules::{Identity, Rulebook};
+use crate::settings::Limits;
+
+const MAX_ROUTES: u64 = 100_000;
+const MAX_SHARED_ENTRIES: u64 = 10_000;
+const IDLE: Duration = Duration::from_secs(600);
+/// Routes keep what they use alive, so these caches only need to span a reload.
+const SHARED_IDLE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum NoRoute {
+    Unauthorized,
+    Unavailable(Unavailable),
+}
+
+impl From<Error> for NoRoute {
+    fn from(error: Error) -> Self {
+        tracing::debug!(error = cause_chain(&error), "the ledger could not be read");
+        Self::Unavailable(match error {
+            Error::NotReady => Unavailable::NotReady,
+            Error::Unreadable => Unavailable::Unreadable,
+            _ => Unavailable::Unreachable,
+        })
+    }
+}
+
+/// A policy after its version; `None` if it has been deleted.
+type Compiled = (i64, Option<Arc<Policy>>);
+
+pub(crate) struct Routes {
+    pub ledger: Ledger,
+    pub admitter: Admitter,
+    pub tenants: Tenants,
+    publish_keys: Keyring,
+    routes: Cache<GrantId, Arc<Route>>,
+    upstreams: Cache<(ServerId, i64), Arc<Upstream>>,
+    policies: Cache<(PolicyId, i64), Compiled>,
+}
+
+fn unreadable(what: &str, id: Uuid) -> NoRoute {
+    tracing::error!(%id, "{what}");
+    NoRoute::Unavailable(Unavailable::Unreadable)
+}
+
+impl Routes {
+    pub fn new(ledger: Ledger, publish_keys: Keyring, limits: Limits) -> Self {
+        Self {
+            admitter: Admitter::start(&ledger, limits.ledger),
+            tenants: Tenants::new(limits),
+            ledger,
+            publish_keys,
+            routes: Cache::builder().max_capacity(MAX_ROUTES).time_to_idle(IDLE).build(),
+            upstreams: Cache::builder()
+                .max_capacity(MAX_SHARED_ENTRIES)
+                .time_to_idle(SHARED_IDLE)
+                .build(),
+            policies: Cache::builder()
+                .max_capacity(MAX_SHARED_ENTRIES)
+                .time_to_idle(SHARED_IDLE)
+                .build(),
+        }
+    }
+
+    pub async fn authenticate(&self, id: GrantId, token: TokenHash) -> Result<Arc<Route>, NoRoute> {
+        match self.routes.get(&id).await {
+            Some(route) if accepts(&route.grant, token) => Ok(route),
+            // The token may be newer than the cache.
+            _ => Box::pin(self.reload(id, token)).await,
+        }
+    }
+
+    /// Nothing is loaded or cached for a wrong token.
+    pub async fn reload(&self, id: GrantId, token: TokenHash) -> Result<Arc<Route>, NoRoute> {
+        let Fetched { version, entry } = self.ledger.fetch(id.shard(), id.0).await?;
+        match entry {
+            Some(Entry::Grant(grant)) if accepts(&grant, token) => {
+                let route = Arc::new(self.build(id, version, grant).await?);
+                self.routes.insert(id, route.clone()).await;
+                Ok(route)
+            }
+            _ => {
+                if self.routes.get(&id).await.is_some_and(|cached| cached.basis[0].1 != version) {
+                    self.routes.invalidate(&id).await;
+                }
+                Err(NoRoute::Unauthorized)
+            }
+        }
+    }
+
+    async fn build(&self, id: GrantId, version: i64, grant: GrantEntry) -> Result<Route, NoRoute> {
+        let shard = id.shard();
+        let ids = Vec::from_iter([grant.server.0].into_iter().chain(grant.policy.map(|id| id.0)));
+        let versions = self.ledger.versions(shard, &ids).await?;
+        // Published in the same step as their grant or before it, unless Redis was just emptied.
+        if versions.len() != ids.len() || versions.contains(&0) {
+            return Err(NoRoute::Unavailable(Unavailable::NotReady));
+        }
+        let loading = self.load_upstream(shard, grant.server);
+        let upstream = self.upstreams.try_get_with((grant.server, versions[0]), loading).await;
+        let upstream = upstream.map_err(|why| *why)?;
+        let mut basis = vec![(id.0, version), (grant.server.0, upstream.version)];
+        let (mut policy, mut policy_version) = (None, None);
+        if let Some(id) = grant.policy {
+            let loaded = self.policies.try_get_with((id, versions[1]), self.load_policy(shard, id));
+            let (version, compiled) = loaded.await.map_err(|why| *why)?;
+            basis.push((id.0, version));
+            (policy_version, policy) = (compiled.as_ref().map(|_| (id, version)), compiled);
+        }
+        let identity = Identity::new(grant.org, grant.server, id, policy_version);
+        Ok(Route {
+            rules: Rulebook { identity, policy, tools: upstream.tools.clone() },
+            admitter: self.admitter.for_grant(grant.org, id, version, &basis[1..]),
+            tenant: self.tenants.get(Some(grant.org)),
+            notices: Default::default(),
+            grant,
+            upstream,
+            basis,
+        })
+    }
+
+    async fn load_upstream(&self, shard: Shard, id: ServerId) -> Result<Arc<Upstream>, NoRoute> {
+        let Fetched { version, entry } = self.ledger.fetch(shard, id.0).await?;
+        let Some(Entry::Server(server)) = entry else { return Err(NoRoute::Unauthorized) };
+        let credentials = server.open_headers(id, &self.publish_keys).ok_or_else(|| {
+            unreadable("a server's credentials don't open; check TOOLGATE_PUBLISH_KEYS", id.0)
+        })?;
+        let uri = server.url.as_str().parse();
+        let uri = uri.map_err(|_| unreadable("a server's URL can't be requested", id.0))?;
+        Ok(Arc::new(Upstream { version, uri, credentials, tools: Arc::new(server.tools) }))
+    }
+
+    async fn load_policy(&self, shard: Shard, id: PolicyId) -> Result<Compiled, NoRoute> {
+        let Fetched { version, entry } = self.ledger.fetch(shard, id.0).await?;
+        let Some(Entry::Policy(policy)) = entry else { return Ok((version, None)) };
+        let compile = move || toolgate_policy::read(policy.text.as_bytes(), usize::MAX);
+        match tokio::task::spawn_blocking(compile).await {
+            Ok(Ok(checked)) => Ok((version, Some(Arc::new(checked.policy)))),
+            _ => Err(unreadable("a policy can't be read; is this gateway an older release?", id.0)),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The gateway's front door: Host and Origin, CORS, health, and the proxy URL.
+
+use std::convert::Infallible;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use axum::body::Body;
+use futures_util::future::BoxFuture;
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
+    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_REQUEST_HEADERS, ALLOW, AUTHORIZATION, HOST,
+    ORIGIN, VARY,
+};
+use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use toolgate_core::hosts::HostGuard;
+use toolgate_core::ids::GrantId;
+use toolgate_core::seal::Keyring;
+use toolgate_core::token::{TokenHash, bearer};
+use toolgate_egress::Egress;
+
+use crate::answers::{self, Rejection, Response};
+use crate::routes::Routes;
+use crate::settings::{Limits, Settings};
+use crate::standing::Watcher;
+use crate::state::Sealer;
+
+const METHODS: HeaderValue = HeaderValue::from_static("GET, POST, DELETE");
+const EXPOSED: HeaderValue =
+    HeaderValue::from_static("Mcp-Session-Id, MCP-Protocol-Version, WWW-Authenticate, Retry-After");
+
+pub struct Shared {
+    pub(crate) routes: Routes,
+    pub(crate) watcher: Watcher,
+    pub(crate) egress: Egress,
+    pub(crate) limits: Limits,
+    state_keys: Keyring,
+    hosts: HostGuard,
+    stopping: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+impl Deref for Gateway {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Gateway {
+    /// Once `stopping` is cancelled it reports that it isn't ready, and ends idle streams.
+    pub fn start(settings: Settings, stopping: CancellationToken) -> Self {
+        let Settings { ledger, egress, hosts, publish_keys, state_keys, limits } = settings;
+        let (routes, watcher) = (Routes::new(ledger, publish_keys, limits), Watcher::default());
+        let gateway =
+            Self(Arc::new(Shared { routes, watcher, egress, limits, state_keys, hosts, stopping }));
+        let own = gateway.clone();
+        tokio::spawn(async move { own.watcher.run(&own.routes, &own.stopping).await });
+        gateway
+    }
+
+    /// Waits until the outcomes of finished calls have reached the ledger.
+    pub async fn flush(&self) {
+        self.routes.admitter.flush().await;
+    }
+
+    pub(crate) fn sealer(&self, grant: GrantId) -> Sealer<'_> {
+        Sealer { keys: &self.state_keys, grant }
+    }
+
+    async fn serve(self, request: Request<Body>) -> Result<Response, Infallible> {
+        let all = request.headers();
+        let text = |name: HeaderName| all.get(name).map(|value| value.to_str().unwrap_or("?"));
+        let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
+        if let Err(foreign) =
+            self.hosts.check(text(HOST).unwrap_or_default(), text(ORIGIN), is_probe)
+        {
+            return Ok(Rejection::new(StatusCode::FORBIDDEN, foreign.to_string()).under(None));
+        }
+        let origin = request.headers().get(ORIGIN).cloned();
+        let mut response = match request.uri().path() {
+            "/healthz" => answers::json(StatusCode::OK, r#"{"status":"alive"}"#),
+            "/readyz" => Box::pin(self.readiness()).await,
+            _ => self.proxy(request).await,
+        };
+        if let Some(origin) = origin {
+            let all = response.headers_mut();
+            all.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+            all.insert(ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED);
+            all.insert(VARY, ORIGIN.into());
+        }
+        Ok(response)
+    }
+
+    async fn readiness(&self) -> Response {
+        let reason = match self.routes.ledger.check_ready().await {
+            _ if self.stopping.is_cancelled() => "the gateway is stopping".to_owned(),
+            Ok(()) => return answers::json(StatusCode::OK, r#"{"status":"ready"}"#),
+            Err(error) => error.to_string(),
+        };
+        let body = json!({"status": "unavailable", "reason": reason});
+        answers::json(StatusCode::SERVICE_UNAVAILABLE, body.to_string())
+    }
+
+    async fn proxy(&self, request: Request<Body>) -> Response {
+        let segment = request.uri().path().strip_prefix("/mcp/");
+        let segment = segment.map(|rest| rest.strip_suffix('/').unwrap_or(rest));
+        let Some(segment) = segment.filter(|segment| !segment.is_empty() && !segment.contains('/'))
+        else {
+            let message = "There is nothing here. A proxy URL ends in /mcp/<grant id>.";
+            return Rejection::new(StatusCode::NOT_FOUND, message).under(None);
+        };
+        if !matches!(*request.method(), Method::POST | Method::GET | Method::DELETE) {
+            return other_method(&request);
+        }
+        let presented =
+            request.headers().get(AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
+        match (segment.parse(), presented.map(TokenHash::of)) {
+            (Ok(grant), Some(token)) => self.serve_call(grant, token, request).await,
+            (_, token) => answers::unauthorized(token.is_some()),
+        }
+    }
+}
+
+fn other_method(request: &Request<Body>) -> Response {
+    let mut response = if request.method() == Method::OPTIONS {
+        let mut preflight = answers::empty(StatusCode::NO_CONTENT);
+        let asked = request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        preflight.headers_mut().extend(asked.map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names)));
+        preflight.headers_mut().insert(ACCESS_CONTROL_ALLOW_METHODS, METHODS);
+        preflight
+    } else {
+        let message = "A proxy URL takes POST, GET and DELETE.";
+        Rejection::new(StatusCode::METHOD_NOT_ALLOWED, message).under(None)
+    };
+    response.headers_mut().insert(ALLOW, METHODS);
+    response
+}
+
+impl tower::Service<Request<Body>> for Gateway {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        Box::pin(self.clone().serve(request))
+    }
+}

@@ -1,0 +1,81 @@
+//! Protocol state rides with the client, sealed to its purpose and its grant: any replica can open
+//! it, and nobody can use another's.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toolgate_core::ids::{CallId, GrantId};
+use toolgate_core::seal::Keyring;
+use toolgate_ledger::{Charged, SingleUse};
+use toolgate_mcp::Method;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Purpose {
+    Session,
+    Event,
+    Task,
+    Round,
+}
+
+/// The request that a reply answers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    /// As JSON text.
+    pub id: String,
+    pub method: Method,
+}
+
+/// What an event id stands for. A resumed stream is filtered as the first one was.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct EventState {
+    pub upstream: String,
+    pub asked: Option<Asked>,
+}
+
+/// What `requestState` stands for.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RoundState {
+    pub first: CallId,
+    /// How many rounds have been answered.
+    pub rounds: u32,
+    /// A digest of the method, its subject and its arguments.
+    pub request: String,
+    pub expires_ms: i64,
+    pub once: SingleUse,
+    pub refundable: Vec<Charged>,
+    /// The server's own state, as JSON text.
+    pub upstream: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sealer<'a> {
+    pub keys: &'a Keyring,
+    pub grant: GrantId,
+}
+
+impl Sealer<'_> {
+    fn context(&self, purpose: Purpose) -> [&[u8]; 2] {
+        let purpose: &[u8] = match purpose {
+            Purpose::Session => b"session",
+            Purpose::Event => b"event",
+            Purpose::Task => b"task",
+            Purpose::Round => b"round",
+        };
+        [purpose, self.grant.0.as_bytes()]
+    }
+
+    pub fn seal(&self, purpose: Purpose, plain: &[u8]) -> String {
+        self.keys.seal_text(&self.context(purpose), plain)
+    }
+
+    pub fn open(&self, purpose: Purpose, sealed: &str) -> Option<Vec<u8>> {
+        self.keys.open_text(&self.context(purpose), sealed).ok()
+    }
+
+    pub fn seal_json(&self, purpose: Purpose, state: &impl Serialize) -> String {
+        self.seal(purpose, &serde_json::to_vec(state).unwrap_or_default())
+    }
+
+    pub fn open_json<T: DeserializeOwned>(&self, purpose: Purpose, sealed: &str) -> Option<T> {
+        serde_json::from_slice(&self.open(purpose, sealed)?).ok()
+    }
+}
