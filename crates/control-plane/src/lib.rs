@@ -1,1 +1,60 @@
+//! Everything that people set up, kept in Postgres. Each operation takes its [`Actor`] and checks it
+//! first, so the API, the pages and the jobs share one rule.
 
+pub mod accounts;
+mod actor;
+pub mod calls;
+mod change;
+pub mod database;
+mod error;
+pub mod grants;
+mod input;
+mod jobs;
+mod page;
+pub mod policies;
+mod publishing;
+pub mod servers;
+mod settings;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use actor::{Actor, Role};
+pub use change::Saved;
+pub use error::{Error, Result};
+pub use page::{Page, PageRequest};
+pub use settings::{Limits, Settings};
+
+pub struct Shared {
+    database: database::Database,
+    pub settings: Settings,
+    passwords: accounts::Passwords,
+}
+
+#[derive(Clone)]
+pub struct ControlPlane(Arc<Shared>);
+
+impl Deref for ControlPlane {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl ControlPlane {
+    pub fn new(database: database::Database, settings: Settings) -> Self {
+        Self(Arc::new(Shared { database, settings, passwords: Default::default() }))
+    }
+
+    /// Succeeds if both stores answer, and Redis has been published to.
+    pub async fn check_ready(&self) -> Result<()> {
+        self.database.ping().await?;
+        Ok(self.settings.ledger.check_ready().await?)
+    }
+}
+
+/// Runs work that would hold up other requests on a thread of its own.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)
+}

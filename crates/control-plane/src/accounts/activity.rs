@@ -1,0 +1,37 @@
+//! Reading the activity log. Changes write it as they commit.
+
+use serde::Serialize;
+use toolgate_core::clock::DateTime;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{Actor, ControlPlane, Page, PageRequest, Result};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Activity {
+    pub id: Uuid,
+    pub at: DateTime,
+    /// The email address of whoever made the change.
+    pub actor: String,
+    /// The key that they used, if any.
+    pub api_key_id: Option<Uuid>,
+    /// Such as `grant.revoked`.
+    pub action: String,
+    pub subject_id: Uuid,
+    pub summary: String,
+}
+
+impl ControlPlane {
+    pub async fn list_activity(&self, actor: &Actor, page: &PageRequest) -> Result<Page<Activity>> {
+        let rows = sqlx::query_as!(
+            Activity,
+            "select id, at, actor, api_key_id, action, subject_id, summary from activity
+             where id < $1 order by id desc limit $2",
+            page.before()?,
+            page.rows()?,
+        )
+        .fetch_all(&mut *self.view(actor).await?)
+        .await?;
+        page.page(rows.into_iter().map(Ok), |activity| activity.id)
+    }
+}

@@ -1,0 +1,42 @@
+//! Password hashing with argon2id, a few at a time since each takes 19 MiB.
+
+use std::sync::Arc;
+
+use argon2::Argon2;
+use argon2::password_hash::PasswordHasher;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Semaphore;
+
+use crate::{Error, Result, off_thread};
+
+const CHARS: std::ops::RangeInclusive<usize> = 8..=1024;
+
+pub(crate) struct Passwords(Arc<Semaphore>);
+
+impl Default for Passwords {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(2)))
+    }
+}
+
+impl Passwords {
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        // The turn goes with the work, which goes on even if the caller leaves.
+        let turn = self.0.clone().acquire_owned().await.map_err(Error::internal)?;
+        off_thread(move || (work(), drop(turn)).0).await
+    }
+
+    pub async fn hash(&self, password: SecretString) -> Result<String> {
+        if !CHARS.contains(&password.expose_secret().chars().count()) {
+            let message =
+                format!("A password needs {} to {} characters.", CHARS.start(), CHARS.end());
+            return Err(Error::invalid("password", message));
+        }
+        let hashing = self
+            .in_turn(move || Argon2::default().hash_password(password.expose_secret().as_bytes()));
+        Ok(hashing.await?.map_err(|error| Error::internal(error.to_string()))?.to_string())
+    }
+}

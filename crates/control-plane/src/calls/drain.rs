@@ -1,0 +1,169 @@
+//! Moving a shard's records into Postgres, each exactly once: a batch and the position after it
+//! commit together, and only then leave Redis.
+
+use std::collections::{BTreeSet, HashMap};
+
+use sqlx::{Connection, PgConnection};
+use toolgate_core::clock;
+use toolgate_core::ids::{OrgId, Shard};
+use toolgate_ledger::{Batch, Fact, Position, Record};
+
+use super::rows::Rows;
+use super::sums::Sums;
+use crate::jobs::Next;
+use crate::{ControlPlane, Error, Result};
+
+/// The first half of the advisory lock's key; the shard is the second.
+const DRAIN_LOCK: i32 = 0x7467_6472;
+
+pub(crate) async fn stored_position(db: &mut PgConnection, shard: Shard) -> Result<Position> {
+    let query = sqlx::query_as!(
+        Position,
+        "select millis, sequence from drain_positions where shard = $1",
+        i16::from(shard.index())
+    );
+    Ok(query.fetch_one(db).await?)
+}
+
+impl ControlPlane {
+    pub(crate) async fn drain(&self, shard: Shard) -> Result<Next> {
+        let batch = self.settings.ledger.read_batch(shard).await?;
+        let Some(last) = batch.last_position() else {
+            if !batch.is_ready {
+                self.recover(shard).await?;
+            }
+            return Ok(Next::Later);
+        };
+        if !self.store_batch(shard, &batch, last).await? {
+            return Ok(Next::Later);
+        }
+        self.settings.ledger.release(&batch).await?;
+        Ok(if batch.is_full() || !batch.is_ready { Next::Now } else { Next::Later })
+    }
+
+    /// False if another replica is draining the shard.
+    async fn store_batch(&self, shard: Shard, batch: &Batch, last: Position) -> Result<bool> {
+        let mut db = self.database.across_tenants().begin().await?;
+        let index = i16::from(shard.index());
+        let locking = sqlx::query_scalar!(
+            "select pg_try_advisory_xact_lock($1, $2)",
+            DRAIN_LOCK,
+            i32::from(index)
+        );
+        if locking.fetch_one(&mut *db).await? != Some(true) {
+            return Ok(false);
+        }
+        let stored = stored_position(&mut db, shard).await?;
+        let mut records = Vec::new();
+        for record in batch.records_after(stored) {
+            match record {
+                Ok(record) => records.push(record),
+                Err(raw) => set_aside(&mut db, shard, "it can't be read", &raw).await?,
+            }
+        }
+        if try_store(&mut db, &records).await?.is_some() {
+            add_partitions(&mut db, &records).await?;
+            store_what_fits(&mut db, shard, &records).await?;
+        }
+        let Position { millis, sequence } = last.max(stored);
+        sqlx::query!(
+            "update drain_positions set millis = $2, sequence = $3 where shard = $1",
+            index,
+            millis,
+            sequence
+        )
+        .execute(&mut *db)
+        .await?;
+        db.commit().await?;
+        Ok(true)
+    }
+}
+
+/// Partitions are made ahead, so this is for records that waited long or a clock that is far off.
+async fn add_partitions(db: &mut PgConnection, records: &[Record]) -> Result<()> {
+    let day = |record: &Record| match &record.fact {
+        Fact::Outcome(outcome) => clock::from_millis(outcome.call_at_ms).date_naive(),
+        _ => clock::from_millis(record.at_ms).date_naive(),
+    };
+    let days = Vec::from_iter(records.iter().map(day).collect::<BTreeSet<_>>());
+    sqlx::query!("select from unnest($1::date[]) as day, add_call_partitions(day)", &days)
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+/// Halves the records until those that Postgres refuses stand alone.
+async fn store_what_fits(db: &mut PgConnection, shard: Shard, records: &[Record]) -> Result<()> {
+    let mut parts = vec![records];
+    while let Some(part) = parts.pop() {
+        match (try_store(db, part).await?, part) {
+            (None, _) => {}
+            (Some(reason), [record]) => {
+                set_aside(db, shard, &reason, format!("{record:?}").as_bytes()).await?
+            }
+            (Some(_), _) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
+        }
+    }
+    Ok(())
+}
+
+/// Stores all the records or none. Gives Postgres's reason if it refused them for what they hold.
+async fn try_store(db: &mut PgConnection, records: &[Record]) -> Result<Option<String>> {
+    let mut savepoint = db.begin().await?;
+    let Err(error) = store(&mut savepoint, records).await else {
+        return Ok(savepoint.commit().await.map(|()| None)?);
+    };
+    savepoint.rollback().await?;
+    let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+    // Bad data, a broken constraint, or a value too large for an index.
+    if ["22", "23", "54"].iter().any(|class| code.starts_with(class)) {
+        Ok(Some(error.to_string()))
+    } else {
+        Err(Error::from(error))
+    }
+}
+
+async fn store(db: &mut PgConnection, records: &[Record]) -> sqlx::Result<()> {
+    let orgs = Vec::from_iter(records.iter().map(|record| record.org.0).collect::<BTreeSet<_>>());
+    let heads = sqlx::query!(
+        "select org_id, seq from log_heads where org_id = any($1) for no key update",
+        &orgs
+    )
+    .fetch_all(&mut *db)
+    .await?;
+    let mut heads: HashMap<OrgId, i64> =
+        heads.into_iter().map(|head| (head.org_id.into(), head.seq)).collect();
+    let (mut rows, mut sums) = (Rows::default(), Sums::default());
+    for record in records {
+        // An organization with no head has been deleted.
+        if let Some(seq) = heads.get_mut(&record.org) {
+            rows.add(record, seq);
+            sums.add(record);
+        }
+    }
+    rows.insert(db).await?;
+    sums.store(db).await?;
+    let (orgs, seqs): (Vec<_>, Vec<_>) = heads.into_iter().map(|(org, seq)| (org.0, seq)).unzip();
+    sqlx::query!(
+        "update log_heads set seq = new.seq from unnest($1::uuid[], $2::bigint[]) as new (org_id, seq)
+         where log_heads.org_id = new.org_id",
+        &orgs,
+        &seqs,
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+async fn set_aside(db: &mut PgConnection, shard: Shard, reason: &str, record: &[u8]) -> Result<()> {
+    tracing::error!(%shard, reason, "a call record was set aside, in set_aside_records");
+    sqlx::query!(
+        "insert into set_aside_records (shard, reason, record) values ($1, $2, $3)",
+        i16::from(shard.index()),
+        reason,
+        record
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}

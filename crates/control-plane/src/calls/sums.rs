@@ -1,0 +1,144 @@
+//! What a batch adds up to: calls by the minute for charts, and counter totals for recovery.
+
+use std::collections::HashMap;
+
+use sqlx::PgConnection;
+use toolgate_core::clock::from_millis;
+use toolgate_core::ids::{GrantId, OrgId};
+use toolgate_ledger::{Fact, Record};
+use toolgate_policy::{Ruling, Window};
+
+const MINUTE_MS: i64 = 60_000;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Slice<'a> {
+    org: OrgId,
+    minute_ms: i64,
+    grant: GrantId,
+    tool: &'a str,
+    decision: Ruling,
+}
+
+#[derive(Default)]
+struct Tally {
+    calls: i64,
+    last_ms: i64,
+}
+
+/// The net change to the latest count that the batch touched.
+struct Delta {
+    window: Window,
+    since_ms: i64,
+    amount: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Sums<'a> {
+    rollups: HashMap<Slice<'a>, Tally>,
+    counters: HashMap<(OrgId, &'a str), Delta>,
+}
+
+impl<'a> Sums<'a> {
+    pub fn add(&mut self, record: &'a Record) {
+        match &record.fact {
+            Fact::Decision(decision) => {
+                self.count(
+                    record,
+                    decision.grant,
+                    decision.tool.as_deref().unwrap_or_default(),
+                    decision.decision,
+                    1,
+                );
+                for charge in &decision.charges {
+                    self.change(
+                        record.org,
+                        &charge.key,
+                        Window::from_code(charge.window),
+                        charge.since_ms,
+                        charge.amount.0 as i64,
+                    );
+                }
+            }
+            Fact::Outcome(outcome) => {
+                for refund in &outcome.refunds {
+                    self.change(
+                        record.org,
+                        &refund.key,
+                        Window::from_code(refund.window),
+                        refund.since_ms,
+                        -(refund.amount.0 as i64),
+                    );
+                }
+            }
+            Fact::Tally { grant, refusals } => {
+                self.count(record, *grant, "", Ruling::Deny, (*refusals).into())
+            }
+            Fact::Reset { key, window, since_ms } => {
+                self.change(record.org, key, *window, *since_ms, 0)
+            }
+        }
+    }
+
+    fn count(
+        &mut self,
+        record: &Record,
+        grant: GrantId,
+        tool: &'a str,
+        decision: Ruling,
+        calls: i64,
+    ) {
+        let minute_ms = record.at_ms - record.at_ms % MINUTE_MS;
+        let tally = self
+            .rollups
+            .entry(Slice { org: record.org, minute_ms, grant, tool, decision })
+            .or_default();
+        *tally = Tally { calls: tally.calls + calls, last_ms: tally.last_ms.max(record.at_ms) };
+    }
+
+    fn change(&mut self, org: OrgId, key: &'a str, window: Window, since_ms: i64, amount: i64) {
+        let delta =
+            self.counters.entry((org, key)).or_insert(Delta { window, since_ms, amount: 0 });
+        if since_ms > delta.since_ms {
+            *delta = Delta { window, since_ms, amount };
+        } else if since_ms == delta.since_ms {
+            delta.amount = delta.amount.saturating_add(amount);
+        }
+    }
+
+    pub async fn store(&self, db: &mut PgConnection) -> sqlx::Result<()> {
+        let (slices, tallies) = (|| self.rollups.keys(), || self.rollups.values());
+        sqlx::query!(
+            "insert into call_rollups as r (org_id, minute, grant_id, tool, decision, calls, last_at)
+             select * from unnest($1::uuid[], $2::timestamptz[], $3::uuid[], $4::text[], $5::text[], $6::bigint[], $7::timestamptz[])
+             on conflict (org_id, minute, grant_id, tool, decision)
+             do update set calls = r.calls + excluded.calls, last_at = greatest(r.last_at, excluded.last_at)",
+            &Vec::from_iter(slices().map(|slice| slice.org.0)),
+            &Vec::from_iter(slices().map(|slice| from_millis(slice.minute_ms))),
+            &Vec::from_iter(slices().map(|slice| slice.grant.0)),
+            &Vec::from_iter(slices().map(|slice| slice.tool)) as _,
+            &Vec::from_iter(slices().map(|slice| slice.decision.as_str())) as _,
+            &Vec::from_iter(tallies().map(|tally| tally.calls)),
+            &Vec::from_iter(tallies().map(|tally| from_millis(tally.last_ms))),
+        )
+        .execute(&mut *db)
+        .await?;
+
+        let (owners, deltas) = (|| self.counters.keys(), || self.counters.values());
+        sqlx::query!(
+            "insert into counter_totals as t (org_id, key, window_code, since_ms, used, ends_at)
+             select * from unnest($1::uuid[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::timestamptz[])
+             on conflict (org_id, key) do update set since_ms = excluded.since_ms, ends_at = excluded.ends_at,
+                 used = excluded.used + case when t.since_ms = excluded.since_ms then t.used else 0 end
+             where t.since_ms <= excluded.since_ms",
+            &Vec::from_iter(owners().map(|(org, _)| org.0)),
+            &Vec::from_iter(owners().map(|(_, key)| key.as_bytes())) as _,
+            &Vec::from_iter(deltas().map(|delta| i64::from(delta.window.code()))),
+            &Vec::from_iter(deltas().map(|delta| delta.since_ms)),
+            &Vec::from_iter(deltas().map(|delta| delta.amount)),
+            &Vec::from_iter(deltas().map(|delta| from_millis(delta.window.period(delta.since_ms).end))),
+        )
+        .execute(db)
+        .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Making the log's partitions ahead of time, and dropping what is past its retention.
+
+use chrono::Days;
+use toolgate_core::clock;
+
+use crate::jobs::Next;
+use crate::{ControlPlane, Result};
+
+const DAYS_AHEAD: i32 = 3;
+
+impl ControlPlane {
+    pub(crate) async fn keep_call_log(&self) -> Result<Next> {
+        let (db, now) = (self.database.across_tenants(), clock::now());
+        sqlx::query!(
+            "select from generate_series(0, $2) as ahead, add_call_partitions($1::date + ahead)",
+            now.date_naive(),
+            DAYS_AHEAD
+        )
+        .execute(db)
+        .await?;
+        let oldest = now
+            .checked_sub_days(Days::new(self.settings.limits.retention_days.into()))
+            .unwrap_or_default();
+        sqlx::query!("select from drop_call_partitions($1)", oldest.date_naive())
+            .execute(db)
+            .await?;
+        sqlx::query!(
+            "with rollups as (delete from call_rollups where minute < $1),
+                  set_aside as (delete from set_aside_records where at < $1)
+             delete from counter_totals where (org_id, key) in (
+                 select org_id, key from counter_totals where ends_at < now() - interval '1 hour' for update skip locked
+             )",
+            oldest,
+        )
+        .execute(db)
+        .await?;
+        Ok(Next::Later)
+    }
+}

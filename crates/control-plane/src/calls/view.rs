@@ -1,0 +1,216 @@
+//! Reading the call log.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chrono::TimeDelta;
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::clock::{DateTime, from_millis};
+use toolgate_core::ids::{CallId, GrantId, PolicyId, ServerId};
+use toolgate_core::text::printable;
+use toolgate_ledger::{NAME_LOGGED, Outcome};
+use toolgate_policy::{Amount, Code, Limit, Ruling};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::grants::require_grant;
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+
+/// The last millisecond of the year 9999.
+const END_OF_TIME_MS: i64 = 253_402_300_799_999;
+
+#[derive(Debug, Clone, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct CallFilter {
+    pub grant_id: Option<GrantId>,
+    pub server_id: Option<ServerId>,
+    /// Such as `tools/call`.
+    pub method: Option<String>,
+    pub tool: Option<String>,
+    pub decision: Option<Ruling>,
+    pub code: Option<Code>,
+    /// At or after this time.
+    pub since: Option<DateTime>,
+    /// Before this time.
+    pub until: Option<DateTime>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Call {
+    pub id: CallId,
+    pub at: DateTime,
+    /// Its place in the organization's log.
+    pub seq: i64,
+    pub grant_id: GrantId,
+    pub server_id: ServerId,
+    /// The JSON-RPC method; `response` for a client's answer; the HTTP method where there is no message.
+    pub method: String,
+    pub tool: Option<String>,
+    pub argument_names: Vec<String>,
+    pub decision: Ruling,
+    /// Null when the call was allowed.
+    pub code: Option<Code>,
+    /// A JSON Pointer into that version of the policy.
+    pub rule: Option<String>,
+    pub policy_id: Option<PolicyId>,
+    pub policy_version: Option<i64>,
+    /// For a later round of a call, the first round's id.
+    pub continues: Option<CallId>,
+    pub charges: Vec<CallCharge>,
+    pub outcome: Outcome,
+    pub upstream_status: Option<i16>,
+    pub duration_ms: Option<f64>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct CallCharge {
+    pub counter: String,
+    pub amount: f64,
+    pub refunded: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    at: DateTime,
+    seq: i64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.at.timestamp_millis(), self.seq)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (at, seq) = text.split_once('-').unwrap_or((text, ""));
+        Ok(Self { at: from_millis(at.parse::<i64>()?.min(END_OF_TIME_MS)), seq: seq.parse()? })
+    }
+}
+
+fn list<T: serde::de::DeserializeOwned>(json: Option<String>) -> Result<Vec<T>> {
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+}
+
+fn charges(charged: Option<String>, refunded: Option<String>) -> Result<Vec<CallCharge>> {
+    let refunds: Vec<(String, i64, Amount)> = list(refunded)?;
+    let charge = |(key, _, amount): (String, i64, Amount)| CallCharge {
+        counter: Limit::counter_in(&key).to_owned(),
+        amount: amount.to_f64(),
+        refunded: refunds.iter().any(|(refunded, ..)| *refunded == key),
+    };
+    Ok(list(charged)?.into_iter().map(charge).collect())
+}
+
+async fn calls(
+    db: &mut PgConnection,
+    filter: &CallFilter,
+    only: Option<CallId>,
+    before: Option<Cursor>,
+    rows: i64,
+) -> Result<Vec<Call>> {
+    let until = Cursor { at: filter.until.unwrap_or(from_millis(END_OF_TIME_MS)), seq: 0 };
+    let before = before.filter(|cursor| cursor.at < until.at).unwrap_or(until);
+    let logged = |name: &Option<String>| {
+        name.as_deref().map(|name| printable(name, NAME_LOGGED).into_owned())
+    };
+    // Which index serves depends on which filters are given, so each query is planned afresh.
+    sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
+    let rows = sqlx::query!(
+        r#"select d.id, d.at, d.seq, d.grant_id, d.server_id, d.method, d.tool, d.arguments, d.decision, d.code, d.rule,
+               d.policy_id, d.policy_version, d.continues, d.charges,
+               o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds
+           from (
+               select * from decisions
+               where at between $1 and $2 and (at, seq) < ($2, $3) and ($4::uuid is null or grant_id = $4)
+                   and ($5::uuid is null or server_id = $5) and ($6::text is null or method = $6)
+                   and ($7::text is null or tool = $7) and ($8::text is null or decision = $8)
+                   and ($9::text is null or (code = $9 and decision <> 'allow')) and ($10::uuid is null or id = $10)
+               order by at desc, seq desc limit $11
+           ) d
+           left join lateral (select * from outcomes where id = d.id and call_at = d.at limit 1) o on true
+           order by d.at desc, d.seq desc"#,
+        filter.since.unwrap_or_default(),
+        before.at,
+        before.seq,
+        filter.grant_id.map(|id| id.0),
+        filter.server_id.map(|id| id.0),
+        logged(&filter.method),
+        logged(&filter.tool),
+        filter.decision.map(Ruling::as_str),
+        filter.code.map(Code::as_str),
+        only.map(|id| id.0),
+        rows,
+    )
+    .fetch_all(db)
+    .await?;
+    rows.into_iter()
+        .map(|row| {
+            Ok(Call {
+                outcome: match row.outcome {
+                    Some(outcome) => outcome.parse()?,
+                    None if row.code.is_some() => Outcome::Refused,
+                    None => Outcome::Unknown,
+                },
+                id: row.id.into(),
+                at: row.at,
+                seq: row.seq,
+                grant_id: row.grant_id.into(),
+                server_id: row.server_id.into(),
+                method: row.method,
+                tool: row.tool,
+                argument_names: list(row.arguments)?,
+                decision: row.decision.parse()?,
+                code: row.code.map(|code| code.parse()).transpose()?,
+                rule: row.rule,
+                policy_id: row.policy_id.map(PolicyId),
+                policy_version: row.policy_version,
+                continues: row.continues.map(CallId),
+                charges: charges(row.charges, row.refunds)?,
+                upstream_status: row.status,
+                duration_ms: row.duration_us.map(|micros| micros as f64 / 1000.0),
+            })
+        })
+        .collect()
+}
+
+impl ControlPlane {
+    pub async fn list_calls(
+        &self,
+        actor: &Actor,
+        filter: &CallFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Call>> {
+        let mut db = self.view(actor).await?;
+        if let Some(grant) = filter.grant_id {
+            require_grant(&mut db, grant).await?;
+        }
+        if let Some(server) = filter.server_id {
+            let known = sqlx::query_scalar!("select id from servers where id = $1", server.0);
+            known.fetch_optional(&mut *db).await?.ok_or(Error::NotFound("server"))?;
+        }
+        let calls = calls(&mut db, filter, None, page.cursor()?, page.rows()?).await?;
+        page.page(calls.into_iter().map(Ok), |call| Cursor { at: call.at, seq: call.seq })
+    }
+
+    /// An id says when it was made, which spares the log an index. The gateway's clock may differ
+    /// from the ledger's, so the search widens.
+    pub async fn call(&self, actor: &Actor, id: CallId) -> Result<Call> {
+        let seconds = id.0.get_timestamp().map_or(0, |made| made.to_unix().0 as i64);
+        let (made, mut db) =
+            (from_millis((seconds * 1000).min(END_OF_TIME_MS)), self.view(actor).await?);
+        for margin in [TimeDelta::seconds(3), TimeDelta::minutes(5)] {
+            let around = CallFilter {
+                since: Some(made - margin),
+                until: Some(made + margin),
+                ..CallFilter::default()
+            };
+            if let Some(call) = calls(&mut db, &around, Some(id), None, 1).await?.pop() {
+                return Ok(call);
+            }
+        }
+        Err(Error::NotFound("call"))
+    }
+}

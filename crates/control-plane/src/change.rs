@@ -1,0 +1,116 @@
+//! The shape of every change: check the role, write, log it, commit with the outbox, publish.
+
+use serde::Serialize;
+use sqlx::PgConnection;
+use toolgate_core::ids;
+use toolgate_core::text::cause_chain;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::database::Transaction;
+use crate::{Actor, ControlPlane, Result, Role};
+
+/// The result of a change that gateways have to obey.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Saved<T> {
+    #[serde(flatten)]
+    pub value: T,
+    /// False if the change is saved but has not reached the gateways yet. It is retried until it has.
+    pub enforced: bool,
+}
+
+/// Dropping it rolls everything back.
+pub(crate) struct Change<'a> {
+    plane: &'a ControlPlane,
+    actor: &'a Actor,
+    transaction: Transaction,
+    publishes: bool,
+}
+
+/// What the activity log says of a change.
+pub(crate) struct Deed {
+    pub action: &'static str,
+    pub subject: Uuid,
+    pub summary: String,
+}
+
+impl Deed {
+    pub fn new(action: &'static str, subject: Uuid, summary: impl Into<String>) -> Self {
+        Self { action, subject, summary: summary.into() }
+    }
+
+    /// ` (name, URL)`: the parts that an edit touched.
+    pub fn parts(parts: &[(&str, bool)]) -> String {
+        let touched: Vec<_> =
+            parts.iter().filter(|(_, is_touched)| *is_touched).map(|(part, _)| *part).collect();
+        if touched.is_empty() { String::new() } else { format!(" ({})", touched.join(", ")) }
+    }
+
+    pub async fn log(self, db: &mut PgConnection, actor: &Actor) -> Result<()> {
+        sqlx::query!(
+            "insert into activity (id, org_id, actor, user_id, api_key_id, action, subject_id, summary)
+             values ($1, $2, $3, $4, $5, $6, $7, $8)",
+            ids::generate::<Uuid>(),
+            actor.org.0,
+            actor.email,
+            actor.user.0,
+            actor.api_key.map(|key| key.0),
+            self.action,
+            self.subject,
+            self.summary,
+        )
+        .execute(db)
+        .await?;
+        Ok(())
+    }
+}
+
+impl ControlPlane {
+    /// For reading, which every member may do.
+    pub(crate) async fn view(&self, actor: &Actor) -> Result<Transaction> {
+        self.database.within(actor.org).await
+    }
+
+    pub(crate) async fn change<'a>(&'a self, actor: &'a Actor, role: Role) -> Result<Change<'a>> {
+        actor.require(role)?;
+        let mut transaction = self.database.within(actor.org).await?;
+        // Changes are rare, so an organization makes one at a time: its quotas and references then
+        // need no other locks, and no two changes can deadlock.
+        sqlx::query!("select from organizations for no key update")
+            .execute(&mut *transaction)
+            .await?;
+        Ok(Change { plane: self, actor, transaction, publishes: false })
+    }
+}
+
+impl Change<'_> {
+    pub fn db(&mut self) -> &mut PgConnection {
+        &mut self.transaction
+    }
+
+    /// Has these grants, policies or servers published once the change is committed.
+    pub async fn publish(&mut self, subjects: &[Uuid]) -> Result<()> {
+        self.publishes = true;
+        let org = self.actor.org.0;
+        sqlx::query!(
+            "insert into outbox (org_id, subject_id) select $1, unnest($2::uuid[])",
+            org,
+            subjects
+        )
+        .execute(self.db())
+        .await?;
+        Ok(())
+    }
+
+    /// There is no way to commit without a line in the activity log.
+    pub async fn commit<T>(mut self, deed: Deed, value: T) -> Result<Saved<T>> {
+        deed.log(&mut self.transaction, self.actor).await?;
+        self.transaction.commit().await?;
+        let published =
+            if self.publishes { self.plane.publish_pending(self.actor.org).await } else { Ok(()) };
+        if let Err(error) = &published {
+            tracing::warn!(error = cause_chain(error), "a change is saved but not yet published");
+        }
+        Ok(Saved { value, enforced: published.is_ok() })
+    }
+}

@@ -1,0 +1,208 @@
+//! Issuing, editing, rotating and revoking a grant.
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_core::token::{Token, TokenKind};
+use utoipa::ToSchema;
+
+use super::view::{Access, Grant, GrantStatus, Mode};
+use crate::change::Deed;
+use crate::policies::require_policy;
+use crate::servers::server_name;
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewGrant {
+    pub server_id: ServerId,
+    pub name: String,
+    /// With none, every tool call is refused.
+    pub policy_id: Option<PolicyId>,
+    pub access: Option<Access>,
+    pub mode: Option<Mode>,
+    pub expires_at: Option<DateTime>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GrantEdit {
+    pub name: Option<String>,
+    /// Null detaches the policy.
+    #[serde(default, deserialize_with = "input::nullable")]
+    #[schema(value_type = Option<PolicyId>)]
+    pub policy_id: Option<Option<PolicyId>>,
+    /// Null means never.
+    #[serde(default, deserialize_with = "input::nullable")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Option<DateTime>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedGrant {
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// Shown once.
+    pub token: String,
+}
+
+async fn check_policy_fits(
+    db: &mut PgConnection,
+    policy: Option<PolicyId>,
+    server: ServerId,
+) -> Result<()> {
+    match policy {
+        Some(policy) if require_policy(db, policy).await?.server_id != server => {
+            Err(Error::invalid("policy_id", "The policy was written for another server."))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl ControlPlane {
+    async fn check_grant_quota(&self, db: &mut PgConnection) -> Result<()> {
+        let count = sqlx::query_scalar!(
+            r#"select count(*) as "count!" from grants where revoked_at is null and coalesce(expires_at > now(), true)"#
+        );
+        match self.settings.limits.grants {
+            limit if count.fetch_one(db).await? < limit => Ok(()),
+            limit => Err(Error::Conflict(format!(
+                "The organization has reached the limit of {limit} active grants."
+            ))),
+        }
+    }
+
+    async fn unrevoked_grant(&self, db: &mut PgConnection, id: GrantId) -> Result<Grant> {
+        let grant = self.load_grant(db, id).await?;
+        if grant.status == GrantStatus::Revoked {
+            return Err(Error::Conflict(
+                "The grant is revoked, which can't be undone. Issue a new one.".to_owned(),
+            ));
+        }
+        Ok(grant)
+    }
+
+    pub async fn issue_grant(&self, actor: &Actor, new: NewGrant) -> Result<Saved<IssuedGrant>> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let server = server_name(change.db(), new.server_id).await?;
+        check_policy_fits(change.db(), new.policy_id, new.server_id).await?;
+        if new.access == Some(Access::Team) {
+            return Err(Error::invalid(
+                "access",
+                "`access: team` isn't available in this release. Use `token`.",
+            ));
+        } else if new.mode == Some(Mode::Shadow) {
+            return Err(Error::invalid(
+                "mode",
+                "`mode: shadow` isn't available in this release. Use `enforce`.",
+            ));
+        }
+        self.check_grant_quota(change.db()).await?;
+        let (id, token) = (GrantId::generate_for(actor.org), Token::generate(TokenKind::Grant));
+        sqlx::query!(
+            "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            id.0,
+            actor.org.0,
+            new.server_id.0,
+            new.policy_id.map(|id| id.0),
+            input::name("name", &new.name)?,
+            &token.hash().0,
+            token.hint(),
+            actor.user.0,
+            input::expiry(new.expires_at)?,
+        )
+        .execute(change.db())
+        .await?;
+        change.publish(&[id.0]).await?;
+        let grant = self.load_grant(change.db(), id).await?;
+        let deed = Deed::new(
+            "grant.issued",
+            id.0,
+            format!("Issued the grant {} for {server}", grant.name),
+        );
+        change.commit(deed, IssuedGrant { grant, token: token.reveal().to_owned() }).await
+    }
+
+    /// A policy manager may attach a policy; the rest takes an admin.
+    pub async fn edit_grant(
+        &self,
+        actor: &Actor,
+        id: GrantId,
+        edit: GrantEdit,
+    ) -> Result<Saved<Grant>> {
+        let role = if edit.name.is_some() || edit.expires_at.is_some() {
+            Role::Admin
+        } else {
+            Role::PolicyManager
+        };
+        let mut change = self.change(actor, role).await?;
+        let before = self.unrevoked_grant(change.db(), id).await?;
+        let policy = edit.policy_id.unwrap_or(before.policy_id);
+        check_policy_fits(change.db(), policy, before.server_id).await?;
+        if before.status == GrantStatus::Expired && edit.expires_at.is_some() {
+            self.check_grant_quota(change.db()).await?;
+        }
+        sqlx::query!(
+            "update grants set name = coalesce($2, name), policy_id = $3, expires_at = $4, version = version + 1 where id = $1",
+            id.0,
+            input::optional_name("name", &edit.name)?,
+            policy.map(|id| id.0),
+            edit.expires_at.map_or(Ok(before.expires_at), input::expiry)?,
+        )
+        .execute(change.db())
+        .await?;
+        change.publish(&[id.0]).await?;
+        let grant = self.load_grant(change.db(), id).await?;
+        let attached = format!("policy, now {}", grant.policy_name.as_deref().unwrap_or("none"));
+        let parts = [
+            ("name", edit.name.is_some()),
+            ("expiry", edit.expires_at.is_some()),
+            (&attached, edit.policy_id.is_some()),
+        ];
+        let summary = format!("Edited the grant {}{}", grant.name, Deed::parts(&parts));
+        change.commit(Deed::new("grant.edited", id.0, summary), grant).await
+    }
+
+    /// The old token stops working at once. The URL and the counters stay.
+    pub async fn rotate_grant(&self, actor: &Actor, id: GrantId) -> Result<Saved<IssuedGrant>> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let (before, token) =
+            (self.unrevoked_grant(change.db(), id).await?, Token::generate(TokenKind::Grant));
+        sqlx::query!(
+            "update grants set token_hash = $2, token_hint = $3, issued_by = $4, version = version + 1 where id = $1",
+            id.0,
+            &token.hash().0,
+            token.hint(),
+            actor.user.0,
+        )
+        .execute(change.db())
+        .await?;
+        change.publish(&[id.0]).await?;
+        let deed = Deed::new(
+            "grant.rotated",
+            id.0,
+            format!("Replaced the token of the grant {}", before.name),
+        );
+        let grant = Grant { token_hint: token.hint(), ..before };
+        change.commit(deed, IssuedGrant { grant, token: token.reveal().to_owned() }).await
+    }
+
+    /// Revoking again does no harm, and says whether it is enforced by now.
+    pub async fn revoke_grant(&self, actor: &Actor, id: GrantId) -> Result<Saved<()>> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let name = sqlx::query_scalar!(
+            "update grants set revoked_at = coalesce(revoked_at, now()), version = version + 1 where id = $1 returning name",
+            id.0,
+        )
+        .fetch_optional(change.db())
+        .await?
+        .ok_or(Error::NotFound("grant"))?;
+        change.publish(&[id.0]).await?;
+        change
+            .commit(Deed::new("grant.revoked", id.0, format!("Revoked the grant {name}")), ())
+            .await
+    }
+}

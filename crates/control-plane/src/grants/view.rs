@@ -1,0 +1,152 @@
+//! Reading grants.
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::clock::{self, DateTime};
+use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_core::word_enum;
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use crate::policies::require_policy;
+use crate::servers::server_name;
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+
+word_enum! {
+    pub enum Access {
+        /// Whoever holds the grant's token.
+        Token = "token",
+        /// Members, each signed in as themselves.
+        Team = "team",
+    }
+}
+
+word_enum! {
+    pub enum Mode {
+        Enforce = "enforce",
+        /// Everything is forwarded, and the log shows what would have been refused.
+        Shadow = "shadow",
+    }
+}
+
+word_enum! {
+    pub enum GrantStatus {
+        Active = "active",
+        Expired = "expired",
+        Revoked = "revoked",
+    }
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct GrantFilter {
+    pub server_id: Option<ServerId>,
+    pub policy_id: Option<PolicyId>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Grant {
+    pub id: GrantId,
+    pub name: String,
+    /// The proxy URL that clients are pointed at.
+    pub url: String,
+    pub server_id: ServerId,
+    pub server_name: String,
+    /// With none, every tool call is refused.
+    pub policy_id: Option<PolicyId>,
+    pub policy_name: Option<String>,
+    pub access: Access,
+    pub mode: Mode,
+    pub status: GrantStatus,
+    /// The start of the token.
+    pub token_hint: String,
+    pub created_at: DateTime,
+    pub expires_at: Option<DateTime>,
+    pub revoked_at: Option<DateTime>,
+    pub last_used_at: Option<DateTime>,
+}
+
+/// Fails unless the organization has, or had, this grant.
+pub(crate) async fn require_grant(db: &mut PgConnection, id: GrantId) -> Result<()> {
+    let found =
+        sqlx::query_scalar!("select id from grants where id = $1", id.0).fetch_optional(db).await?;
+    found.map(drop).ok_or(Error::NotFound("grant"))
+}
+
+impl ControlPlane {
+    /// Those with ids in `from..=to`.
+    async fn grants(
+        &self,
+        db: &mut PgConnection,
+        filter: &GrantFilter,
+        (from, to): (Uuid, Uuid),
+        rows: i64,
+    ) -> Result<Vec<Grant>> {
+        let rows = sqlx::query!(
+            r#"select g.id, g.name, g.server_id, s.name as server_name, g.policy_id, p.name as "policy_name?",
+                   g.token_hint, g.created_at, g.expires_at, g.revoked_at,
+                   (select max(last_at) from call_rollups where grant_id = g.id
+                        and minute = (select max(minute) from call_rollups where grant_id = g.id)) as last_used_at
+               from grants g join servers s on s.id = g.server_id left join policies p on p.id = g.policy_id
+               where g.id between $1 and $2 and coalesce(g.server_id = $3, true) and ($4::uuid is null or g.policy_id = $4)
+               order by g.id desc limit $5"#,
+            from,
+            to,
+            filter.server_id.map(|id| id.0),
+            filter.policy_id.map(|id| id.0),
+            rows,
+        )
+        .fetch_all(db)
+        .await?;
+        let grants = rows.into_iter().map(|row| Grant {
+            id: row.id.into(),
+            name: row.name,
+            url: format!("{}/mcp/{}", self.settings.gateway_url, row.id),
+            server_id: row.server_id.into(),
+            server_name: row.server_name,
+            policy_id: row.policy_id.map(PolicyId),
+            policy_name: row.policy_name,
+            access: Access::Token,
+            mode: Mode::Enforce,
+            status: match (row.revoked_at, row.expires_at) {
+                (Some(_), _) => GrantStatus::Revoked,
+                (_, Some(end)) if end <= clock::now() => GrantStatus::Expired,
+                _ => GrantStatus::Active,
+            },
+            token_hint: row.token_hint,
+            created_at: row.created_at,
+            expires_at: row.expires_at,
+            revoked_at: row.revoked_at,
+            last_used_at: row.last_used_at,
+        });
+        Ok(grants.collect())
+    }
+
+    pub(super) async fn load_grant(&self, db: &mut PgConnection, id: GrantId) -> Result<Grant> {
+        self.grants(db, &GrantFilter::default(), (id.0, id.0), 1)
+            .await?
+            .pop()
+            .ok_or(Error::NotFound("grant"))
+    }
+
+    pub async fn grant(&self, actor: &Actor, id: GrantId) -> Result<Grant> {
+        self.load_grant(&mut *self.view(actor).await?, id).await
+    }
+
+    pub async fn list_grants(
+        &self,
+        actor: &Actor,
+        filter: &GrantFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Grant>> {
+        let mut db = self.view(actor).await?;
+        if let Some(server) = filter.server_id {
+            server_name(&mut db, server).await?;
+        }
+        if let Some(policy) = filter.policy_id {
+            require_policy(&mut db, policy).await?;
+        }
+        let grants = self.grants(&mut db, filter, page.ids()?, page.rows()?).await?;
+        page.page(grants.into_iter().map(Ok), |grant| grant.id)
+    }
+}

@@ -1,0 +1,78 @@
+//! The work that goes on beside requests. Every replica runs all of it.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use toolgate_core::ids::Shard;
+use toolgate_core::text::cause_chain;
+
+use crate::{ControlPlane, Result};
+
+const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
+const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
+
+/// Whether a job should run again at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Next {
+    Now,
+    Later,
+}
+
+impl ControlPlane {
+    /// Returns once `stopping` is cancelled and every job has finished its round.
+    pub async fn run_jobs(&self, stopping: CancellationToken) {
+        let jobs = Jobs { plane: self.clone(), tasks: TaskTracker::new(), stopping };
+        for shard in Shard::all() {
+            jobs.repeat(
+                "drain",
+                DRAIN_INTERVAL,
+                move |plane| async move { plane.drain(shard).await },
+            );
+        }
+        jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });
+        jobs.repeat("upkeep", UPKEEP_INTERVAL, |plane| async move { plane.keep_call_log().await });
+        jobs.tasks.close();
+        jobs.tasks.wait().await;
+    }
+}
+
+struct Jobs {
+    plane: ControlPlane,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Jobs {
+    fn repeat<Round>(
+        &self,
+        job: &'static str,
+        interval: Duration,
+        round: impl Fn(ControlPlane) -> Round + Send + 'static,
+    ) where
+        Round: Future<Output = Result<Next>> + Send,
+    {
+        let (plane, stopping) = (self.plane.clone(), self.stopping.clone());
+        self.tasks.spawn(async move {
+            let mut is_failing = false;
+            while !stopping.is_cancelled() {
+                let outcome = round(plane.clone()).await;
+                match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
+                    (Err(error), false) => {
+                        tracing::warn!(job, error = cause_chain(error), "a job failed; retrying")
+                    }
+                    (Ok(_), true) => tracing::info!(job, "a job is working again"),
+                    _ => {}
+                }
+                let pause = match outcome {
+                    Ok(Next::Now) => continue,
+                    Ok(Next::Later) => interval,
+                    Err(_) => interval.min(Duration::from_secs(10)),
+                };
+                stopping.run_until_cancelled(sleep(pause)).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,53 @@
+//! A policy document as a request carries it.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use toolgate_policy::{Checked, Diagnostic, Invalid};
+use utoipa::ToSchema;
+
+use crate::servers::StoredTool;
+use crate::{ControlPlane, Result, off_thread};
+
+/// The policy as a JSON object, or a string holding its JSON or YAML text.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(try_from = "Box<RawValue>")]
+#[schema(value_type = Value)]
+pub struct Document(pub String);
+
+impl TryFrom<Box<RawValue>> for Document {
+    type Error = serde_json::Error;
+
+    /// An object keeps its spelling, so that digits survive and a repeated key is noticed.
+    fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
+        let text = raw.get();
+        Ok(Self(if text.starts_with('"') { serde_json::from_str(text)? } else { text.to_owned() }))
+    }
+}
+
+fn lint(checked: &Checked, tools: Option<&[StoredTool]>) -> Vec<Diagnostic> {
+    let rated = tools.map(|tools| {
+        Vec::from_iter(tools.iter().map(|tool| (&tool.definition, tool.rating.category)))
+    });
+    [checked.warnings.clone(), checked.policy.lint(rated.as_deref())].concat()
+}
+
+impl ControlPlane {
+    /// The warnings include those that the server's tools give rise to, where these are known.
+    pub(super) async fn check_document(
+        &self,
+        Document(text): Document,
+        tools: Option<Vec<StoredTool>>,
+    ) -> Result<Result<Checked, Invalid>> {
+        let max_bytes = self.settings.limits.policy_bytes;
+        off_thread(move || check(&text, max_bytes, tools.as_deref())).await
+    }
+}
+
+pub(super) fn check(
+    text: &str,
+    max_bytes: usize,
+    tools: Option<&[StoredTool]>,
+) -> Result<Checked, Invalid> {
+    let checked = toolgate_policy::read(text.as_bytes(), max_bytes)?;
+    Ok(Checked { warnings: lint(&checked, tools.filter(|tools| !tools.is_empty())), ..checked })
+}

@@ -1,0 +1,12 @@
+//! Policies: named documents for one server, each save a new version.
+
+mod document;
+mod save;
+mod trial;
+mod view;
+
+pub use document::Document;
+pub use save::{NewPolicy, PolicyEdit};
+pub use trial::{CheckRequest, CheckResult, EvalRequest};
+pub use view::{Policy, PolicyFilter, PolicySummary, PolicyVersion};
+pub(crate) use view::{current_text, require_policy};

@@ -1,0 +1,153 @@
+//! Creating, editing and deleting a policy.
+
+use serde::Deserialize;
+use toolgate_core::ids::{self, PolicyId, ServerId};
+use toolgate_policy::Checked;
+use utoipa::ToSchema;
+
+use super::document::Document;
+use super::view::{Policy, require_policy};
+use crate::change::{Change, Deed};
+use crate::servers::{load_tools, server_name};
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPolicy {
+    pub server_id: ServerId,
+    pub name: String,
+    pub document: Document,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyEdit {
+    pub document: Document,
+    pub name: Option<String>,
+    /// Why it changed, for the history.
+    pub note: Option<String>,
+    /// The version that the edit started from. If another has been saved since, the answer is 409.
+    pub base_version: Option<i64>,
+}
+
+/// Stores the document under the policy's current version number.
+async fn add_version(
+    change: &mut Change<'_>,
+    actor: &Actor,
+    id: PolicyId,
+    checked: Checked,
+    note: Option<&str>,
+) -> Result<Policy> {
+    sqlx::query!(
+        "insert into policy_versions (org_id, policy_id, version, text, note, author)
+         select org_id, id, version, $2, $3, $4 from policies where id = $1",
+        id.0,
+        checked.text,
+        note,
+        actor.email,
+    )
+    .execute(change.db())
+    .await?;
+    change.publish(&[id.0]).await?;
+    Policy::new(require_policy(change.db(), id).await?, checked)
+}
+
+impl ControlPlane {
+    async fn check_for_server(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        document: Document,
+    ) -> Result<Checked> {
+        let mut db = self.view(actor).await?;
+        server_name(&mut db, server).await?;
+        let tools = load_tools(&mut db, server).await?;
+        drop(db);
+        Ok(self.check_document(document, Some(tools)).await??)
+    }
+
+    pub async fn create_policy(&self, actor: &Actor, new: NewPolicy) -> Result<Saved<Policy>> {
+        actor.require(Role::PolicyManager)?;
+        let (id, name) = (ids::generate::<PolicyId>(), input::name("name", &new.name)?);
+        let checked = self.check_for_server(actor, new.server_id, new.document).await?;
+
+        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let server = server_name(change.db(), new.server_id).await?;
+        sqlx::query!(
+            "insert into policies (id, org_id, server_id, name) values ($1, $2, $3, $4)",
+            id.0,
+            actor.org.0,
+            new.server_id.0,
+            name,
+        )
+        .execute(change.db())
+        .await?;
+        let policy = add_version(&mut change, actor, id, checked, None).await?;
+        change
+            .commit(
+                Deed::new(
+                    "policy.created",
+                    id.0,
+                    format!("Created the policy {name} for {server}"),
+                ),
+                policy,
+            )
+            .await
+    }
+
+    pub async fn edit_policy(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        edit: PolicyEdit,
+    ) -> Result<Saved<Policy>> {
+        actor.require(Role::PolicyManager)?;
+        let server = require_policy(&mut *self.view(actor).await?, id).await?.server_id;
+        let (name, note) =
+            (input::optional_name("name", &edit.name)?, input::note("note", &edit.note)?);
+        let checked = self.check_for_server(actor, server, edit.document).await?;
+
+        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let current = require_policy(change.db(), id).await?;
+        if let Some(base) = edit.base_version.filter(|base| *base != current.version) {
+            return Err(Error::Conflict(format!(
+                "{} saved version {} after the version {base} that you edited. Nothing was saved.",
+                current.updated_by, current.version
+            )));
+        }
+        sqlx::query!(
+            "update policies set version = version + 1, name = coalesce($2, name) where id = $1",
+            id.0,
+            name
+        )
+        .execute(change.db())
+        .await?;
+        let policy = add_version(&mut change, actor, id, checked, note).await?;
+        let summary = format!(
+            "Saved version {} of the policy {}",
+            policy.summary.version, policy.summary.name
+        );
+        change.commit(Deed::new("policy.saved", id.0, summary), policy).await
+    }
+
+    pub async fn delete_policy(&self, actor: &Actor, id: PolicyId) -> Result<Saved<()>> {
+        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let policy = require_policy(change.db(), id).await?;
+        if policy.grant_count > 0 {
+            return Err(Error::Conflict(format!(
+                "The policy is in use by {} of the server's grants. Point them to another, or revoke them, first.",
+                policy.grant_count
+            )));
+        }
+        sqlx::query!("update policies set deleted_at = now() where id = $1", id.0)
+            .execute(change.db())
+            .await?;
+        change.publish(&[id.0]).await?;
+        change
+            .commit(
+                Deed::new("policy.deleted", id.0, format!("Deleted the policy {}", policy.name)),
+                (),
+            )
+            .await
+    }
+}

@@ -1,0 +1,99 @@
+//! Checking a document and trying a call on it, with nothing saved.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use toolgate_core::clock;
+use toolgate_core::ids::{PolicyId, ServerId};
+use toolgate_core::tool::Category;
+use toolgate_policy::{Diagnostic, Evaluation, Simulator, Trial};
+use utoipa::ToSchema;
+
+use super::document::Document;
+use super::view::current_text;
+use crate::servers::{StoredTool, facts, load_tools, server_name};
+use crate::{Actor, ControlPlane, Error, Result, off_thread};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckRequest {
+    pub document: Document,
+    /// Also checks the document against this server's tools.
+    pub server_id: Option<ServerId>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct CheckResult {
+    pub valid: bool,
+    pub diagnostics: Vec<Diagnostic>,
+    /// The document in its canonical form, if it is valid.
+    #[schema(value_type = Option<Object>)]
+    pub canonical: Option<Box<RawValue>>,
+}
+
+/// Give either `document` or `policy_id`.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EvalRequest {
+    pub document: Option<Document>,
+    pub policy_id: Option<PolicyId>,
+    /// Where the tool's rating and schema come from; a saved policy's own server unless given.
+    pub server_id: Option<ServerId>,
+    pub tool: String,
+    #[schema(value_type = Option<Object>)]
+    #[serde(alias = "arguments")]
+    pub args: Option<Box<RawValue>>,
+    /// Stands in for the tool's rating.
+    pub category: Option<Category>,
+}
+
+impl ControlPlane {
+    async fn tools_of(
+        &self,
+        actor: &Actor,
+        server: Option<ServerId>,
+    ) -> Result<Option<Vec<StoredTool>>> {
+        let Some(server) = server else { return Ok(None) };
+        let mut db = self.view(actor).await?;
+        server_name(&mut db, server).await?;
+        load_tools(&mut db, server).await.map(Some)
+    }
+
+    pub async fn check_policy(&self, actor: &Actor, request: CheckRequest) -> Result<CheckResult> {
+        let tools = self.tools_of(actor, request.server_id).await?;
+        Ok(match self.check_document(request.document, tools).await? {
+            Ok(checked) => {
+                let canonical = Some(RawValue::from_string(checked.policy.to_canonical_json())?);
+                CheckResult { valid: true, diagnostics: checked.warnings, canonical }
+            }
+            Err(invalid) => {
+                CheckResult { valid: false, diagnostics: invalid.diagnostics, canonical: None }
+            }
+        })
+    }
+
+    /// Judges one call on fresh counters.
+    pub async fn evaluate_policy(&self, actor: &Actor, request: EvalRequest) -> Result<Evaluation> {
+        let (document, server) = match (request.document, request.policy_id) {
+            (Some(document), None) => (document, request.server_id),
+            (None, Some(id)) => {
+                let (summary, text) = current_text(&mut *self.view(actor).await?, id).await?;
+                (Document(text), request.server_id.or(Some(summary.server_id)))
+            }
+            _ => return Err(Error::invalid("document", "Give either `document` or `policy_id`.")),
+        };
+        let tools = facts(&self.tools_of(actor, server).await?.unwrap_or_default());
+        let policy = self.check_document(document, None).await??.policy;
+        let evaluating = off_thread(move || {
+            Simulator::new(&policy, &tools).call(&Trial {
+                tool: &request.tool,
+                arguments: request.args.as_deref().map_or("", RawValue::get),
+                category: request.category,
+                now_ms: clock::now().timestamp_millis(),
+                ..Trial::default()
+            })
+        });
+        evaluating
+            .await?
+            .map_err(|error| Error::invalid("args", format!("The call can't be tried: {error}.")))
+    }
+}

@@ -1,0 +1,169 @@
+//! Reading policies and their history.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sqlx::PgConnection;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{PolicyId, ServerId};
+use toolgate_policy::{Checked, Diagnostic};
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use super::document::check;
+use crate::servers::{load_tools, server_name};
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, off_thread};
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PolicyFilter {
+    pub server_id: Option<ServerId>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PolicySummary {
+    pub id: PolicyId,
+    pub server_id: ServerId,
+    pub name: String,
+    pub version: i64,
+    /// How many grants use it, not counting revoked ones.
+    pub grant_count: i64,
+    pub updated_at: DateTime,
+    pub updated_by: String,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Policy {
+    #[serde(flatten)]
+    pub summary: PolicySummary,
+    /// As it was typed if that was plain JSON, and otherwise in its canonical form.
+    #[schema(value_type = Object)]
+    pub document: Box<RawValue>,
+    /// As it was typed.
+    pub text: String,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PolicyVersion {
+    pub version: i64,
+    pub note: Option<String>,
+    pub author: String,
+    pub created_at: DateTime,
+    /// As it was typed. Left out of lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Policy {
+    pub(super) fn new(
+        summary: PolicySummary,
+        Checked { policy, text, warnings }: Checked,
+    ) -> Result<Self> {
+        let document = RawValue::from_string(text.clone())
+            .or_else(|_| RawValue::from_string(policy.to_canonical_json()))?;
+        Ok(Self { summary, document, text, warnings })
+    }
+}
+
+async fn summaries(
+    db: &mut PgConnection,
+    server: Option<ServerId>,
+    (from, to): (Uuid, Uuid),
+    rows: i64,
+) -> Result<Vec<PolicySummary>> {
+    let query = sqlx::query_as!(
+        PolicySummary,
+        r#"select p.id, p.server_id, p.name, p.version, v.created_at as updated_at, v.author as updated_by,
+               (select count(*) from grants where policy_id = p.id and revoked_at is null) as "grant_count!"
+           from policies p join policy_versions v on v.policy_id = p.id and v.version = p.version
+           where p.deleted_at is null and p.id between $1 and $2 and coalesce(p.server_id = $3, true)
+           order by p.id desc limit $4"#,
+        from,
+        to,
+        server.map(|id| id.0),
+        rows,
+    );
+    Ok(query.fetch_all(db).await?)
+}
+
+pub(crate) async fn require_policy(db: &mut PgConnection, id: PolicyId) -> Result<PolicySummary> {
+    summaries(db, None, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("policy"))
+}
+
+pub(super) async fn load_version(
+    db: &mut PgConnection,
+    id: PolicyId,
+    version: i64,
+) -> Result<PolicyVersion> {
+    let query = sqlx::query_as!(
+        PolicyVersion,
+        r#"select version, note, author, created_at, text as "text?" from policy_versions where policy_id = $1 and version = $2"#,
+        id.0,
+        version,
+    );
+    query.fetch_optional(db).await?.ok_or(Error::NotFound("version of this policy"))
+}
+
+pub(crate) async fn current_text(
+    db: &mut PgConnection,
+    id: PolicyId,
+) -> Result<(PolicySummary, String)> {
+    let summary = require_policy(db, id).await?;
+    let text = load_version(db, id, summary.version).await?.text.unwrap_or_default();
+    Ok((summary, text))
+}
+
+impl ControlPlane {
+    pub async fn policy(&self, actor: &Actor, id: PolicyId) -> Result<Policy> {
+        let mut db = self.view(actor).await?;
+        let (summary, text) = current_text(&mut db, id).await?;
+        let tools = load_tools(&mut db, summary.server_id).await?;
+        drop(db);
+        let checked = off_thread(move || check(&text, usize::MAX, Some(&tools))).await?;
+        Policy::new(summary, checked.map_err(Error::internal)?)
+    }
+
+    pub async fn list_policies(
+        &self,
+        actor: &Actor,
+        filter: &PolicyFilter,
+        page: &PageRequest,
+    ) -> Result<Page<PolicySummary>> {
+        let mut db = self.view(actor).await?;
+        if let Some(server) = filter.server_id {
+            server_name(&mut db, server).await?;
+        }
+        let policies = summaries(&mut db, filter.server_id, page.ids()?, page.rows()?).await?;
+        page.page(policies.into_iter().map(Ok), |policy| policy.id)
+    }
+
+    pub async fn policy_version(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        version: i64,
+    ) -> Result<PolicyVersion> {
+        load_version(&mut *self.view(actor).await?, id, version).await
+    }
+
+    pub async fn list_policy_versions(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        page: &PageRequest,
+    ) -> Result<Page<PolicyVersion>> {
+        let mut db = self.view(actor).await?;
+        require_policy(&mut db, id).await?;
+        let versions = sqlx::query_as!(
+            PolicyVersion,
+            "select version, note, author, created_at, null::text as text from policy_versions
+             where policy_id = $1 and version < $2 order by version desc limit $3",
+            id.0,
+            page.cursor()?.unwrap_or(i64::MAX),
+            page.rows()?,
+        )
+        .fetch_all(&mut *db)
+        .await?;
+        page.page(versions.into_iter().map(Ok), |version| version.version)
+    }
+}

@@ -1,0 +1,119 @@
+//! Grants, policies and servers as gateways read them.
+
+use sqlx::PgConnection;
+use toolgate_core::ids::{OrgId, PolicyId, ServerId};
+use toolgate_core::text::cause_chain;
+use toolgate_core::token::TokenHash;
+use toolgate_ledger::{Entry, GrantEntry, PolicyEntry, Publication, ServerEntry};
+use uuid::Uuid;
+
+use crate::database::Transaction;
+use crate::servers::{Endpoint, facts, load_tools};
+use crate::{ControlPlane, Error, Result};
+
+impl ControlPlane {
+    /// An entry is read from several tables, which must agree on its version.
+    pub(super) async fn snapshot(&self) -> Result<Transaction> {
+        Ok(self
+            .database
+            .across_tenants()
+            .begin_with("begin isolation level repeatable read read only")
+            .await?)
+    }
+
+    /// What these ids stand for now, with servers and policies ahead of the grants that need them.
+    pub(super) async fn publications(
+        &self,
+        db: &mut PgConnection,
+        ids: &[Uuid],
+    ) -> Result<Vec<Publication>> {
+        let mut all = self.server_publications(db, ids).await?;
+        all.extend(policy_publications(db, ids).await?);
+        all.extend(grant_publications(db, ids).await?);
+        Ok(all)
+    }
+
+    async fn server_publications(
+        &self,
+        db: &mut PgConnection,
+        ids: &[Uuid],
+    ) -> Result<Vec<Publication>> {
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, deleted_at from servers where id = any($1)", ids)
+            .fetch_all(&mut *db)
+            .await?;
+        let mut all = Vec::new();
+        for row in rows {
+            let (id, org, settings) = (ServerId(row.id), OrgId(row.org_id), &self.settings);
+            let entry = match Endpoint::open(
+                &settings.storage_keys,
+                org,
+                id,
+                &row.url,
+                row.sealed_headers.as_deref(),
+            ) {
+                _ if row.deleted_at.is_some() => None,
+                Ok(Endpoint { url, headers }) => {
+                    let tools = facts(&load_tools(db, id).await?);
+                    Some(Entry::Server(ServerEntry::new(
+                        id,
+                        url,
+                        &headers,
+                        tools,
+                        &settings.publish_keys,
+                    )))
+                }
+                // Its calls fail as unavailable, and other servers' go on.
+                Err(error) => {
+                    tracing::error!(error = cause_chain(&error), "a server can't be published");
+                    continue;
+                }
+            };
+            all.push(Publication { id: row.id, version: row.version, entry });
+        }
+        Ok(all)
+    }
+}
+
+async fn policy_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
+    let rows = sqlx::query!(
+        "select p.id, p.version, p.deleted_at, v.text
+         from policies p join policy_versions v on v.policy_id = p.id and v.version = p.version where p.id = any($1)",
+        ids,
+    )
+    .fetch_all(db)
+    .await?;
+    let publications = rows.into_iter().map(|row| match row.deleted_at {
+        None => Publication {
+            id: row.id,
+            version: row.version,
+            entry: Some(Entry::Policy(PolicyEntry { text: row.text })),
+        },
+        Some(_) => Publication { id: row.id, version: row.version + 1, entry: None },
+    });
+    Ok(publications.collect())
+}
+
+async fn grant_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
+    let rows = sqlx::query!(
+        "select id, org_id, version, server_id, policy_id, token_hash, expires_at, revoked_at from grants where id = any($1)",
+        ids,
+    )
+    .fetch_all(db)
+    .await?;
+    rows.into_iter()
+        .map(|row| {
+            let grant = GrantEntry {
+                org: row.org_id.into(),
+                server: row.server_id.into(),
+                policy: row.policy_id.map(PolicyId),
+                token_hash: TokenHash(row.token_hash[..].try_into().map_err(Error::internal)?),
+                expires_at: row.expires_at,
+            };
+            Ok(Publication {
+                id: row.id,
+                version: row.version,
+                entry: row.revoked_at.is_none().then_some(Entry::Grant(grant)),
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,5 @@
+//! Getting what Postgres holds into Redis: each change through the outbox, and everything after a loss.
+
+mod entries;
+mod outbox;
+mod recovery;

@@ -1,0 +1,220 @@
+//! Registering, editing, refreshing and deleting a server.
+
+use std::collections::BTreeMap;
+
+use secrecy::SecretString;
+use serde::Deserialize;
+use sqlx::PgConnection;
+use toolgate_core::ids::{self, ServerId};
+use utoipa::ToSchema;
+
+use super::discovery::store;
+use super::endpoint::{Endpoint, parse_headers, parse_url};
+use super::view::{Server, load_server, server_name};
+use crate::change::Deed;
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewServer {
+    pub name: String,
+    /// The server's Streamable HTTP endpoint.
+    pub url: String,
+    /// Sent with every request to the server. Stored encrypted, and never shown again.
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub headers: Option<BTreeMap<String, SecretString>>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ServerEdit {
+    pub name: Option<String>,
+    /// Moving to another origin discards the stored headers.
+    pub url: Option<String>,
+    /// Replaces all the stored headers.
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub headers: Option<BTreeMap<String, SecretString>>,
+}
+
+/// Where a server is, as stored.
+#[derive(PartialEq)]
+struct Address {
+    url: String,
+    sealed_headers: Option<Vec<u8>>,
+}
+
+async fn address(db: &mut PgConnection, id: ServerId) -> Result<Address> {
+    let query = sqlx::query_as!(
+        Address,
+        "select url, sealed_headers from servers where id = $1 and deleted_at is null",
+        id.0
+    );
+    query.fetch_optional(db).await?.ok_or(Error::NotFound("server"))
+}
+
+/// Discovery takes a while, and its findings must not be stored for an address that has changed.
+async fn confirm_address(db: &mut PgConnection, id: ServerId, surveyed: &Address) -> Result<()> {
+    if address(db, id).await? == *surveyed {
+        return Ok(());
+    }
+    Err(Error::Conflict(
+        "Someone changed the server's URL or headers meanwhile. Try again.".to_owned(),
+    ))
+}
+
+impl ControlPlane {
+    async fn check_server_quota(&self, db: &mut PgConnection) -> Result<()> {
+        let count = sqlx::query_scalar!(
+            r#"select count(*) as "count!" from servers where deleted_at is null"#
+        );
+        match self.settings.limits.servers {
+            limit if count.fetch_one(db).await? < limit => Ok(()),
+            limit => Err(Error::Conflict(format!(
+                "The organization has reached the limit of {limit} servers."
+            ))),
+        }
+    }
+
+    pub async fn register_server(&self, actor: &Actor, new: NewServer) -> Result<Saved<Server>> {
+        actor.require(Role::Admin)?;
+        let (id, name) = (ids::generate::<ServerId>(), input::name("name", &new.name)?);
+        let endpoint = Endpoint {
+            url: parse_url(&new.url)?,
+            headers: parse_headers(&new.headers.unwrap_or_default())?,
+        };
+        self.check_server_quota(&mut *self.view(actor).await?).await?;
+        let survey = self.survey(&endpoint).await?;
+
+        let mut change = self.change(actor, Role::Admin).await?;
+        self.check_server_quota(change.db()).await?;
+        sqlx::query!(
+            "insert into servers (id, org_id, name, url, header_names, sealed_headers) values ($1, $2, $3, $4, $5, $6)",
+            id.0,
+            actor.org.0,
+            name,
+            endpoint.url.as_str(),
+            &endpoint.header_names(),
+            endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
+        )
+        .execute(change.db())
+        .await?;
+        store(change.db(), actor.org, id, &survey).await?;
+        change.publish(&[id.0]).await?;
+        let server = load_server(change.db(), id).await?;
+        change
+            .commit(
+                Deed::new("server.registered", id.0, format!("Registered the server {name}")),
+                server,
+            )
+            .await
+    }
+
+    pub async fn edit_server(
+        &self,
+        actor: &Actor,
+        id: ServerId,
+        edit: ServerEdit,
+    ) -> Result<Saved<Server>> {
+        actor.require(Role::Admin)?;
+        let stored = address(&mut *self.view(actor).await?, id).await?;
+        let name = input::optional_name("name", &edit.name)?;
+        let moved = match self.edited_endpoint(actor, id, &stored, &edit)? {
+            Some(endpoint) => Some((self.survey(&endpoint).await?, endpoint)),
+            None => None,
+        };
+
+        let mut change = self.change(actor, Role::Admin).await?;
+        confirm_address(change.db(), id, &stored).await?;
+        sqlx::query!("update servers set name = coalesce($2, name) where id = $1", id.0, name)
+            .execute(change.db())
+            .await?;
+        if let Some((survey, endpoint)) = moved {
+            sqlx::query!(
+                "update servers set url = $2, header_names = $3, sealed_headers = $4, version = version + 1 where id = $1",
+                id.0,
+                endpoint.url.as_str(),
+                &endpoint.header_names(),
+                endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
+            )
+            .execute(change.db())
+            .await?;
+            store(change.db(), actor.org, id, &survey).await?;
+            change.publish(&[id.0]).await?;
+        }
+        let server = load_server(change.db(), id).await?;
+        let parts = [
+            ("name", name.is_some()),
+            ("URL", edit.url.is_some()),
+            ("headers", edit.headers.is_some()),
+        ];
+        let summary = format!("Edited the server {}{}", server.summary.name, Deed::parts(&parts));
+        change.commit(Deed::new("server.edited", id.0, summary), server).await
+    }
+
+    fn edited_endpoint(
+        &self,
+        actor: &Actor,
+        id: ServerId,
+        stored: &Address,
+        edit: &ServerEdit,
+    ) -> Result<Option<Endpoint>> {
+        let url = parse_url(edit.url.as_deref().unwrap_or(&stored.url))?;
+        let headers = match &edit.headers {
+            Some(headers) => parse_headers(headers)?,
+            None if edit.url.is_none() => return Ok(None),
+            None if url.origin() != parse_url(&stored.url)?.origin() => Default::default(),
+            None => self.open_address(actor, id, stored)?.headers,
+        };
+        Ok(Some(Endpoint { url, headers }))
+    }
+
+    fn open_address(&self, actor: &Actor, id: ServerId, stored: &Address) -> Result<Endpoint> {
+        Endpoint::open(
+            &self.settings.storage_keys,
+            actor.org,
+            id,
+            &stored.url,
+            stored.sealed_headers.as_deref(),
+        )
+    }
+
+    pub async fn refresh_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<Server>> {
+        actor.require(Role::PolicyManager)?;
+        let stored = address(&mut *self.view(actor).await?, id).await?;
+        let survey = self.survey(&self.open_address(actor, id, &stored)?).await?;
+
+        let mut change = self.change(actor, Role::PolicyManager).await?;
+        confirm_address(change.db(), id, &stored).await?;
+        store(change.db(), actor.org, id, &survey).await?;
+        change.publish(&[id.0]).await?;
+        let server = load_server(change.db(), id).await?;
+        let summary = format!("Refreshed the tools of {}", server.summary.name);
+        change.commit(Deed::new("server.refreshed", id.0, summary), server).await
+    }
+
+    /// Also revokes its grants, deletes its policies and forgets its credentials. Its calls stay in the log.
+    pub async fn delete_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<()>> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let name = server_name(change.db(), id).await?;
+        let ended = sqlx::query_scalar!(
+            r#"with revoked as (
+                   update grants set revoked_at = now(), version = version + 1
+                   where server_id = $1 and revoked_at is null returning id
+               ), policy as (
+                   update policies set deleted_at = now() where server_id = $1 and deleted_at is null returning id
+               ), server as (
+                   update servers set deleted_at = now(), version = version + 1, url = '', header_names = '{}', sealed_headers = null
+                   where id = $1 returning id
+               ), tool as (delete from tools where server_id = $1)
+               select id as "id!" from server union all table policy union all table revoked"#,
+            id.0,
+        )
+        .fetch_all(change.db())
+        .await?;
+        change.publish(&ended).await?;
+        change
+            .commit(Deed::new("server.deleted", id.0, format!("Deleted the server {name}")), ())
+            .await
+    }
+}

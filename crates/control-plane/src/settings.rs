@@ -1,0 +1,31 @@
+//! What a control plane is started with.
+
+use toolgate_core::seal::Keyring;
+use toolgate_egress::Egress;
+use toolgate_ledger::Ledger;
+use toolgate_mcp::client::DiscoveryLimits;
+
+pub struct Settings {
+    pub ledger: Ledger,
+    pub egress: Egress,
+    /// Encrypts what is stored in Postgres. Gateways never have it.
+    pub storage_keys: Keyring,
+    /// Encrypts the credentials that are published to gateways.
+    pub publish_keys: Keyring,
+    /// Where people reach the control plane, with no trailing slash.
+    pub public_url: String,
+    /// Where clients reach the gateways, likewise.
+    pub gateway_url: String,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub discovery: DiscoveryLimits,
+    pub policy_bytes: usize,
+    /// For one organization.
+    pub servers: i64,
+    /// For one organization; revoked and expired ones don't count.
+    pub grants: i64,
+    pub retention_days: u32,
+}

@@ -1,0 +1,42 @@
+//! The policy that a server's ratings call for.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
+use toolgate_core::tool::Category;
+
+/// Denies by default, so a tool that the server adds later is refused until someone lists it.
+pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, Category)>) -> Value {
+    let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());
+    for (name, category) in
+        tools.into_iter().filter(|(name, _)| toolgate_policy::is_plain_name(name))
+    {
+        let mut limit = |max: u32| {
+            // Names that differ only in case must not share a count.
+            let base = format!("{}_rate", name.to_lowercase());
+            let mut candidates =
+                std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}_{n}")));
+            let counter = candidates.find(|candidate| counters.insert(candidate.clone()));
+            json!({"limits": [{"counter": counter, "window": "minute", "max": max, "scope": "grant"}]})
+        };
+        let rule = match category {
+            Category::Read => json!({}),
+            Category::Write => limit(30),
+            Category::Execute => limit(10),
+            Category::Financial => json!({"action": "require_approval"}),
+            Category::Destructive => {
+                hidden.push(name);
+                continue;
+            }
+        };
+        rules.insert(name.to_owned(), rule);
+    }
+    let mut policy = json!({"version": "1", "default": "deny"});
+    if !hidden.is_empty() {
+        policy["hide"] = hidden.into();
+    }
+    if !rules.is_empty() {
+        policy["tools"] = rules.into();
+    }
+    policy
+}
