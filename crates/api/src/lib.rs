@@ -1,1 +1,65 @@
+//! The REST API: a thin face on the control plane's operations, described by OpenAPI.
 
+mod accounts;
+mod calls;
+mod extract;
+mod grants;
+mod openapi;
+mod policies;
+mod problem;
+mod reply;
+mod servers;
+
+use axum::Router;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::get;
+use toolgate_control_plane::ControlPlane;
+use utoipa_axum::router::OpenApiRouter;
+
+pub use crate::problem::Problem;
+
+const PREFIX: &str = "/api/v1";
+
+type Routes = OpenApiRouter<ControlPlane>;
+
+fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
+    let subjects =
+        [accounts::routes, servers::routes, policies::routes, grants::routes, calls::routes];
+    let all = subjects.into_iter().fold(Routes::new(), |all, routes| all.merge(routes()));
+    let (router, description) = Routes::new().nest(PREFIX, all).split_for_parts();
+    (router, openapi::complete(description))
+}
+
+pub fn router(plane: ControlPlane) -> Router {
+    let (router, description) = described_routes();
+    let description = axum::body::Bytes::from(description.to_json().unwrap_or_default());
+    let unknown = async || {
+        Problem::new(
+            StatusCode::NOT_FOUND,
+            format!("There is no such route. They are listed at {PREFIX}/openapi.json."),
+        )
+    };
+    router
+        .route(
+            &format!("{PREFIX}/openapi.json"),
+            get(async || ([(header::CONTENT_TYPE, "application/json")], description)),
+        )
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "The route doesn't take this method.")
+        })
+        .route("/api/{*rest}", axum::routing::any(unknown))
+        .layer(map_response(async |mut response: Response| {
+            // Some answers hold a secret that is shown once.
+            response
+                .headers_mut()
+                .entry(header::CACHE_CONTROL)
+                .or_insert(HeaderValue::from_static("no-store"));
+            response
+                .headers_mut()
+                .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            response
+        }))
+        .with_state(plane)
+}

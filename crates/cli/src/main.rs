@@ -1,1 +1,67 @@
-fn main() {}
+//! The `toolgate` binary. It exits 0 when all is fine, 1 when the input or the check failed, and 2
+//! on wrong usage.
+
+mod control_plane;
+mod demo;
+mod files;
+mod gateway;
+mod listen;
+mod local;
+mod policy;
+mod runtime;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use toolgate_core::text::cause_chain;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A policy gateway for the Model Context Protocol.
+#[derive(Parser)]
+#[command(name = "toolgate", version, after_help = "Start with: toolgate up --demo")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the whole product on this machine, with a Postgres and a Redis of its own
+    Up(Box<local::Up>),
+    /// Run one control-plane replica: the API, the dashboard and the jobs
+    ControlPlane(Box<control_plane::Options>),
+    /// Run one gateway replica, which serves every proxy URL
+    Gateway(Box<gateway::Options>),
+    /// Check, try, format and test policy files
+    #[command(subcommand)]
+    Policy(policy::Command),
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    settings::load_env_file()?;
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
+    match cli.command {
+        Command::Up(up) => {
+            runtime::serve(&up.shared.clone(), |stopping| up.run(own_matches, stopping))
+        }
+        Command::ControlPlane(options) => {
+            runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
+        }
+        Command::Gateway(options) => {
+            runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
+        }
+        Command::Policy(command) => command.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("error: {}", cause_chain(&*error));
+        ExitCode::FAILURE
+    })
+}

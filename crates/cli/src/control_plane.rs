@@ -1,0 +1,178 @@
+//! `toolgate control-plane`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use clap::Args;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use toolgate_api::Problem;
+use toolgate_control_plane::database::{Database, migrate};
+use toolgate_control_plane::{ControlPlane, Limits, Settings};
+use toolgate_core::hosts::HostGuard;
+use toolgate_ledger::Ledger;
+use toolgate_mcp::client::DiscoveryLimits;
+use url::Url;
+
+use crate::listen;
+use crate::settings::{self, Shared, keyring, seconds, size};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// A file of NAME=value lines to take settings from
+    #[arg(long, env = "TOOLGATE_ENV_FILE", value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// The address to serve on
+    #[arg(long, env = "TOOLGATE_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDR", value_parser = settings::address)]
+    listen: SocketAddr,
+    /// Where people reach the control plane
+    #[arg(long, env = "TOOLGATE_PUBLIC_URL", value_name = "URL", value_parser = settings::public_url)]
+    public_url: Option<Url>,
+    /// Where clients reach the gateways; proxy URLs start with it
+    #[arg(long, env = "TOOLGATE_GATEWAY_URL", value_name = "URL", value_parser = settings::public_url)]
+    gateway_url: Url,
+    /// Postgres, as the role toolgate_tenant
+    #[arg(long, env = "TOOLGATE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: String,
+    /// Postgres, as the role toolgate_jobs
+    #[arg(long, env = "TOOLGATE_JOBS_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    jobs_database_url: String,
+    /// Postgres, as the role toolgate_owner; where it is given, migrations run at the start
+    #[arg(long, env = "TOOLGATE_OWNER_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    owner_database_url: Option<String>,
+    /// The Redis that both planes share
+    #[arg(long, env = "TOOLGATE_REDIS_URL", hide_env_values = true, value_name = "URL")]
+    redis_url: String,
+    /// Keys that encrypt what is stored in Postgres; never give them to a gateway
+    #[arg(long, env = "TOOLGATE_STORAGE_KEYS", hide_env_values = true, value_name = "KEYS")]
+    storage_keys: String,
+    /// Keys that encrypt the credentials which are published to gateways
+    #[arg(long, env = "TOOLGATE_PUBLISH_KEYS", hide_env_values = true, value_name = "KEYS")]
+    publish_keys: String,
+    #[command(flatten)]
+    tuning: ControlTuning,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Control plane limits")]
+pub struct ControlTuning {
+    /// Tools on one server
+    #[arg(long, env = "TOOLGATE_MAX_TOOLS", default_value = "5000", value_name = "N")]
+    max_tools: usize,
+    /// Pages in one server's list of tools
+    #[arg(long, env = "TOOLGATE_MAX_TOOL_PAGES", default_value = "500", value_name = "N")]
+    max_tool_pages: usize,
+    /// How long discovering a server's tools may take
+    #[arg(long, env = "TOOLGATE_DISCOVERY_TIMEOUT_SECONDS", default_value = "25", value_name = "N", value_parser = seconds)]
+    discovery_timeout_seconds: Duration,
+    /// The longest policy document
+    #[arg(long, env = "TOOLGATE_MAX_POLICY_BYTES", default_value = "2MiB", value_name = "SIZE", value_parser = size)]
+    max_policy_bytes: usize,
+    /// Servers in one organization
+    #[arg(long, env = "TOOLGATE_MAX_SERVERS", default_value = "500", value_name = "N")]
+    max_servers: u32,
+    /// Active grants in one organization
+    #[arg(long, env = "TOOLGATE_MAX_GRANTS", default_value = "20000", value_name = "N")]
+    max_grants: u32,
+    /// How long the call log is kept
+    #[arg(long, env = "TOOLGATE_RETENTION_DAYS", default_value = "90", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=36500))]
+    retention_days: u32,
+}
+
+impl Options {
+    pub async fn run(self, stopping: CancellationToken) -> anyhow::Result<()> {
+        let listener = listen::bind(self.listen)?;
+        if let Some(url) = &self.owner_database_url {
+            migrate(url).await.context("the database could not be migrated")?;
+        }
+        let plane = self.open(listener.local_addr()?)?;
+        self.run_on(plane, listener, stopping.clone(), stopping).await
+    }
+
+    pub fn open(&self, address: SocketAddr) -> anyhow::Result<ControlPlane> {
+        let (tuning, origin) = (&self.tuning, |url: &Url| url.origin().ascii_serialization());
+        let database = Database::new(&self.database_url, &self.jobs_database_url)
+            .context("a database URL is not valid")?;
+        let settings = Settings {
+            ledger: Ledger::new(&self.redis_url)?,
+            egress: self.shared.egress()?,
+            storage_keys: keyring(&self.storage_keys, "TOOLGATE_STORAGE_KEYS")?,
+            publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,
+            public_url: origin(
+                &self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?,
+            ),
+            gateway_url: origin(&self.gateway_url),
+            limits: Limits {
+                discovery: DiscoveryLimits {
+                    max_tools: tuning.max_tools,
+                    max_pages: tuning.max_tool_pages,
+                    max_bytes: self.shared.max_reply_bytes,
+                    timeout: tuning.discovery_timeout_seconds,
+                },
+                policy_bytes: tuning.max_policy_bytes,
+                servers: tuning.max_servers.into(),
+                grants: tuning.max_grants.into(),
+                retention_days: tuning.retention_days,
+            },
+        };
+        Ok(ControlPlane::new(database, settings))
+    }
+
+    /// The jobs may be stopped later than the listener, to store a gateway's last records.
+    pub async fn run_on(
+        self,
+        plane: ControlPlane,
+        listener: TcpListener,
+        stopping: CancellationToken,
+        jobs_stopping: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let address = listener.local_addr()?;
+        let hosts = self.shared.hosts(address, &plane.settings.public_url.parse()?);
+        let router = Router::new()
+            .route("/healthz", get(async || Json(json!({"status": "alive"}))))
+            .route("/readyz", get(readiness))
+            .with_state(plane.clone())
+            .merge(toolgate_api::router(plane.clone()))
+            .merge(toolgate_web::router(&plane.settings.public_url))
+            .layer(from_fn_with_state(Arc::new(hosts), check_host));
+        tracing::info!(%address, "the control plane is listening");
+        tokio::join!(
+            listen::serve(listener, router, self.shared.timeouts(), stopping),
+            plane.run_jobs(jobs_stopping)
+        );
+        Ok(())
+    }
+}
+
+async fn readiness(State(plane): State<ControlPlane>) -> Response {
+    match plane.check_ready().await {
+        Ok(()) => Json(json!({"status": "ready"})).into_response(),
+        Err(error) => {
+            let body = json!({"status": "unavailable", "reason": error.to_string()});
+            (StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response()
+        }
+    }
+}
+
+async fn check_host(State(hosts): State<Arc<HostGuard>>, request: Request, next: Next) -> Response {
+    let all = request.headers();
+    let text = |name| all.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
+    match hosts.check(text(header::HOST).unwrap_or_default(), text(header::ORIGIN), is_probe) {
+        Ok(()) => next.run(request).await,
+        Err(foreign) => Problem::new(StatusCode::FORBIDDEN, foreign.to_string()).into_response(),
+    }
+}

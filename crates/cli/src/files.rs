@@ -1,0 +1,67 @@
+//! Reading the files that people name, and writing those that must never be seen half done.
+
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const TEXT_BYTES: usize = 1 << 20;
+
+/// `-` is standard input. Reads one byte past `max_bytes` at most, so the caller can tell.
+pub fn read(path: &Path, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut take =
+        |source: &mut dyn Read| source.take(max_bytes as u64 + 1).read_to_end(&mut bytes);
+    let outcome = if path == Path::new("-") {
+        take(&mut std::io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| take(&mut file))
+    };
+    outcome.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = read(path, TEXT_BYTES)?;
+    anyhow::ensure!(bytes.len() <= TEXT_BYTES, "{} is over the limit of 1 MiB", path.display());
+    let text = String::from_utf8(bytes)
+        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// `None` if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+    let parse = || {
+        serde_json::from_slice(&read(path, usize::MAX - 1)?)
+            .with_context(|| format!("{} is damaged", path.display()))
+    };
+    path.exists().then(parse).transpose()
+}
+
+/// Replaces the file in one step. It keeps its mode; a new one is for its owner alone.
+pub fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    let write = || -> std::io::Result<()> {
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(contents)?;
+        let mode = fs::metadata(&path)
+            .map_or(Permissions::from_mode(0o600), |existing| existing.permissions());
+        file.as_file().set_permissions(mode)?;
+        file.as_file().sync_all()?;
+        file.persist(&path).map(drop).map_err(|error| error.error)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
+    replace(path, &serde_json::to_vec_pretty(value)?)
+}
+
+/// Writes a line to standard output. A reader that has gone, as `head` does, is no error.
+pub fn print(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}

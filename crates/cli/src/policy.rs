@@ -1,0 +1,202 @@
+//! `toolgate policy`: working on policy files, with no service running.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use toolgate_core::clock;
+use toolgate_core::text::printable;
+use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
+use toolgate_policy::{Checked, Diagnostic, Invalid, Severity, Simulator, Suite, Trial};
+
+use crate::files::{self, print};
+use crate::settings::size;
+
+const TOOLS_BYTES: usize = 64 << 20;
+/// How much of a long line is shown on each side of the place.
+const CONTEXT_CHARS: usize = 60;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Report errors and warnings, each with its place and the likely fix
+    Check(Source),
+    /// Judge one call, on fresh counters
+    Eval {
+        #[command(flatten)]
+        source: Source,
+        /// The tool that is called
+        #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+        tool: String,
+        /// The call's arguments, as a JSON object
+        #[arg(long, value_name = "JSON", default_value = "{}")]
+        args: String,
+        /// The tool's rating: read, write, execute, destructive or financial
+        #[arg(long, value_name = "C")]
+        category: Option<Category>,
+    },
+    /// Print the policy as canonical JSON
+    Fmt {
+        #[command(flatten)]
+        source: Source,
+        /// Replace the file instead; its comments are not kept
+        #[arg(long)]
+        write: bool,
+    },
+    /// Run files of calls, and check each decision against the one expected
+    Test {
+        /// Test files, in JSON or YAML
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// The policy to test, instead of the one that each file names
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+    /// Print the JSON Schema of a policy, for editors
+    Schema,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The policy, in JSON or YAML; `-` reads standard input
+    file: PathBuf,
+    /// A saved tools/list, for the tools' ratings and schemas
+    #[arg(long, value_name = "FILE")]
+    tools: Option<PathBuf>,
+    /// The longest policy document
+    #[arg(long, env = "TOOLGATE_MAX_POLICY_BYTES", default_value = "2MiB", value_name = "SIZE", value_parser = size)]
+    max_policy_bytes: usize,
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Check(source) => return source.check(),
+            Self::Test { files, policy } => return test(&files, policy.as_deref()),
+            Self::Eval { source, tool, args, category } => {
+                let (policy, facts) = (source.read()?.policy, source.facts()?);
+                let now_ms = clock::now().timestamp_millis();
+                let trial =
+                    Trial { tool: &tool, arguments: &args, category, now_ms, ..Trial::default() };
+                print(serde_json::to_string(&Simulator::new(&policy, &facts).call(&trial)?)?);
+            }
+            Self::Fmt { source, write } => {
+                let canonical = source.read()?.policy.to_canonical_json();
+                if write && source.file != Path::new("-") {
+                    files::replace(&source.file, format!("{}\n", canonical.trim_end()).as_bytes())?;
+                } else {
+                    print(canonical.trim_end());
+                }
+            }
+            Self::Schema => print(format_args!("{:#}", toolgate_policy::json_schema())),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Source {
+    fn parse(&self) -> anyhow::Result<Result<Checked, Invalid>> {
+        Ok(toolgate_policy::read(
+            &files::read(&self.file, self.max_policy_bytes)?,
+            self.max_policy_bytes,
+        ))
+    }
+
+    fn read(&self) -> anyhow::Result<Checked> {
+        self.parse()?.or_else(|invalid| refuse(&self.file, &invalid))
+    }
+
+    fn rated_tools(&self) -> anyhow::Result<Option<Vec<(ToolDefinition, Category)>>> {
+        let Some(path) = &self.tools else { return Ok(None) };
+        let tools = toolgate_mcp::saved::read_tools(&files::read(path, TOOLS_BYTES)?);
+        let tools = tools.with_context(|| format!("cannot use {}", path.display()))?;
+        let ratings = toolgate_risk::rate_all(&tools);
+        Ok(Some(tools.into_iter().zip(ratings.iter().map(|rating| rating.category)).collect()))
+    }
+
+    fn facts(&self) -> anyhow::Result<HashMap<String, ToolFacts>> {
+        let tools = self.rated_tools()?.unwrap_or_default();
+        Ok(tools
+            .iter()
+            .map(|(tool, category)| (tool.name().to_owned(), ToolFacts::new(tool, *category)))
+            .collect())
+    }
+
+    fn check(&self) -> anyhow::Result<ExitCode> {
+        let checked = self.read()?;
+        let tools = self.rated_tools()?;
+        let tools = tools
+            .as_ref()
+            .map(|tools| Vec::from_iter(tools.iter().map(|(tool, category)| (tool, *category))));
+        let warnings = [checked.warnings, checked.policy.lint(tools.as_deref())].concat();
+        warnings.iter().for_each(|warning| print(render(&self.file, &checked.text, warning)));
+        match warnings.len() {
+            0 => print(format_args!("{} is valid.", self.file.display())),
+            count => print(format_args!(
+                "{} is valid, with {}.",
+                self.file.display(),
+                counted(count, "warning")
+            )),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn refuse<T>(path: &Path, invalid: &Invalid) -> anyhow::Result<T> {
+    invalid
+        .diagnostics
+        .iter()
+        .for_each(|found| eprintln!("{}", render(path, &invalid.text, found)));
+    let errors =
+        invalid.diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
+    bail!("{} has {}", path.display(), counted(errors, "error"))
+}
+
+fn render(path: &Path, text: &str, found: &Diagnostic) -> String {
+    let Diagnostic { severity, message, fix, line, column, .. } = found;
+    let mut shown = format!("{}:{line}:{column}: {severity}: {message}\n", path.display());
+    if let Some(source) = text.lines().nth((*line as usize).saturating_sub(1)) {
+        let offset = (*column as usize).saturating_sub(1);
+        let start = offset.saturating_sub(CONTEXT_CHARS);
+        let part = |from, length| {
+            let chars =
+                source.chars().skip(from).take(length).map(|c| if c == '\t' { ' ' } else { c });
+            printable(&chars.collect::<String>(), length).into_owned()
+        };
+        let (before, after) = (part(start, offset - start), part(offset, CONTEXT_CHARS));
+        shown += &format!("  | {before}{after}\n  | {}^\n", " ".repeat(before.chars().count()));
+    }
+    shown + &fix.as_ref().map(|fix| format!("  fix: {fix}\n")).unwrap_or_default()
+}
+
+fn test(paths: &[PathBuf], policy: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let (mut passed, mut failed, max_policy_bytes) = (0, 0, toolgate_policy::DEFAULT_MAX_BYTES);
+    for path in paths {
+        let suite = Suite::read(&files::read(path, max_policy_bytes)?)
+            .or_else(|invalid| refuse(path, &invalid))?;
+        let beside = |name: &Option<String>| {
+            name.as_ref().map(|name| path.parent().unwrap_or(path).join(name))
+        };
+        let file = policy.map(Path::to_owned).or_else(|| beside(&suite.policy));
+        let file = file.with_context(|| {
+            format!("{} names no `policy`; add one, or pass --policy", path.display())
+        })?;
+        let source = Source { file, tools: beside(&suite.tools), max_policy_bytes };
+        for result in suite.run(&source.read()?.policy, &source.facts()?) {
+            match result.failure {
+                None => print(format_args!("ok    {}", result.name)),
+                Some(ref why) => {
+                    print(format_args!("FAIL  {}\n      {}, {why}", result.name, path.display()))
+                }
+            }
+            *(if result.failure.is_some() { &mut failed } else { &mut passed }) += 1;
+        }
+    }
+    print(format_args!("\n{passed} passed, {failed} failed."));
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

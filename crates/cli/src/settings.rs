@@ -1,0 +1,179 @@
+//! Settings that both planes have. A flag beats its variable, which beats the env file.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use toolgate_core::hosts::HostGuard;
+use toolgate_core::seal::Keyring;
+use toolgate_egress::{AddressRule, Egress, Guard};
+use url::Url;
+
+use crate::listen::Timeouts;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Network and logging")]
+pub struct Shared {
+    /// Networks or addresses that aren't public but may be dialled, comma-separated
+    #[arg(long, env = "TOOLGATE_EGRESS_ALLOW", value_name = "NETWORKS", value_parser = list::<AddressRule>)]
+    egress_allow: Option<List<AddressRule>>,
+    /// Networks, addresses or ADDRESS:PORT that may never be dialled, comma-separated
+    #[arg(long, env = "TOOLGATE_EGRESS_DENY", value_name = "NETWORKS", value_parser = list::<AddressRule>)]
+    egress_deny: Option<List<AddressRule>>,
+    /// PEM certificates to trust for upstreams, besides the system's
+    #[arg(long, env = "TOOLGATE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Host names to answer to besides the public URL's, comma-separated
+    #[arg(long, env = "TOOLGATE_ALLOWED_HOSTS", value_name = "HOSTS", value_parser = list::<String>)]
+    allowed_hosts: Option<List<String>>,
+    /// Browser origins to allow besides the public URL's, comma-separated
+    #[arg(long, env = "TOOLGATE_ALLOWED_ORIGINS", value_name = "ORIGINS", value_parser = list::<String>)]
+    allowed_origins: Option<List<String>>,
+    /// How long connecting to an upstream may take
+    #[arg(long, env = "TOOLGATE_CONNECT_TIMEOUT_SECONDS", default_value = "10", value_name = "N", value_parser = seconds)]
+    connect_timeout_seconds: Duration,
+    /// How long a client may take to send its headers
+    #[arg(long, env = "TOOLGATE_HEADER_TIMEOUT_SECONDS", default_value = "10", value_name = "N", value_parser = seconds)]
+    header_timeout_seconds: Duration,
+    /// How long a client may take to send its body
+    #[arg(long, env = "TOOLGATE_BODY_TIMEOUT_SECONDS", default_value = "30", value_name = "N", value_parser = seconds)]
+    pub body_timeout_seconds: Duration,
+    /// How long a client may leave a reply unread before it is cut off
+    #[arg(long, env = "TOOLGATE_WRITE_TIMEOUT_SECONDS", default_value = "30", value_name = "N", value_parser = seconds)]
+    write_timeout_seconds: Duration,
+    /// How long open requests get to finish when stopping
+    #[arg(long, env = "TOOLGATE_DRAIN_SECONDS", default_value = "25", value_name = "N", value_parser = seconds)]
+    drain_seconds: Duration,
+    /// The longest reply that is read whole; a longer result streams through, a longer list is refused
+    #[arg(long, env = "TOOLGATE_MAX_REPLY_BYTES", default_value = "32MiB", value_name = "SIZE", value_parser = size)]
+    pub max_reply_bytes: usize,
+    /// What to log: error, warn, info or debug
+    #[arg(long, env = "TOOLGATE_LOG", default_value = "info", value_name = "FILTER")]
+    pub log: String,
+    /// How to write the log, on standard error
+    #[arg(long, env = "TOOLGATE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+}
+
+/// One value to clap, so that an empty variable is an empty list.
+#[derive(Debug, Clone)]
+pub struct List<T>(Vec<T>);
+
+fn items<T: Clone>(list: &Option<List<T>>) -> Vec<T> {
+    list.as_ref().map(|list| list.0.clone()).unwrap_or_default()
+}
+
+impl Shared {
+    pub fn egress(&self) -> anyhow::Result<Egress> {
+        Ok(Egress::new(toolgate_egress::Settings {
+            guard: Guard { allow: items(&self.egress_allow), deny: items(&self.egress_deny) },
+            connect_timeout: self.connect_timeout_seconds,
+            ca_file: self.ca_file.clone(),
+        })?)
+    }
+
+    pub fn hosts(&self, listening: SocketAddr, public_url: &Url) -> HostGuard {
+        let (mut hosts, mut origins) = (items(&self.allowed_hosts), items(&self.allowed_origins));
+        hosts.extend(public_url.host_str().map(str::to_owned));
+        hosts.push(listening.to_string());
+        origins.push(public_url.origin().ascii_serialization());
+        HostGuard { hosts, origins, listens_on_loopback: listening.ip().is_loopback() }
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        Timeouts {
+            head: self.header_timeout_seconds,
+            body: self.body_timeout_seconds,
+            write: self.write_timeout_seconds,
+            drain: self.drain_seconds,
+        }
+    }
+}
+
+/// Runs before the flags are parsed, and before there is a second thread.
+pub fn load_env_file() -> anyhow::Result<()> {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let flag = words.iter().enumerate().find_map(|(index, word)| {
+        match word.to_str()?.strip_prefix("--env-file")? {
+            "" => words.get(index + 1).cloned(),
+            rest => Some(rest.strip_prefix('=')?.into()),
+        }
+    });
+    let Some(path) = flag.or_else(|| std::env::var_os("TOOLGATE_ENV_FILE")).map(PathBuf::from)
+    else {
+        return Ok(());
+    };
+    let text = crate::files::read_text(&path)?;
+    // The library's message repeats the line, which may hold a secret.
+    dotenvy::from_read(text.as_bytes())
+        .ok()
+        .with_context(|| format!("{} has a line that is not NAME=value", path.display()))
+}
+
+fn list<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<List<T>, String> {
+    let parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
+    parts
+        .map(|part| part.parse().map_err(|error| format!("`{part}`: {error}")))
+        .collect::<Result<_, _>>()
+        .map(List)
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse::<u32>().ok().filter(|seconds| *seconds > 0);
+    seconds
+        .map(|seconds| Duration::from_secs(seconds.into()))
+        .ok_or("expected a whole number of seconds, 1 or more")
+}
+
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift =
+        ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
+    let bytes = number
+        .parse::<usize>()
+        .ok()
+        .zip(shift)
+        .and_then(|(number, shift)| number.checked_mul(1 << (10 * shift)));
+    bytes
+        .filter(|bytes| *bytes > 0)
+        .ok_or("expected a number of bytes, or one with KiB, MiB or GiB")
+}
+
+/// An address and port, where `localhost` stands for 127.0.0.1.
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replacen("localhost", "127.0.0.1", 1)
+        .parse()
+        .map_err(|_| "expected an address and a port, such as 127.0.0.1:8080")
+}
+
+pub fn public_url(text: &str) -> Result<Url, &'static str> {
+    let is_origin = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.query().is_none()
+    };
+    text.parse()
+        .ok()
+        .filter(is_origin)
+        .ok_or("expected an http or https URL with no path, such as https://toolgate.example.com")
+}
+
+/// Where a listener is reached when no public URL is set.
+pub fn url_of(mut address: SocketAddr) -> anyhow::Result<Url> {
+    if address.ip().is_unspecified() {
+        address.set_ip([127, 0, 0, 1].into());
+    }
+    Ok(format!("http://{address}").parse()?)
+}
+
+/// Parsed here and not by clap, whose message would repeat the key.
+pub fn keyring(setting: &str, name: &str) -> anyhow::Result<Keyring> {
+    setting.parse().with_context(|| format!("{name} is not valid"))
+}
