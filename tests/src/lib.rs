@@ -1,1 +1,16 @@
+//! End-to-end tests, in one binary. They run the real `toolgate` on its own Postgres and Redis, and
+//! talk only to loopback servers that they start. Run them with `scripts/test`.
+#![cfg(test)]
 
+mod conformance;
+mod counters;
+mod discovery;
+mod harness;
+mod limits;
+mod local;
+mod policies;
+mod rest;
+mod sdks;
+mod spine;
+mod tenancy;
+mod wire;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use toolgate_core::ids::{CallId, GrantId, OrgId, PolicyId, ServerId};
+use toolgate_core::ids::{self, CallId, GrantId, OrgId, PolicyId, ServerId};
 use toolgate_core::word_enum;
 use toolgate_policy::{Amount, Code, Ruling, Window};
 
@@ -36,6 +36,32 @@ pub struct DecisionRecord<'a> {
     pub continues: Option<CallId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charges: Vec<ChargeRecord<'a>>,
+}
+
+impl<'a> DecisionRecord<'a> {
+    /// With a new id, and nothing that is optional.
+    pub fn new(
+        grant: GrantId,
+        server: ServerId,
+        method: Cow<'a, str>,
+        decision: Ruling,
+        charges: Vec<ChargeRecord<'a>>,
+    ) -> Self {
+        Self {
+            id: ids::generate(),
+            grant,
+            server,
+            policy: None,
+            method,
+            tool: None,
+            arguments: Vec::new(),
+            decision,
+            code: None,
+            rule: None,
+            continues: None,
+            charges,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -54,7 +54,7 @@ impl Method {
     pub fn subject_key(self) -> Option<&'static str> {
         match self {
             Self::CallTool | Self::GetPrompt => Some("name"),
-            Self::ReadResource | Self::ResourceSubscription => Some("uri"),
+            Self::ReadResource => Some("uri"),
             Self::Task => Some("taskId"),
             _ => None,
         }

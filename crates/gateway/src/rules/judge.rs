@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use toolgate_core::ids::{self, CallId};
+use toolgate_core::ids::CallId;
 use toolgate_core::text::printable;
 use toolgate_ledger::{
     Admission, Admit, Admitted, ChargeRecord, DecisionRecord, Effect, NAME_LOGGED, SingleUse,
@@ -71,7 +71,8 @@ impl Rulebook {
                 (Ruling::Approve, Some(Refusal::new(Code::ApprovalPending, message)))
             }
         };
-        let (call_id, tool) = (ids::generate(), case.message.and_then(Message::tool));
+        let (tool, method) =
+            (case.message.and_then(Message::tool), printable(case.method, NAME_LOGGED));
         let owners = self.identity.owners(case.session);
         let charges = decision.charges.iter().map(|charge| ChargeRecord {
             key: charge.limit.key(&owners),
@@ -83,19 +84,21 @@ impl Rulebook {
             since_ms: 0,
         });
         let record = DecisionRecord {
-            id: call_id,
-            grant: self.identity.grant,
-            server: self.identity.server,
             policy: self.identity.policy,
-            method: printable(case.method, NAME_LOGGED),
             tool: tool.map(|tool| printable(tool, NAME_LOGGED)),
             arguments: case.message.map(argument_names).unwrap_or_default(),
-            decision: ruling,
             code: refusal.as_ref().map(|refusal| refusal.code),
             rule: decision.rule.map(Cow::Borrowed),
             continues: case.round.as_ref().map(|round| round.first),
-            charges: charges.collect(),
+            ..DecisionRecord::new(
+                self.identity.grant,
+                self.identity.server,
+                method,
+                ruling,
+                charges.collect(),
+            )
         };
+        let call_id = record.id;
         let effect = match case.round {
             _ if refusal.is_some() => Effect::Refuse,
             Some(round) => Effect::Continue(round.once),

@@ -1,0 +1,11 @@
+policy: policy.yaml
+tests:
+  - {name: reading the project, tool: read_text_file, args: {path: /srv/project/README.md}, expect: allow}
+  - {name: climbing out, tool: read_text_file, args: {path: /srv/project/../../etc/passwd}, expect: deny}
+  - {name: a folder with a like name, tool: write_file, args: {path: /srv/project/src2/a}, expect: deny}
+  - {name: a relative path, tool: write_file, args: {path: src/a}, expect: deny}
+  - {name: secrets, tool: read_text_file, args: {path: /srv/project/.ENV}, expect: deny, rule: /all_tools/deny_if/0}
+  - name: writing and editing share one counter
+    calls:
+      - {tool: write_file, args: {path: /srv/project/src/a}, repeat: 30, expect: allow}
+      - {tool: edit_file, args: {path: /srv/project/docs/b}, expect: deny, code: limit}

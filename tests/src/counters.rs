@@ -1,0 +1,205 @@
+//! The Redis scripts and the counters in memory keep the same rules.
+
+use std::process::Command;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+use toolgate_core::ids::{self, GrantId, OrgId};
+use toolgate_ledger::*;
+use toolgate_policy::{Amount, CounterCharge, Counters, Ruling, Window};
+
+use crate::harness::{Process, free_port};
+
+const WINDOWS: [Window; 5] = [
+    Window::Seconds(60),
+    Window::Seconds(90),
+    Window::Seconds(86_400),
+    Window::Seconds(604_800),
+    Window::Month,
+];
+const LARGEST: u64 = 9_000_000_000_000_000;
+
+#[derive(Debug, Clone)]
+enum Step {
+    /// Each counter's amount, if the call is charged to it.
+    Charge([Option<u64>; 5]),
+    Refund(usize),
+    Reset(usize),
+    Wait(i64),
+}
+
+fn steps() -> impl Strategy<Value = (i64, u64, Vec<Step>)> {
+    let amount = prop_oneof![8 => 0..5u64, 1 => LARGEST - 3..LARGEST + 2];
+    let step = prop_oneof![
+        6 => prop::array::uniform5(prop::option::weighted(0.5, amount)).prop_map(Step::Charge),
+        3 => any::<usize>().prop_map(Step::Refund),
+        1 => (0..WINDOWS.len()).prop_map(Step::Reset),
+        3 => prop_oneof![-2_000..70_000i64, (1..40i64).prop_map(|days| days * 86_400_000)].prop_map(Step::Wait),
+    ];
+    let start_ms = (10_000..60_000i64, -100_000..100_000i64)
+        .prop_map(|(day, offset)| day * 86_400_000 + offset);
+    (start_ms, prop_oneof![0..12u64, Just(LARGEST)], prop::collection::vec(step, 1..50))
+}
+
+fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord<'static> {
+    let charges = charges.iter().map(|CounterCharge { key, window, max, amount }| ChargeRecord {
+        key: key.clone(),
+        window: window.code(),
+        amount: *amount,
+        rule: "".into(),
+        max: *max,
+        refund_on_error: false,
+        since_ms: 0,
+    });
+    DecisionRecord::new(
+        grant,
+        ids::generate(),
+        "tools/call".into(),
+        Ruling::Allow,
+        charges.collect(),
+    )
+}
+
+struct Redis {
+    ledger: Ledger,
+    admitter: Admitter,
+    connection: redis::aio::MultiplexedConnection,
+    org: OrgId,
+}
+
+impl Redis {
+    async fn set_clock(&self, now_ms: i64) {
+        let key = format!("tg:{{{}}}:clock", self.org.shard());
+        redis::cmd("SET")
+            .arg(key)
+            .arg(now_ms)
+            .exec_async(&mut self.connection.clone())
+            .await
+            .unwrap();
+    }
+
+    async fn open(url: &str) -> Self {
+        let ledger = Ledger::with_stored_clock(url).unwrap();
+        let bounds = Bounds {
+            org_backlog_bytes: 1 << 30,
+            shard_backlog_bytes: 1 << 30,
+            refusals_stored_per_minute: 0,
+        };
+        let connection =
+            redis::Client::open(url).unwrap().get_multiplexed_async_connection().await.unwrap();
+        let redis = Self {
+            admitter: Admitter::start(&ledger, bounds),
+            ledger,
+            connection,
+            org: ids::generate(),
+        };
+        redis.set_clock(0).await;
+        redis
+            .ledger
+            .begin_recovery(redis.org.shard())
+            .await
+            .unwrap()
+            .unwrap()
+            .finish(Position::default())
+            .await
+            .unwrap();
+        redis
+    }
+
+    async fn agrees_on(&self, mut now_ms: i64, max: u64, steps: Vec<Step>) {
+        let grant = GrantId::generate_for(self.org);
+        self.ledger
+            .publish(grant.shard(), &[Publication { id: grant.0, version: 1, entry: None }])
+            .await
+            .unwrap();
+        let (admitter, mut memory, mut open) =
+            (self.admitter.for_grant(self.org, grant, 1, &[]), Counters::default(), Vec::new());
+        let keys =
+            Vec::from_iter(WINDOWS.map(|window| (format!("{grant}:{}", window.code()), window)));
+        self.set_clock(now_ms).await;
+        for step in steps {
+            match step {
+                Step::Charge(amounts) => {
+                    let charge = |((key, window), amount): (&(String, Window), Option<u64>)| {
+                        Some(CounterCharge {
+                            key: key.clone(),
+                            window: *window,
+                            max: Amount(max),
+                            amount: Amount(amount?),
+                        })
+                    };
+                    let charges: Vec<_> = keys.iter().zip(amounts).filter_map(charge).collect();
+                    let admitted = admitter
+                        .admit(Admission {
+                            record: record(grant, &charges),
+                            effect: Effect::Forward,
+                        })
+                        .await;
+                    match (admitted.unwrap(), memory.charge(&charges, now_ms)) {
+                        (Admitted::Permitted(permit), Ok(periods)) => {
+                            open.push((permit, charges, periods))
+                        }
+                        (Admitted::Full(full), Err(expected)) => assert_eq!(full, expected),
+                        different => panic!("{different:?}"),
+                    }
+                }
+                Step::Refund(index) if !open.is_empty() => {
+                    let (permit, charges, periods) = open.swap_remove(index % open.len());
+                    permit.settle(Outcome::NotSent, Refund::NotRun);
+                    self.admitter.flush().await;
+                    for (charge, since_ms) in charges.iter().zip(periods) {
+                        // Nothing is given back to a period that is over.
+                        if memory.count(&charge.key, charge.window, now_ms).since_ms == since_ms {
+                            memory.refund(&charge.key, since_ms, charge.amount);
+                        }
+                    }
+                }
+                Step::Refund(_) => {}
+                Step::Reset(index) => {
+                    self.ledger.reset_counters(self.org, &keys[index..=index]).await.unwrap();
+                    memory.reset(&keys[index].0, keys[index].1, now_ms);
+                }
+                Step::Wait(millis) => {
+                    now_ms += millis;
+                    self.set_clock(now_ms).await;
+                }
+            }
+            let expected =
+                Vec::from_iter(keys.iter().map(|(key, window)| memory.count(key, *window, now_ms)));
+            assert_eq!(self.ledger.read_counters(self.org, &keys).await.unwrap(), expected);
+        }
+    }
+}
+
+#[test]
+fn redis_and_memory_agree_on_charges_refunds_resets_and_windows() {
+    let port = free_port().to_string();
+    let program = if Command::new("redis-server").arg("-v").output().is_ok() {
+        "redis-server"
+    } else {
+        "valkey-server"
+    };
+    let _server = Process::start(Command::new(program).args([
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        &port,
+        "--save",
+        "",
+    ]))
+    .wait_for("Ready to accept");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let redis = runtime.block_on(Redis::open(&format!("redis://127.0.0.1:{port}")));
+    let config = ProptestConfig {
+        cases: 120,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..ProptestConfig::default()
+    };
+    let outcome = TestRunner::new(config).run(&steps(), |(start_ms, max, steps)| {
+        runtime.block_on(redis.agrees_on(start_ms, max, steps));
+        Ok(())
+    });
+    outcome.unwrap();
+}

@@ -1,0 +1,98 @@
+//! What the tests share.
+
+mod api;
+mod process;
+mod proxy;
+mod stack;
+mod upstream;
+
+use std::time::Duration;
+
+pub use api::{Answer, Org, PASSWORD, UPSTREAM_CREDENTIAL, client, send};
+pub use process::{Process, free_port, repository, run, toolgate};
+pub use proxy::{Events, Proxy, modern, request};
+pub use serde_json::{Value, json};
+pub use stack::{Stack, stack};
+pub use upstream::{Seen, Upstream, raw, reply, tool};
+
+/// A server under a policy, and a grant for it, in an organization of its own.
+pub struct Setup {
+    pub org: Org,
+    pub upstream: Upstream,
+    pub server: String,
+    pub policy: String,
+    pub proxy: Proxy,
+}
+
+impl Setup {
+    /// The server has the tools `ok` and `secret`.
+    pub async fn new(policy: Value) -> Self {
+        Self::with_tools(policy, vec![tool("ok", "Gets a thing."), tool("secret", "Gets another.")])
+            .await
+    }
+
+    pub async fn hiding_secret() -> Self {
+        Self::new(json!({"default": "allow", "hide": ["secret"]})).await
+    }
+
+    pub async fn with_tools(policy: Value, tools: Vec<Value>) -> Self {
+        Self::on(stack(), policy, tools).await
+    }
+
+    pub async fn on(stack: &Stack, policy: Value, tools: Vec<Value>) -> Self {
+        let (org, upstream) = (stack.sign_up().await, Upstream::start(tools).await);
+        let server = org.register(&upstream.url).await.id();
+        let policy = org.policy(&server, policy).await;
+        let proxy = org.grant(&server, &policy).await;
+        upstream.take();
+        Self { org, upstream, server, policy, proxy }
+    }
+
+    pub async fn another_grant(&self) -> Proxy {
+        self.org.grant(&self.server, &self.policy).await
+    }
+
+    pub async fn edit(&self, document: Value) {
+        self.org
+            .put(&format!("/policies/{}", self.policy), json!({"document": document}))
+            .await
+            .expect(200);
+    }
+
+    /// The first counter's count. A refund travels apart from the reply, so this waits for it.
+    pub async fn assert_used(&self, expected: Value) {
+        let path = format!("/grants/{}/counters", self.proxy.id);
+        eventually(&format!("a count of {expected}"), async || {
+            (self.org.get(&path).await["items"][0]["used"] == expected).then_some(())
+        })
+        .await;
+    }
+}
+
+/// A policy that allows `ok` this many times a month.
+pub fn limited(max: u32) -> Value {
+    json!({"default": "deny", "tools": {"ok": {"limits": [{"counter": "calls", "window": "month", "max": max}]}}})
+}
+
+pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    for _ in 0..600 {
+        if let Some(found) = attempt().await {
+            return found;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("gave up waiting for {what}");
+}
+
+/// Waits for the next minute if little is left of this one.
+pub async fn start_of_a_window() {
+    let second = toolgate_core::clock::now().timestamp() as u64 % 60;
+    if second > 45 {
+        tokio::time::sleep(Duration::from_secs(60 - second)).await;
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: impl std::fmt::Display, part: &str) {
+    assert!(text.to_string().contains(part), "{part:?} is not in {text}");
+}

@@ -1,0 +1,119 @@
+//! The product as it runs in production: the stores, a control plane and two gateways.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use sqlx::{Connection, PgConnection};
+use tempfile::TempDir;
+
+use super::{Org, Process, free_port, toolgate};
+
+pub struct Replica {
+    pub url: String,
+    pub process: Process,
+}
+
+pub struct Stack {
+    pub gateways: Vec<Replica>,
+    pub control: Replica,
+    _stores: Process,
+    pub dir: TempDir,
+}
+
+/// Shared by the tests that break nothing; each has an organization of its own.
+pub fn stack() -> &'static Stack {
+    static SHARED: LazyLock<(Stack, std::process::Child)> = LazyLock::new(|| {
+        let stack = Stack::start(&[]);
+        let mut sweeper = Command::new("sh");
+        sweeper.args(["-c", r#"read -r _; sleep 3; rm -rf "$0""#]).arg(stack.dir.path());
+        (
+            stack,
+            sweeper
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    });
+    &SHARED.0
+}
+
+fn is_ready(url: &str) -> bool {
+    let mut answer = String::new();
+    let asked = TcpStream::connect(&url["http://".len()..]).and_then(|mut stream| {
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut answer)
+    });
+    asked.is_ok() && answer.contains(" 200 ")
+}
+
+fn replica(dir: &TempDir, plane: &str, port: u16, settings: &[(&str, &str)]) -> Replica {
+    let mut command = toolgate();
+    command.args([plane, "--listen", &format!("127.0.0.1:{port}"), "--env-file"]);
+    command.arg(dir.path().join(format!("{plane}.env"))).envs(settings.iter().copied());
+    Replica {
+        url: format!("http://127.0.0.1:{port}"),
+        process: Process::start(&mut command).wait_for("is listening"),
+    }
+}
+
+impl Replica {
+    pub fn ready(self) -> Self {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !is_ready(&self.url) {
+            assert!(Instant::now() < deadline, "{} never became ready", self.url);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self
+    }
+}
+
+impl Stack {
+    pub fn start(settings: &[(&str, &str)]) -> Self {
+        let (dir, ports) = (TempDir::new().unwrap(), [free_port(), free_port(), free_port()]);
+        let mut up = toolgate();
+        up.args(["up", "--stores-only", "--listen", &format!("127.0.0.1:{}", ports[0])]);
+        up.args(["--gateway-listen", &format!("127.0.0.1:{}", ports[1]), "--data-dir"])
+            .arg(dir.path());
+        let stores = Process::start(up.envs(settings.iter().copied())).wait_for("are ready");
+        let control = replica(&dir, "control-plane", ports[0], &[]).ready();
+        let gateways =
+            ports[1..].iter().map(|port| replica(&dir, "gateway", *port, &[]).ready()).collect();
+        Self { gateways, control, _stores: stores, dir }
+    }
+
+    /// One more gateway or control plane, with some settings changed.
+    pub fn replica(&self, plane: &str, settings: &[(&str, &str)]) -> Replica {
+        replica(&self.dir, plane, free_port(), settings)
+    }
+
+    pub fn setting(&self, name: &str) -> String {
+        let all: HashMap<_, _> = dotenvy::from_path_iter(self.dir.path().join("control-plane.env"))
+            .unwrap()
+            .flatten()
+            .collect();
+        all[name].clone()
+    }
+
+    pub async fn postgres(&self, url_setting: &str) -> PgConnection {
+        PgConnection::connect(&self.setting(url_setting)).await.unwrap()
+    }
+
+    pub async fn redis(&self) -> redis::aio::MultiplexedConnection {
+        let client = redis::Client::open(self.setting("TOOLGATE_REDIS_URL")).unwrap();
+        client.get_multiplexed_async_connection().await.unwrap()
+    }
+
+    pub async fn sign_up(&self) -> Org {
+        Org::sign_up(
+            &self.control.url,
+            self.gateways.iter().map(|gateway| gateway.url.clone()).collect(),
+        )
+        .await
+    }
+}

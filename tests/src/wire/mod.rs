@@ -1,0 +1,6 @@
+//! What can be sent to slip past a gateway, and what a server can send to break its clients.
+
+mod client;
+mod state;
+mod streams;
+mod upstream;

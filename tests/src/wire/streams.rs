@@ -1,0 +1,114 @@
+//! Streams: relayed as they come, kept in step with their grant, and never left behind.
+
+use futures_util::future::join_all;
+use reqwest::Method;
+
+use crate::harness::*;
+
+fn progress(step: u32) -> String {
+    format!(
+        "data: {}\n\n",
+        json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": step}})
+    )
+}
+
+#[tokio::test]
+async fn each_event_is_relayed_before_the_next_exists() {
+    let setup = Setup::hiding_secret().await;
+    let mut streams = setup.upstream.streaming(|_| true);
+    let mut events =
+        Events::open(setup.proxy.posting(request("tools/call", json!({"name": "ok"})))).await;
+    let server = streams.recv().await.unwrap();
+    for step in 0..2 {
+        server.send(progress(step)).unwrap();
+        assert_eq!(events.next().await.unwrap()["params"]["progress"], step);
+        server.send(": still here\n".into()).unwrap();
+        assert_eq!(events.next_raw().await.unwrap(), ": still here");
+    }
+    server.send("data: {\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n\n".into()).unwrap();
+    assert_eq!(events.next().await.unwrap()["id"], 1);
+    assert_eq!(events.next().await, None);
+}
+
+#[tokio::test]
+async fn a_caller_who_leaves_cancels_the_call_and_stays_charged() {
+    let setup = Setup::new(limited(1)).await;
+    let mut streams = setup.upstream.streaming(|_| true);
+    drop(Events::open(setup.proxy.posting(modern("tools/call", json!({"name": "ok"})))).await);
+    streams.recv().await.unwrap().closed().await;
+    assert_eq!(setup.org.calls("", 1).await[0]["outcome"], "cancelled");
+    setup.assert_used(json!(1)).await;
+}
+
+#[tokio::test]
+async fn open_streams_hear_of_a_changed_list_and_close_on_revocation() {
+    let setup = Setup::new(json!({"default": "allow"})).await;
+    let mut streams = setup.upstream.streaming(|seen| !seen.is("tools/list"));
+    let mut legacy = Events::open(setup.proxy.request(Method::GET)).await;
+    let listen =
+        modern("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    let mut listening = Events::open(setup.proxy.posting(listen)).await;
+    let mut calling =
+        Events::open(setup.proxy.posting(request("tools/call", json!({"name": "ok"})))).await;
+    let servers = [
+        streams.recv().await.unwrap(),
+        streams.recv().await.unwrap(),
+        streams.recv().await.unwrap(),
+    ];
+    let acknowledged = json!({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": {"notifications": {}}});
+    servers[1].send(format!("data: {acknowledged}\n\n")).unwrap();
+    assert_eq!(
+        listening.next().await.unwrap()["params"]["notifications"],
+        json!({"toolsListChanged": true})
+    );
+
+    setup.edit(json!({"default": "allow", "hide_denied": true, "tools": {"secret": {"action": "deny"}}})).await;
+    assert_eq!(
+        legacy.next().await.unwrap(),
+        json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+    );
+    assert_eq!(
+        listening.next().await.unwrap()["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"],
+        1
+    );
+    assert_eq!(setup.proxy.list().await.tool_names(), ["ok"]);
+
+    setup.org.delete(&format!("/grants/{}", setup.proxy.id)).await.expect(204);
+    assert_eq!((legacy.next().await, listening.next().await), (None, None));
+    assert_contains(&calling.next().await.unwrap()["error"], "revoked");
+    join_all(servers.iter().map(|server| server.closed())).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn streams_whose_clients_vanish_or_stop_reading_leave_nothing_behind() {
+    let setup = Setup::hiding_secret().await;
+    let settings = [("TOOLGATE_WRITE_TIMEOUT_SECONDS", "1"), ("TOOLGATE_MAX_OPEN_REQUESTS", "200")];
+    let gateway = stack().replica("gateway", &settings);
+    let proxy = setup.proxy.through(&gateway.url);
+    let descriptors =
+        || std::fs::read_dir(format!("/proc/{}/fd", gateway.process.pid())).unwrap().count();
+    proxy.list().await;
+    let before = descriptors();
+
+    let mut streams = setup.upstream.streaming(|seen| seen.method == Method::GET);
+    let (mut clients, mut servers) = (Vec::new(), Vec::new());
+    for _ in 0..200 {
+        clients.push(Events::open(proxy.request(Method::GET)).await);
+        servers.push(streams.recv().await.unwrap());
+    }
+    assert_contains(proxy.list().await.expect(503).text, "limit of 200 open requests");
+    assert!(
+        Setup::hiding_secret().await.proxy.through(&gateway.url).call("ok", json!({})).await.ran()
+    );
+
+    clients.truncate(5);
+    let flood =
+        progress(1).replace("\"progress\":1", &format!("\"message\":\"{}\"", "x".repeat(1 << 20)));
+    for server in &servers[..5] {
+        (0..24).for_each(|_| drop(server.send(flood.clone())));
+    }
+    join_all(servers.iter().map(|server| server.closed())).await;
+    eventually("the sockets to close", async || (descriptors() <= before + 2).then_some(())).await;
+    assert!(proxy.call("ok", json!({})).await.ran());
+}
