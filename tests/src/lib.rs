@@ -8,6 +8,8 @@ mod discovery;
 mod harness;
 mod limits;
 mod local;
+#[cfg(target_os = "linux")]
+mod measure;
 mod policies;
 mod rest;
 mod sdks;

@@ -16,8 +16,8 @@ pub fn repository() -> &'static Path {
 }
 
 pub fn toolgate() -> Command {
-    let path: PathBuf =
-        std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("toolgate");
+    let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("toolgate");
+    let path = std::env::var_os("TOOLGATE_TEST_BINARY").map_or(built, PathBuf::from);
     assert!(path.exists(), "{} is not built; run the tests with scripts/test", path.display());
     Command::new(path)
 }

@@ -1,6 +1,6 @@
 //! Encodings, line endings and code fences, and telling JSON from YAML.
 
-use toolgate_core::text::byte_size;
+use toolgate_core::text::{byte_size, is_invisible};
 
 use super::tree::Node;
 use super::{json, yaml};
@@ -41,6 +41,21 @@ fn not_unicode(readable: &str) -> Diagnostic {
 }
 
 pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {
+    parse_either(text).map_err(|error| {
+        // A parser often stumbles a line after a character that only looks like punctuation.
+        let mut near = text.lines().zip(1..).filter(|(_, line)| (error.line.saturating_sub(1)..=error.line + 1).contains(line));
+        let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || is_invisible(*c) || "“”‘’：，".contains(*c));
+        match near.find_map(|(text, line)| Some((text.chars().find(is_odd)?, line))) {
+            Some((c, line)) if error.fix.is_none() => error.fix(format!(
+                "line {line} has U+{:04X}, which only looks like a plain space or punctuation; type it again",
+                u32::from(c)
+            )),
+            _ => error,
+        }
+    })
+}
+
+fn parse_either(text: &str) -> Result<Node, Diagnostic> {
     let unfenced = unfence(text)?;
     let text = unfenced.as_deref().unwrap_or(text);
     let start = text.trim_start();

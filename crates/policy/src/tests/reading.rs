@@ -158,3 +158,9 @@ fn the_schema_has_the_keys_that_the_reader_takes() {
         assert_eq!(described["properties"].as_object().unwrap().keys().collect::<Vec<_>>(), keys);
     }
 }
+
+#[test]
+fn a_no_break_space_that_breaks_the_syntax_is_named() {
+    let error = crate::read("version:\u{a0}1\ndefault: deny\n".as_bytes(), 1000).unwrap_err();
+    assert!(error.to_string().contains("line 1 has U+00A0"), "{error}");
+}
