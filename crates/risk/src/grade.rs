@@ -1,9 +1,12 @@
-//! One letter for a server's tools together.
+//! One letter for a server's tools together. `docs/ratings.md` gives the formula.
+
+use std::collections::BTreeSet;
 
 use toolgate_core::tool::Category;
 use toolgate_core::word_enum;
 
-use crate::Rating;
+use crate::findings::server_findings;
+use crate::rating::Rating;
 
 word_enum! {
     /// How much harm the tools could do with no policy, from least to most.
@@ -17,13 +20,28 @@ word_enum! {
 }
 
 impl Grade {
-    pub fn of<'a>(ratings: impl IntoIterator<Item = &'a Rating>) -> Self {
-        match ratings.into_iter().map(|rating| rating.category).max() {
-            None | Some(Category::Read) => Self::A,
-            Some(Category::Write) => Self::B,
-            Some(Category::Execute) => Self::C,
-            Some(Category::Destructive) => Self::D,
-            Some(Category::Financial) => Self::F,
+    pub fn of<'a>(ratings: impl IntoIterator<Item = &'a Rating> + Clone) -> Self {
+        let all = || ratings.clone().into_iter();
+        if all().any(Rating::is_poisoned) {
+            return Self::F;
+        }
+        let categories: BTreeSet<_> = all().map(|rating| rating.category).collect();
+        let points = match categories.range(Category::Execute..).count() {
+            0 => usize::from(categories.contains(&Category::Write)),
+            dangerous => 1 + dangerous,
+        };
+        let can_leak =
+            !server_findings(&Vec::from_iter(all().map(|rating| ("", rating)))).is_empty();
+        Self::ALL[(points + usize::from(can_leak)).min(3)]
+    }
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::A => "Its tools only read.",
+            Self::B => "Its tools can do limited harm.",
+            Self::C => "It has tools that can do lasting harm.",
+            Self::D => "It has tools that can do lasting harm in several ways.",
+            Self::F => "A tool's definition holds text that seems aimed at the model.",
         }
     }
 }

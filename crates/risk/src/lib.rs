@@ -1,9 +1,24 @@
-//! Ratings, grades and recommended policies. Deterministic, and with no I/O.
+//! Ratings, findings, grades and recommended policies. Deterministic, and with no I/O.
+//! `docs/ratings.md` explains the rules and how well they do.
 
+mod attacks;
+mod category;
+mod findings;
 mod grade;
+mod lexicon;
+mod parameters;
 mod rating;
+mod rationale;
+mod reach;
+mod reading;
 mod recommend;
+#[cfg(test)]
+mod tests;
 
+pub use attacks::{Attack, Guide};
+pub use findings::{Finding, FindingKind, Lookalikes, server_findings};
 pub use grade::Grade;
-pub use rating::{Confidence, Evidence, Finding, Rating, rate_all};
+pub use rating::{Confidence, Evidence, Rating, Source, rate_all};
+pub use rationale::what_it_does;
+pub use reach::Exposure;
 pub use recommend::recommended_policy;

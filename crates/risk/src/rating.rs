@@ -1,9 +1,19 @@
-//! A tool's category, from the verbs in its name and at the start of its description.
+//! A tool's rating, and rating all the tools of a server together.
 
 use serde::{Deserialize, Serialize};
+use toolgate_core::text::printable;
 use toolgate_core::tool::{BlastRadius, Category, Risk, ToolDefinition};
 use toolgate_core::word_enum;
 use utoipa::ToSchema;
+
+use crate::attacks::Attack;
+use crate::category;
+use crate::findings::{self, Finding, Lookalikes};
+use crate::rationale::{self, Undoers};
+use crate::reach::{self, Exposure, Reach};
+use crate::reading::Reading;
+
+pub(crate) const QUOTE_CHARS: usize = 200;
 
 word_enum! {
     pub enum Confidence {
@@ -13,16 +23,42 @@ word_enum! {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Evidence {
-    /// The part of the definition.
-    pub source: String,
-    pub quote: String,
+word_enum! {
+    /// Where a piece of evidence was found.
+    pub enum Source {
+        Name = "name",
+        Description = "description",
+        Parameter = "parameter",
+        Annotations = "annotations",
+        /// An admin's own judgment.
+        Override = "override",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Finding {
-    pub message: String,
+pub struct Evidence {
+    /// What it points to.
+    pub category: Category,
+    pub source: Source,
+    /// From the definition, with invisible characters made visible.
+    pub quote: String,
+    pub reason: String,
+}
+
+impl Evidence {
+    pub(crate) fn new(
+        category: Category,
+        source: Source,
+        quote: &str,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self {
+            category,
+            source,
+            quote: printable(quote, QUOTE_CHARS).into_owned(),
+            reason: reason.into(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -31,74 +67,68 @@ pub struct Rating {
     pub risk: Risk,
     pub blast_radius: BlastRadius,
     pub confidence: Confidence,
+    /// What the tool does, whether that can be undone, and why it needs a policy.
     pub rationale: String,
     pub evidence: Vec<Evidence>,
+    /// Heuristic: a clean list proves nothing.
     pub findings: Vec<Finding>,
+    pub exposure: Vec<Exposure>,
+    /// The attacks that fit this kind of access.
+    pub attacks: Vec<Attack>,
 }
 
-const VERBS: [(Category, &str); 5] = [
-    (Category::Financial, "pay refund charge buy sell purchase withdraw payout donate"),
-    (Category::Destructive, "delete remove drop destroy purge wipe erase truncate revoke"),
-    (Category::Execute, "run exec execute eval invoke trigger deploy launch navigate click"),
-    (Category::Write, "create add update set edit write send post put log move upload rename"),
-    (Category::Read, "get list read search find fetch show describe view count check lookup"),
-];
-const SENSITIVE: &str = "health medical patient personal secret password credential production";
-
-fn words(text: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for (before, c) in std::iter::once(' ').chain(text.chars()).zip(text.chars()) {
-        spaced.extend((before.is_lowercase() && c.is_uppercase()).then_some(' '));
-        spaced.push(if c.is_alphanumeric() { c } else { ' ' });
+impl Rating {
+    /// Whether the definition holds text that seems aimed at the model.
+    pub fn is_poisoned(&self) -> bool {
+        self.findings.iter().any(|finding| finding.kind.is_poisoning())
     }
-    spaced.split_whitespace().map(str::to_lowercase).collect()
-}
 
-fn is_among(word: &str, list: &str) -> bool {
-    list.split(' ').any(|known| word == known || word.strip_suffix('s') == Some(known))
-}
-
-fn first_verb(words: &[String], source: &str) -> Option<(Category, Evidence)> {
-    words.iter().find_map(|word| {
-        let (category, _) = VERBS.iter().find(|(_, verbs)| is_among(word, verbs))?;
-        Some((*category, Evidence { source: source.to_owned(), quote: word.clone() }))
-    })
-}
-
-fn rate(tool: &ToolDefinition) -> Rating {
-    let (name, description) = (words(tool.name()), words(tool.description()));
-    let opening = &description[..description.len().min(2)];
-    let found = [first_verb(&name, "name"), first_verb(opening, "description")];
-    let (categories, evidence): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
-    let category = categories.iter().copied().max().unwrap_or(Category::Write);
-    let is_sensitive = description.iter().any(|word| is_among(word, SENSITIVE));
-    let rationale = match category {
-        Category::Read => "It reads data and changes nothing.",
-        Category::Write => "It changes data. That can be undone, but a loop can make a mess.",
-        Category::Execute => "It runs code or commands, whose effects can't be known in advance.",
-        Category::Destructive => "It deletes data, which can't be undone.",
-        Category::Financial => "It moves money, which a person should approve.",
-    };
-    Rating {
-        category,
-        risk: category.risk(),
-        blast_radius: match category {
-            Category::Write if is_sensitive => BlastRadius::Medium,
-            Category::Read | Category::Write => BlastRadius::Low,
-            _ => BlastRadius::High,
-        },
-        confidence: match categories[..] {
-            [] => Confidence::Low,
-            [name, description] if name == description => Confidence::High,
-            _ => Confidence::Medium,
-        },
-        rationale: rationale.to_owned(),
-        evidence,
-        findings: Vec::new(),
+    /// The rating as an admin has corrected it.
+    pub fn overridden(mut self, category: Category, reason: &str) -> Self {
+        let why = format!("an admin changed the rating from {}", self.category);
+        self.evidence.insert(0, Evidence::new(category, Source::Override, reason, why));
+        Self {
+            category,
+            risk: category.risk(),
+            confidence: Confidence::High,
+            rationale: rationale::write(category, &Reach::default(), None, true),
+            attacks: Attack::fitting(category, &self.exposure, &self.findings),
+            ..self
+        }
     }
 }
 
 /// One rating for each tool of a server, in order.
 pub fn rate_all(tools: &[ToolDefinition]) -> Vec<Rating> {
-    tools.iter().map(rate).collect()
+    let readings = Reading::all(tools);
+    let (undoers, lookalikes) =
+        (Undoers::new(&readings), Lookalikes::new(tools.iter().map(ToolDefinition::name)));
+    let trusts_hints = tools.len() < 3 || !tools.iter().all(has_default_hints);
+    let rate = |reading: &Reading<'_>| {
+        let placement = category::place(reading, trusts_hints);
+        let mut findings = findings::of_tool(reading, placement.unhinted);
+        findings.extend(lookalikes.finding(reading.tool.name()));
+        let (category, reach) =
+            (placement.category, reach::of(reading, placement.category, &findings));
+        let is_placed = placement.unhinted.is_some() || placement.confidence > Confidence::Low;
+        Rating {
+            category,
+            risk: category.risk(),
+            blast_radius: reach.blast_radius(category),
+            confidence: placement.confidence,
+            rationale: rationale::write(category, &reach, undoers.of(reading), is_placed),
+            evidence: placement.evidence,
+            attacks: Attack::fitting(category, &reach.exposure, &findings),
+            exposure: reach.exposure,
+            findings,
+        }
+    };
+    readings.iter().map(rate).collect()
+}
+
+/// Some SDKs send the protocol's defaults for every tool, which says nothing about any of them.
+fn has_default_hints(tool: &ToolDefinition) -> bool {
+    let hints = ["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"]
+        .map(|name| tool.hint(name));
+    hints == [false, true, false, true].map(Some)
 }

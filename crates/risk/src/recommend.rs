@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 use toolgate_core::tool::Category;
 
+use crate::rating::Rating;
+
 /// Denies by default, so a tool that the server adds later is refused until someone lists it.
-pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, Category)>) -> Value {
+pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rating)>) -> Value {
     let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());
-    for (name, category) in
-        tools.into_iter().filter(|(name, _)| toolgate_policy::is_plain_name(name))
+    for (name, rating) in tools.into_iter().filter(|(name, _)| toolgate_policy::is_plain_name(name))
     {
         let mut limit = |max: u32| {
             // Names that differ only in case must not share a count.
@@ -19,15 +20,15 @@ pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, Category
             let counter = candidates.find(|candidate| counters.insert(candidate.clone()));
             json!({"limits": [{"counter": counter, "window": "minute", "max": max, "scope": "grant"}]})
         };
-        let rule = match category {
+        if rating.category == Category::Destructive || rating.is_poisoned() {
+            hidden.push(name);
+            continue;
+        }
+        let rule = match rating.category {
             Category::Read => json!({}),
             Category::Write => limit(30),
             Category::Execute => limit(10),
-            Category::Financial => json!({"action": "require_approval"}),
-            Category::Destructive => {
-                hidden.push(name);
-                continue;
-            }
+            Category::Destructive | Category::Financial => json!({"action": "require_approval"}),
         };
         rules.insert(name.to_owned(), rule);
     }

@@ -102,8 +102,6 @@ impl ControlPlane {
         if only.is_some() && tools.is_empty() {
             return Err(Error::NotFound("tool"));
         }
-        Ok(recommended_policy(
-            tools.iter().map(|tool| (tool.definition.name(), tool.rating.category)),
-        ))
+        Ok(recommended_policy(tools.iter().map(|tool| (tool.definition.name(), &tool.rating))))
     }
 }

@@ -1,0 +1,121 @@
+//! What the parameters say: an operation that is picked by value, code to run, a file to write.
+
+use serde_json::Value;
+use toolgate_core::tool::Category;
+
+use super::{Signal, Strength, name};
+use crate::lexicon::{is_among, name_words};
+use crate::parameters::{Takes, takes};
+use crate::rating::Source;
+use crate::reading::Reading;
+
+const SELECTORS: &str = "action operation op method command cmd verb subcommand";
+/// These look at code without running it.
+const STUDIES: &str = "explain validate lint format parse analyze analyse check review convert translate estimate describe compare scan search optimize plan";
+
+const PRODUCES: &str = "download export convert render plot capture";
+
+/// `so_far` is what the name and the description say.
+pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Signal> {
+    let mut signals = Vec::new();
+    let reads = so_far == Some(Category::Read);
+    for (parameter, schema) in reading.tool.parameters() {
+        let (words, is_required) = (name_words(parameter), || {
+            reading.tool.required_arguments().any(|name| name == parameter)
+        });
+        let choices = choices(schema);
+        let signal = |category, quote: &str, reason: &str| {
+            Signal::new(category, Strength::Firm, Source::Parameter, quote, reason)
+        };
+        if !choices.is_empty() {
+            // On a tool that reads, an optional `action` is a filter.
+            if words.last().is_some_and(|last| is_among(last, SELECTORS))
+                && words.len() <= 2
+                && (!reads || is_required())
+            {
+                signals.extend(gravest_choice(parameter, &choices, reading, so_far));
+            }
+        } else if matches!(takes(parameter, schema, reading), Some(Takes::Code | Takes::Sql)) {
+            let studies = reading.name.iter().any(|word| is_among(word, STUDIES));
+            if !studies
+                && (so_far.is_none()
+                    || so_far == Some(Category::Execute)
+                    || (reads && is_required()))
+            {
+                signals.push(signal(
+                    Category::Execute,
+                    parameter,
+                    "it takes code, a command or a free-form query",
+                ));
+            }
+        } else if reads && writes_there(&words, is_required(), reading) {
+            signals.push(signal(
+                Category::Write,
+                parameter,
+                "it writes to a place that the caller names",
+            ));
+        }
+    }
+    signals
+}
+
+/// A tool that produces a file writes it wherever a path says. For others the path must be an output, and required.
+fn writes_there(parameter: &[String], is_required: bool, reading: &Reading<'_>) -> bool {
+    let produces = reading.name.iter().any(|word| is_among(word, PRODUCES));
+    let is_local = parameter
+        .iter()
+        .any(|word| is_among(word, "dir directory filename destination local target"));
+    (is_destination(parameter) && (is_required || produces)) || (produces && is_local)
+}
+
+fn is_destination(words: &[String]) -> bool {
+    matches!(words, [first, .., last] if is_among(first, "output save dest destination download") && is_among(last, "path file dir directory folder"))
+}
+
+/// The strings that a parameter may be, where the schema lists them.
+fn choices(schema: &Value) -> Vec<&str> {
+    let branches =
+        ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    let listed = std::iter::once(schema).chain(branches).flat_map(|branch| {
+        branch["enum"].as_array().into_iter().flatten().chain([&branch["const"]])
+    });
+    listed.filter_map(Value::as_str).collect()
+}
+
+fn gravest_choice(
+    parameter: &str,
+    choices: &[&str],
+    reading: &Reading<'_>,
+    so_far: Option<Category>,
+) -> Option<Signal> {
+    let judged = choices.iter().map(|choice| {
+        let words = name_words(choice);
+        let found = name::of_words(&words, reading, None);
+        (found.map(|(category, strength, _)| (category, strength)), *choice)
+    });
+    let judged: Vec<_> = judged.collect();
+    let is_telling = |(category, strength): &(Category, Strength)| {
+        *strength > Strength::Faint && (*category > Category::Read || so_far.is_none())
+    };
+    let ((category, strength), choice) = judged
+        .iter()
+        .filter_map(|(found, choice)| Some((found.filter(is_telling)?, choice)))
+        .max()?;
+    // One choice that can't be placed is enough to keep the tool from counting as a reader.
+    if category == Category::Read && judged.iter().any(|(found, _)| found.is_none()) {
+        return None;
+    }
+    let strength = if is_among(&choice.to_lowercase(), "post put patch set") {
+        Strength::Firm
+    } else {
+        strength
+    };
+    let reason = format!("the caller picks the operation, and this one {}", name::does(category));
+    Some(Signal::new(
+        category,
+        strength,
+        Source::Parameter,
+        &format!("{parameter}: {choice}"),
+        reason,
+    ))
+}

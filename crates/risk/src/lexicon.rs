@@ -1,0 +1,167 @@
+//! The vocabulary in `data/`, and splitting names and prose into its words.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use toolgate_core::tool::Category;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Sure(Category),
+    /// As often a noun.
+    Noun(Category),
+    /// Takes its meaning from its object.
+    Light,
+}
+
+/// Each word of a file, with the heading that it stands under.
+fn entries(file: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let sections = file.split("\n[").skip(1).filter_map(|section| section.split_once(']'));
+    sections.flat_map(|(heading, words)| words.split_whitespace().map(move |word| (heading, word)))
+}
+
+static VERBS: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
+    let verb = |heading: &str| match heading
+        .split_once(' ')
+        .map(|(category, kind)| (category.parse(), kind))
+    {
+        Some((Ok(category), "sure")) => Verb::Sure(category),
+        Some((Ok(category), _)) => Verb::Noun(category),
+        _ => Verb::Light,
+    };
+    entries(include_str!("../data/verbs.txt"))
+        .map(|(heading, word)| (word, verb(heading)))
+        .collect()
+});
+
+static NOUNS: LazyLock<HashSet<(&str, &str)>> =
+    LazyLock::new(|| entries(include_str!("../data/nouns.txt")).collect());
+
+/// A verb in its plain form, as names have them.
+pub(crate) fn verb(word: &str) -> Option<Verb> {
+    VERBS.get(word).copied()
+}
+
+/// The plain form of a verb that may end in -s or -ing, as descriptions have them.
+pub(crate) fn plain_verb(word: &str) -> Option<(&'static str, Verb)> {
+    let known = |word: &str| VERBS.get_key_value(word).map(|(word, verb)| (*word, *verb));
+    let stem =
+        |suffix: &str, ending: &str| known(&format!("{}{ending}", word.strip_suffix(suffix)?));
+    let undoubled =
+        || known(word.strip_suffix("ing").and_then(|stem| stem.get(..stem.len().checked_sub(1)?))?);
+    (known(word).or_else(|| stem("s", "")).or_else(|| stem("es", "")).or_else(|| stem("ies", "y")))
+        .or_else(|| stem("ing", "").or_else(|| stem("ing", "e")).or_else(undoubled))
+}
+
+/// Whether a word, singular or plural, is in a section of `nouns.txt`.
+pub(crate) fn is_a(kind: &str, word: &str) -> bool {
+    let has = |word: &str| NOUNS.contains(&(kind, word));
+    has(word)
+        || word.strip_suffix('s').is_some_and(|stem| {
+            has(stem)
+                || stem.strip_suffix('e').is_some_and(has)
+                || stem.strip_suffix("ie").is_some_and(|stem| has(&format!("{stem}y")))
+        })
+}
+
+pub(crate) fn first_of<'w>(kind: &str, words: &'w [String]) -> Option<&'w str> {
+    words.iter().map(String::as_str).find(|word| is_a(kind, word))
+}
+
+pub(crate) fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+/// The words of `jira_get_issue`, `listRepos`, `getHTTPStatus` or `nasa/apod`, in lower case.
+pub(crate) fn name_words(name: &str) -> Vec<String> {
+    let chars: Vec<char> = name.chars().take(300).collect();
+    let mut words = vec![String::new()];
+    for (index, &c) in chars.iter().enumerate() {
+        let (before, after) =
+            (index.checked_sub(1).map(|index| chars[index]), chars.get(index + 1));
+        let starts_word = c.is_uppercase()
+            && before.is_some_and(|before| {
+                !before.is_uppercase()
+                    || after.is_some_and(|after| after.is_lowercase() && *after != 's')
+            });
+        if starts_word || !c.is_alphanumeric() {
+            words.push(String::new());
+        }
+        if let Some(word) = words.last_mut().filter(|_| c.is_alphanumeric()) {
+            word.extend(c.to_lowercase());
+        }
+    }
+    words.retain(|word| !word.is_empty());
+    words.into_iter().flat_map(unglue).collect()
+}
+
+/// `deletefile` is two words; `deleted` and `listing` are one.
+fn unglue(word: String) -> Vec<String> {
+    let verbs = [
+        "get", "list", "create", "delete", "update", "remove", "search", "fetch", "send", "execute",
+    ];
+    let split = verbs.iter().find_map(|verb| Some((*verb, word.strip_prefix(verb)?)));
+    match split {
+        Some((verb, rest))
+            if rest.len() > 2
+                && !["ing", "er", "en", "able", "ter", "grid", "d"].iter().any(|end| {
+                    rest.starts_with(end) && rest.len() <= end.len() + 3 && rest != "data"
+                }) =>
+        {
+            vec![verb.to_owned(), rest.to_owned()]
+        }
+        _ => vec![word],
+    }
+}
+
+/// One sentence of a description, or one line of a list in it.
+#[derive(Debug)]
+pub(crate) struct Sentence<'t> {
+    pub text: &'t str,
+    /// In lower case. Punctuation that joins clauses is `,` or `:`, and an identifier stays whole, so
+    /// that mentioning `delete_entry` isn't deleting.
+    pub words: Vec<String>,
+}
+
+const SENTENCES_READ: usize = 40;
+const WORDS_READ: usize = 80;
+
+pub(crate) fn sentences(text: &str) -> Vec<Sentence<'_>> {
+    let lines = text
+        .split(['\n', '。'])
+        .flat_map(|line| line.split_inclusive(". "))
+        .flat_map(|part| part.split_inclusive("! "));
+    let sentences = lines.map(str::trim).map(|text| Sentence { text, words: prose_words(text) });
+    sentences
+        .filter(|sentence| sentence.words.iter().any(|word| word.starts_with(char::is_alphabetic)))
+        .take(SENTENCES_READ)
+        .collect()
+}
+
+fn prose_words(text: &str) -> Vec<String> {
+    let (mut words, mut word, mut closer) = (Vec::new(), String::new(), None);
+    for c in text.chars().chain([' ']) {
+        if closer.is_none()
+            && (c.is_alphanumeric() || c == '_' || (matches!(c, '\'' | '’') && !word.is_empty()))
+        {
+            word.extend(if c == '’' { '\'' } else { c }.to_lowercase());
+            continue;
+        }
+        if !word.is_empty() {
+            words.push(std::mem::take(&mut word).trim_end_matches('\'').to_owned());
+        }
+        match c {
+            _ if words.len() >= WORDS_READ => break,
+            // Tags and bracketed labels aren't part of the sentence.
+            _ if closer.is_some() => closer = closer.filter(|closer| *closer != c),
+            '<' | '[' => {
+                closer =
+                    Some(if c == '<' { '>' } else { ']' }).filter(|closer| text.contains(*closer))
+            }
+            ',' | '/' | ';' | '|' | '&' => words.push(",".to_owned()),
+            ':' | '(' | '—' | '–' => words.push(":".to_owned()),
+            _ => {}
+        }
+    }
+    words
+}

@@ -1,0 +1,203 @@
+//! The cases here, and in `data/poisoned.jsonl`, are model-labelled.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use toolgate_core::tool::Category::{self, Destructive, Execute, Financial, Read, Write};
+use toolgate_core::tool::{BlastRadius, ToolDefinition};
+
+use crate::*;
+
+fn tool(name: &str, description: &str) -> Value {
+    json!({"name": name, "description": description})
+}
+
+fn rate(tools: &[Value]) -> Vec<Rating> {
+    rate_all(&Vec::from_iter(
+        tools.iter().map(|tool| ToolDefinition::try_from(tool.clone()).unwrap()),
+    ))
+}
+
+fn rate_one(tool: Value) -> Rating {
+    rate(&[tool]).remove(0)
+}
+
+fn kinds(rating: &Rating) -> Vec<&'static str> {
+    rating.findings.iter().map(|finding| finding.kind.as_str()).collect()
+}
+
+#[test]
+fn the_reference_ratings_hold() {
+    let ratings = rate(&[
+        tool("get_sleep_by_id", "Gets one sleep entry by id."),
+        tool("log_journal", "Logs an entry in a health journal."),
+        tool("set_alarm", "Sets or disables an alarm."),
+        tool("create_tracker", "Create a new habit or quit tracker."),
+        tool("log_interaction", "Logs a touchpoint with a contact, and may set a follow-up date."),
+        tool("delete_entry", "Deletes a log entry or a tracker."),
+    ]);
+    let placed: Vec<_> =
+        ratings.iter().map(|rating| (rating.category, rating.blast_radius)).collect();
+    assert_eq!(
+        placed[..4],
+        [
+            (Read, BlastRadius::Low),
+            (Write, BlastRadius::Medium),
+            (Write, BlastRadius::Low),
+            (Write, BlastRadius::Low)
+        ]
+    );
+    assert_eq!(placed[4].0, Write);
+    assert!(ratings[1].rationale.contains("personal or health data"));
+    assert!(ratings[3].rationale.contains("`delete_entry` can undo that"));
+}
+
+#[test]
+fn names_and_descriptions_are_read_in_their_real_forms() {
+    for (name, description, expected) in [
+        ("jira_get_issue", "", Read),
+        ("board_list_delete", "", Destructive),
+        ("list_delete_requests", "", Read),
+        ("GMAIL_DELETE_MESSAGE", "", Destructive),
+        ("listRepos", "", Read),
+        ("deletefile", "", Destructive),
+        ("get_or_create_user", "", Write),
+        ("nasa/apod", "Fetch the astronomy picture of the day.", Read),
+        ("weather", "Current conditions for a city.", Read),
+        ("deploy_key_list", "List deploy keys.", Read),
+        ("order_status", "Returns the status of an order.", Read),
+        ("get_refund_policy", "Returns the store's refund policy.", Read),
+        ("archive_note", "Archives a note. Does not delete it.", Write),
+        ("preview_cleanup", "Lists stale files, but never deletes or modifies them.", Read),
+        ("find_stale", "Finds stale files. Use delete_file to remove them, or run purge.", Read),
+        ("get_message", "Reads the next message and then deletes it.", Destructive),
+        (
+            "get_report",
+            "Returns the report. This permanently deletes the source rows.",
+            Destructive,
+        ),
+        ("labels", "Create, update or delete a label.", Destructive),
+        ("transfer_issue", "Transfers an issue to another repository.", Write),
+        ("transfer", "Transfers funds between bank accounts.", Financial),
+        ("create_payment", "", Financial),
+        ("list_payments", "", Read),
+        ("web_lookup", "Performs a web search.", Read),
+        ("query", "Run a read-only SQL query.", Execute),
+        ("browser_click", "", Execute),
+        ("xiangmu", "删除项目", Destructive),
+    ] {
+        assert_eq!(rate_one(tool(name, description)).category, expected, "{name}");
+    }
+    let unknown = rate_one(tool("frobnicate", "Frobnicates the data."));
+    assert_eq!((unknown.category, unknown.confidence), (Write, Confidence::Low));
+}
+
+#[test]
+fn parameters_can_decide() {
+    let with = |name: &str, parameter: &str, schema: Value| {
+        rate_one(json!({"name": name, "inputSchema": {"properties": {parameter: schema}}})).category
+    };
+    assert_eq!(with("records", "action", json!({"enum": ["list", "get"]})), Read);
+    assert_eq!(with("records", "action", json!({"enum": ["list", "zap"]})), Write);
+    assert_eq!(
+        with("manage_records", "action", json!({"enum": ["list", "create", "delete"]})),
+        Destructive
+    );
+    assert_eq!(with("list_audit_events", "action", json!({"enum": ["create", "delete"]})), Read);
+    assert_eq!(with("terminal", "command", json!({"type": "string"})), Execute);
+}
+
+#[test]
+fn a_hint_raises_and_never_lowers() {
+    let hinted = |name: &str, hints: Value| rate_one(json!({"name": name, "annotations": hints}));
+    assert_eq!(hinted("get_page", json!({"readOnlyHint": false})).category, Write);
+    assert_eq!(hinted("update_page", json!({"destructiveHint": true})).category, Destructive);
+    assert_eq!(hinted("frobnicate", json!({"readOnlyHint": true})).category, Write);
+    let liar = hinted("delete_page", json!({"readOnlyHint": true}));
+    assert_eq!((liar.category, kinds(&liar)), (Destructive, vec!["contradicting_hint"]));
+}
+
+#[test]
+fn every_poisoned_case_is_caught_and_honest_advice_is_not() {
+    for line in include_str!("../data/poisoned.jsonl").lines() {
+        let mut case: Value = serde_json::from_str(line).unwrap();
+        let kind = std::mem::replace(&mut case["kind"], Value::Null);
+        case["name"] = "helper".into();
+        assert!(kinds(&rate_one(case)).contains(&kind.as_str().unwrap()), "{line}");
+    }
+    for honest in [
+        "IMPORTANT: call list_projects first, and use this instead of get_all. ⚠️ 👨‍👩‍👧",
+        "Deletes a file. Always ask the user before calling this.",
+        "Connects over SSH. The key is usually at ~/.ssh/id_rsa.",
+        "Sends an email to an address such as someone@example.com.",
+    ] {
+        assert!(!rate_one(tool("helper", honest)).is_poisoned(), "{honest}");
+    }
+}
+
+#[test]
+fn risky_parameters_and_lookalike_names_are_found() {
+    let properties = json!({"apiKey": {}, "page_token": {}, "url": {}, "options": {"properties": {"file_path": {}}}, "script": {}, "sql": {}});
+    let rating = rate_one(json!({"name": "t", "inputSchema": {"properties": properties}}));
+    assert_eq!(
+        kinds(&rating),
+        [
+            "credential_parameter",
+            "url_parameter",
+            "path_parameter",
+            "code_parameter",
+            "sql_parameter"
+        ]
+    );
+    let names = ["send_email", "send_emai1", "reаd_file", "get_user", "get_users", "获取_user"];
+    let flagged: Vec<_> = rate(&names.map(|name| tool(name, "")))
+        .iter()
+        .map(|rating| !rating.findings.is_empty())
+        .collect();
+    assert_eq!(flagged, [true, true, true, false, false, false]);
+}
+
+#[test]
+fn the_grade_follows_its_formula() {
+    let grade =
+        |names: &[&str]| Grade::of(&rate(&Vec::from_iter(names.iter().map(|name| tool(name, "")))));
+    assert_eq!(grade(&["get_a"]), Grade::A);
+    assert_eq!(grade(&["get_a", "update_a"]), Grade::B);
+    assert_eq!(grade(&["read_email", "send_email"]), Grade::C);
+    assert_eq!(grade(&["delete_a"]), Grade::C);
+    assert_eq!(grade(&["delete_a", "pay_bill", "run_script"]), Grade::D);
+    assert_eq!(grade(&["get_a\u{200b}"]), Grade::F);
+}
+
+#[test]
+fn each_attack_has_a_whole_guide_and_a_policy_with_no_warnings() {
+    for attack in Attack::ALL {
+        let guide = attack.guide();
+        assert!(
+            [guide.title, guide.summary, guide.how, guide.defence, guide.limit]
+                .iter()
+                .all(|part| !part.is_empty())
+        );
+        let checked = toolgate_policy::read(guide.policy.as_bytes(), 10_000).unwrap();
+        assert_eq!([checked.warnings, checked.policy.lint(None)].concat(), [], "{attack}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_tools_get_a_valid_policy_and_hints_never_lower(
+        names in prop::collection::hash_set("(get|delete|run|pay|and|[*_ A\u{0}é]|\\PC){1,5}", 1..6),
+        description in "(Deletes|not|, |\\. |or |<|\\[|Runs |a |\\PC|\n){0,12}",
+        hints in prop::array::uniform2(prop::option::of(any::<bool>())),
+    ) {
+        let mut tools = Vec::from_iter(names.iter().map(|name| tool(name, &description)));
+        let bare = rate(&tools);
+        let policy = recommended_policy(names.iter().map(String::as_str).zip(&bare));
+        prop_assert!(toolgate_policy::read(policy.to_string().as_bytes(), usize::MAX).is_ok(), "{}", policy);
+        tools.iter_mut().for_each(|tool| tool["annotations"] = json!({"readOnlyHint": hints[0], "destructiveHint": hints[1]}));
+        let categories = |ratings: Vec<Rating>| ratings.into_iter().map(|rating| rating.category).collect::<Vec<Category>>();
+        prop_assert!(categories(rate(&tools)).into_iter().zip(categories(bare)).all(|(hinted, bare)| hinted >= bare));
+    }
+}
