@@ -12,7 +12,6 @@ create table servers (
     health text not null default 'ok',
     problem text,
     warnings text[] not null default '{}',
-    protocol_version text,
     -- What the server says of itself: {"info", "capabilities"}.
     self_description text,
     grade text,

@@ -2,6 +2,8 @@
 //! talk only to loopback servers that they start. Run them with `scripts/test`.
 #![cfg(test)]
 
+mod catalog;
+mod changes;
 mod conformance;
 mod counters;
 mod discovery;

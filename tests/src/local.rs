@@ -84,6 +84,7 @@ async fn the_demo_shows_a_call_allowed_and_one_refused_and_survives_restarts() {
         (org.get("/calls").await.items().len() == 4).then_some(())
     })
     .await;
+    assert_eq!(org.get("/catalog/servers?q=habit").await["items"][0]["slug"], "habit-journal");
     let server =
         org.get(&format!("/servers/{}", org.get("/servers").await.string("/items/0/id"))).await;
     let categories: Vec<_> = server["tools"]

@@ -21,12 +21,13 @@ async fn every_case_holds_through_the_gateway_and_the_api() {
             org.put(&path, json!({"document": document})).await.expect(422);
             continue;
         }
-        let description = case["category"]
-            .as_str()
-            .map(|category| if category == "read" { "Gets a thing." } else { "Pays an invoice." });
-        setup.upstream.set_tools(Vec::from_iter(description.map(|text| tool("t", text))));
-        let server = org.post(&format!("/servers/{}/refresh", setup.server), json!({})).await;
-        assert_eq!(server["tools"][0]["category"], case["category"]);
+        setup.upstream.set_tools(Vec::from_iter(case["category"].as_str().map(|_| tool("t", ""))));
+        org.post(&format!("/servers/{}/refresh", setup.server), json!({})).await.expect(200);
+        if case["category"].is_string() {
+            let rating =
+                json!({"tool": "t", "category": case["category"], "reason": "The case says so."});
+            org.post(&format!("/servers/{}/override", setup.server), rating).await.expect(200);
+        }
         setup.edit(document.clone()).await;
         org.post(&format!("/grants/{}/counters/reset", setup.proxy.id), json!({}))
             .await

@@ -89,6 +89,9 @@ async fn each_client_uses_the_everything_server_which_never_sees_the_token() {
     let turns = proxy.clone();
     let balancer = shim(move || turns.url(), |_| {}).await;
 
+    // Registering also asks with no credential, to learn whether the server wants one.
+    seen.lock().unwrap().clear();
+
     let calls =
         json!([["test_simple_text", {}], ["test_audio_content", {}], ["test_image_content", {}]]);
     for client in CLIENTS {

@@ -39,7 +39,14 @@ impl World {
         let setup = Setup::new(limited(5)).await;
         let (org, server) = (&setup.org, setup.server.clone());
         setup.proxy.call("ok", json!({})).await;
+        setup
+            .upstream
+            .set_tools(vec![tool("ok", "Deletes a thing."), tool("secret", "Deletes another.")]);
+        org.post(&format!("/servers/{server}/refresh"), json!({})).await;
+        let changes = org.get("/tool-changes").await;
         let ids = vec![
+            ("{change}", changes.string("/items/0/id")),
+            ("{other_change}", changes.string("/items/1/id")),
             ("{policy}", org.policy(&server, limited(1)).await),
             ("{grant}", setup.proxy.id.clone()),
             ("{key}", org.post("/api-keys", json!({"name": "Spare"})).await.id()),

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod calls;
+mod catalog;
 mod extract;
 mod grants;
 mod openapi;
@@ -9,6 +10,7 @@ mod policies;
 mod problem;
 mod reply;
 mod servers;
+mod tools;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -25,8 +27,15 @@ const PREFIX: &str = "/api/v1";
 type Routes = OpenApiRouter<ControlPlane>;
 
 fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
-    let subjects =
-        [accounts::routes, servers::routes, policies::routes, grants::routes, calls::routes];
+    let subjects = [
+        accounts::routes,
+        servers::routes,
+        tools::routes,
+        catalog::routes,
+        policies::routes,
+        grants::routes,
+        calls::routes,
+    ];
     let all = subjects.into_iter().fold(Routes::new(), |all, routes| all.merge(routes()));
     let (router, description) = Routes::new().nest(PREFIX, all).split_for_parts();
     (router, openapi::complete(description))

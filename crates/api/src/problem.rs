@@ -24,6 +24,8 @@ pub struct Problem {
     /// For a policy, everything that is wrong with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     errors: Option<Vec<Diagnostic>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_seconds: Option<u64>,
 }
 
 impl Problem {
@@ -36,6 +38,7 @@ impl Problem {
             detail: detail.into(),
             field: None,
             errors: None,
+            retry_after_seconds: None,
         }
     }
 }
@@ -51,6 +54,9 @@ impl From<Error> for Problem {
             Error::InvalidPolicy(invalid) => {
                 Self { field: Some("document"), errors: Some(invalid.diagnostics), ..problem }
             }
+            Error::Throttled { retry_after_seconds } => {
+                Self { retry_after_seconds: Some(retry_after_seconds), ..problem }
+            }
             _ => problem,
         }
     }
@@ -59,8 +65,9 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let wait = self.retry_after_seconds.map(|seconds| [(header::RETRY_AFTER, seconds)]);
         let mut response =
-            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+            (status, wait, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response
                 .headers_mut()

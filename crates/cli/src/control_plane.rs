@@ -8,20 +8,21 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn_with_state, map_request_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use clap::Args;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use toolgate_api::Problem;
 use toolgate_control_plane::database::{Database, migrate};
-use toolgate_control_plane::{ControlPlane, Limits, Settings};
+use toolgate_control_plane::{ClientAddress, ControlPlane, Limits, Settings};
 use toolgate_core::hosts::HostGuard;
 use toolgate_ledger::Ledger;
 use toolgate_mcp::client::DiscoveryLimits;
+use tower::Layer;
 use url::Url;
 
 use crate::listen;
@@ -90,6 +91,15 @@ pub struct ControlTuning {
     /// How long the call log is kept
     #[arg(long, env = "TOOLGATE_RETENTION_DAYS", default_value = "90", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=36500))]
     retention_days: u32,
+    /// How often each server's tools are checked for changes
+    #[arg(long, env = "TOOLGATE_RECHECK_SECONDS", default_value = "3600", value_name = "N", value_parser = seconds)]
+    recheck_seconds: Duration,
+    /// Requests to the catalog's API from one address in a minute
+    #[arg(long, env = "TOOLGATE_MAX_CATALOG_REQUESTS", default_value = "600", value_name = "N")]
+    max_catalog_requests: u32,
+    /// How many proxies in front add to X-Forwarded-For, which then gives a client's address
+    #[arg(long, env = "TOOLGATE_TRUSTED_PROXIES", default_value = "0", value_name = "N")]
+    trusted_proxies: usize,
 }
 
 impl Options {
@@ -100,6 +110,11 @@ impl Options {
         }
         let plane = self.open(listener.local_addr()?)?;
         self.run_on(plane, listener, stopping.clone(), stopping).await
+    }
+
+    /// For a command that serves nothing.
+    pub fn open_unbound(&self) -> anyhow::Result<ControlPlane> {
+        self.open(self.listen)
     }
 
     pub fn open(&self, address: SocketAddr) -> anyhow::Result<ControlPlane> {
@@ -115,6 +130,7 @@ impl Options {
                 &self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?,
             ),
             gateway_url: origin(&self.gateway_url),
+            recheck: tuning.recheck_seconds,
             limits: Limits {
                 discovery: DiscoveryLimits {
                     max_tools: tuning.max_tools,
@@ -126,6 +142,7 @@ impl Options {
                 servers: tuning.max_servers.into(),
                 grants: tuning.max_grants.into(),
                 retention_days: tuning.retention_days,
+                catalog_requests: tuning.max_catalog_requests,
             },
         };
         Ok(ControlPlane::new(database, settings))
@@ -147,10 +164,16 @@ impl Options {
             .with_state(plane.clone())
             .merge(toolgate_api::router(plane.clone()))
             .merge(toolgate_web::router(&plane.settings.public_url))
+            .layer(map_request_with_state(self.tuning.trusted_proxies, name_client))
             .layer(from_fn_with_state(Arc::new(hosts), check_host));
         tracing::info!(%address, "the control plane is listening");
         tokio::join!(
-            listen::serve(listener, router, self.shared.timeouts(), stopping),
+            listen::serve(
+                listener,
+                |peer: SocketAddr| Extension(peer).layer(router.clone()),
+                self.shared.timeouts(),
+                stopping
+            ),
             plane.run_jobs(jobs_stopping)
         );
         Ok(())
@@ -175,4 +198,16 @@ async fn check_host(State(hosts): State<Arc<HostGuard>>, request: Request, next:
         Ok(()) => next.run(request).await,
         Err(foreign) => Problem::new(StatusCode::FORBIDDEN, foreign.to_string()).into_response(),
     }
+}
+
+/// Each proxy adds its own peer at the end, so only that many entries from the end can be believed.
+async fn name_client(State(proxies): State<usize>, mut request: Request) -> Request {
+    let peer = request.extensions().get::<SocketAddr>().map_or([0; 4].into(), SocketAddr::ip);
+    let lines =
+        request.headers().get_all("x-forwarded-for").iter().filter_map(|line| line.to_str().ok());
+    let forwarded = proxies
+        .checked_sub(1)
+        .and_then(|nth| lines.flat_map(|line| line.split(',')).nth_back(nth)?.trim().parse().ok());
+    request.extensions_mut().insert(ClientAddress(forwarded.unwrap_or(peer)));
+    request
 }

@@ -114,7 +114,7 @@ impl Options {
         };
         let gateway = Gateway::start(settings, stopping.clone());
         tracing::info!(%address, "the gateway is listening");
-        listen::serve(listener, gateway.clone(), self.shared.timeouts(), stopping).await;
+        listen::serve(listener, |_| gateway.clone(), self.shared.timeouts(), stopping).await;
         if tokio::time::timeout(FLUSH, gateway.flush()).await.is_err() {
             tracing::warn!("some calls' outcomes did not reach Redis, and stay unknown");
         }

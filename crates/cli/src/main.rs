@@ -1,6 +1,7 @@
 //! The `toolgate` binary. It exits 0 when all is fine, 1 when the input or the check failed, and 2
 //! on wrong usage.
 
+mod catalog;
 mod control_plane;
 mod demo;
 mod files;
@@ -9,6 +10,7 @@ mod listen;
 mod local;
 mod policy;
 mod runtime;
+mod scan;
 mod settings;
 
 use std::process::ExitCode;
@@ -38,6 +40,11 @@ enum Command {
     /// Check, try, format and test policy files
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Rate the tools of a server, a stdio command or a saved list
+    Scan(scan::Scan),
+    /// Fill the public catalog
+    #[command(subcommand)]
+    Catalog(Box<catalog::Command>),
 }
 
 fn run() -> anyhow::Result<ExitCode> {
@@ -56,6 +63,8 @@ fn run() -> anyhow::Result<ExitCode> {
             runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
         }
         Command::Policy(command) => command.run(),
+        Command::Scan(scan) => scan.run(),
+        Command::Catalog(command) => command.run(),
     }
 }
 

@@ -14,7 +14,6 @@ use toolgate_policy::{Checked, Diagnostic, Invalid, Severity, Simulator, Suite, 
 use crate::files::{self, print};
 use crate::settings::size;
 
-const TOOLS_BYTES: usize = 64 << 20;
 /// How much of a long line is shown on each side of the place.
 const CONTEXT_CHARS: usize = 60;
 
@@ -109,8 +108,7 @@ impl Source {
 
     fn rated_tools(&self) -> anyhow::Result<Option<Vec<(ToolDefinition, Category)>>> {
         let Some(path) = &self.tools else { return Ok(None) };
-        let tools = toolgate_mcp::saved::read_tools(&files::read(path, TOOLS_BYTES)?);
-        let tools = tools.with_context(|| format!("cannot use {}", path.display()))?;
+        let tools = crate::scan::saved_tools(path)?;
         let ratings = toolgate_risk::rate_all(&tools);
         Ok(Some(tools.into_iter().zip(ratings.iter().map(|rating| rating.category)).collect()))
     }

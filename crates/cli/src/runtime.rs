@@ -26,10 +26,18 @@ where
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(MAX_OPEN_FILES), hard);
     }
+    until_done(work).map(|()| ExitCode::SUCCESS)
+}
+
+/// The work is given a token that Ctrl-C and SIGTERM cancel.
+pub fn until_done<T, Work>(work: impl FnOnce(CancellationToken) -> Work) -> anyhow::Result<T>
+where
+    Work: Future<Output = anyhow::Result<T>>,
+{
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async { work(stop_signal()?).await });
     runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome.map(|()| ExitCode::SUCCESS)
+    outcome
 }
 
 fn start_logging(settings: &Shared) -> anyhow::Result<()> {

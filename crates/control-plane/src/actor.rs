@@ -30,6 +30,17 @@ pub struct Actor {
 }
 
 impl Actor {
+    /// A job, working within one organization.
+    pub(crate) fn system(org: OrgId) -> Self {
+        Self {
+            org,
+            role: Role::Admin,
+            user: UserId(uuid::Uuid::nil()),
+            email: "Toolgate".to_owned(),
+            api_key: None,
+        }
+    }
+
     pub fn can(&self, role: Role) -> bool {
         self.role >= role
     }

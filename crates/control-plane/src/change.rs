@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use sqlx::PgConnection;
-use toolgate_core::ids;
+use toolgate_core::ids::{self, OrgId};
 use toolgate_core::text::cause_chain;
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -102,15 +102,26 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// There is no way to commit without a line in the activity log.
-    pub async fn commit<T>(mut self, deed: Deed, value: T) -> Result<Saved<T>> {
-        deed.log(&mut self.transaction, self.actor).await?;
+    pub fn org(&self) -> OrgId {
+        self.actor.org
+    }
+
+    /// What a person does can't be committed without a line in the activity log.
+    pub async fn commit<T>(self, deed: Deed, value: T) -> Result<Saved<T>> {
+        Ok(Saved { value, enforced: self.commit_routine(Some(deed)).await? })
+    }
+
+    /// For jobs, which often find nothing to report. Gives whether the change is enforced.
+    pub async fn commit_routine(mut self, deed: Option<Deed>) -> Result<bool> {
+        if let Some(deed) = deed {
+            deed.log(&mut self.transaction, self.actor).await?;
+        }
         self.transaction.commit().await?;
         let published =
             if self.publishes { self.plane.publish_pending(self.actor.org).await } else { Ok(()) };
         if let Err(error) = &published {
             tracing::warn!(error = cause_chain(error), "a change is saved but not yet published");
         }
-        Ok(Saved { value, enforced: published.is_ok() })
+        Ok(published.is_ok())
     }
 }

@@ -21,6 +21,8 @@ pub enum Error {
     Invalid { field: &'static str, message: String },
     #[error("The policy is not valid: {0}.")]
     InvalidPolicy(Box<Invalid>),
+    #[error("That is too many attempts. Try again in {retry_after_seconds} seconds.")]
+    Throttled { retry_after_seconds: u64 },
     #[error("{0} is unavailable. Try again shortly.")]
     Unavailable(&'static str, #[source] Cause),
     #[error("Something went wrong on our side. The cause is in the service's log.")]
@@ -45,6 +47,7 @@ impl Error {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::Invalid { .. } | Self::InvalidPolicy(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Throttled { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable(..) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }

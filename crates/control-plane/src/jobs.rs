@@ -12,6 +12,9 @@ use crate::{ControlPlane, Result};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
 const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
+const SEED_INTERVAL: Duration = Duration::from_secs(86_400);
+const GRACE: Duration = Duration::from_secs(1);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Whether a job should run again at once.
@@ -31,7 +34,14 @@ impl ControlPlane {
                 DRAIN_INTERVAL,
                 move |plane| async move { plane.drain(shard).await },
             );
+            jobs.repeat("events", DRAIN_INTERVAL, move |plane| async move {
+                plane.take_events(shard).await
+            });
         }
+        jobs.repeat("recheck", self.settings.recheck.min(RECHECK_INTERVAL), |plane| async move {
+            plane.recheck_servers().await
+        });
+        jobs.repeat("seed", SEED_INTERVAL, |plane| async move { plane.seed_catalog().await });
         jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });
         jobs.repeat("upkeep", UPKEEP_INTERVAL, |plane| async move { plane.keep_call_log().await });
         jobs.tasks.close();
@@ -58,7 +68,12 @@ impl Jobs {
         self.tasks.spawn(async move {
             let mut is_failing = false;
             while !stopping.is_cancelled() {
-                let outcome = round(plane.clone()).await;
+                // A round is safe to cut off, but gets a moment to finish.
+                let grace = async {
+                    stopping.cancelled().await;
+                    sleep(GRACE).await;
+                };
+                let outcome = tokio::select! { outcome = round(plane.clone()) => outcome, () = grace => return };
                 match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
                     (Err(error), false) => {
                         tracing::warn!(job, error = cause_chain(error), "a job failed; retrying")

@@ -4,6 +4,7 @@
 pub mod accounts;
 mod actor;
 pub mod calls;
+pub mod catalog;
 mod change;
 pub mod database;
 mod error;
@@ -15,6 +16,7 @@ pub mod policies;
 mod publishing;
 pub mod servers;
 mod settings;
+mod throttle;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ pub use change::Saved;
 pub use error::{Error, Result};
 pub use page::{Page, PageRequest};
 pub use settings::{Limits, Settings};
+pub use throttle::ClientAddress;
 
 pub struct Shared {
     database: database::Database,

@@ -1,5 +1,7 @@
 //! What a control plane is started with.
 
+use std::time::Duration;
+
 use toolgate_core::seal::Keyring;
 use toolgate_egress::Egress;
 use toolgate_ledger::Ledger;
@@ -16,6 +18,8 @@ pub struct Settings {
     pub public_url: String,
     /// Where clients reach the gateways, likewise.
     pub gateway_url: String,
+    /// How often each server's tools are checked.
+    pub recheck: Duration,
     pub limits: Limits,
 }
 
@@ -28,4 +32,6 @@ pub struct Limits {
     /// For one organization; revoked and expired ones don't count.
     pub grants: i64,
     pub retention_days: u32,
+    /// From one address in a minute.
+    pub catalog_requests: u32,
 }

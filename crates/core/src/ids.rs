@@ -22,8 +22,12 @@ impl Shard {
         self.0
     }
 
+    pub fn from_byte(byte: u8) -> Self {
+        Self(byte % Self::COUNT)
+    }
+
     fn of(id: Uuid) -> Self {
-        Self(id.as_bytes()[15] % Self::COUNT)
+        Self::from_byte(id.as_bytes()[15])
     }
 }
 
@@ -62,7 +66,7 @@ macro_rules! ids {
     )+};
 }
 
-ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId);
+ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId, ChangeId);
 
 /// A new id. Ids sort by the time they were made, which lists use as their order.
 pub fn generate<Id: From<Uuid>>() -> Id {

@@ -82,6 +82,32 @@ pub fn printable(text: &str, max_chars: usize) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
+/// A file's text, from UTF-8 or UTF-16, with no byte-order mark and LF ending every line. The error
+/// is the text up to where it stops being either.
+pub fn decode_unicode(bytes: &[u8]) -> Result<String, String> {
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec())
+            .map_err(|error| String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]))?,
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.find('\0') {
+        Some(offset) => Err(text[..offset].to_owned()),
+        None => Ok(text),
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, odd_byte) = bytes.as_chunks::<2>();
+    let mut text = String::new();
+    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        let Ok(c) = decoded else { return Err(text) };
+        text.push(c);
+    }
+    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
+}
+
 /// `8 MiB` where the size is a whole number of some unit, otherwise the count of bytes.
 pub fn byte_size(bytes: usize) -> String {
     [(30, "GiB"), (20, "MiB"), (10, "KiB")]

@@ -172,7 +172,7 @@ impl Gateway {
         let sealer = self.sealer(route.rules.identity.grant);
         let mut handles = Handles::in_session(sealer, &request.headers)?;
         if let Some(message) = message {
-            let facts = message.tool().and_then(|tool| route.rules.tools.get(tool));
+            let facts = message.tool().and_then(|tool| route.rules.tools.facts.get(tool));
             let in_headers = facts.map_or(&[][..], |facts| &facts.header_arguments);
             headers::check_against_body(&request.headers, message, in_headers)
                 .map_err(Rejection::bad_request)?;

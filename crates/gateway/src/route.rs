@@ -1,13 +1,11 @@
 //! All that a gateway knows about one grant, at one set of versions.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::{HeaderMap, Uri};
 use toolgate_core::clock;
 use toolgate_core::token::TokenHash;
-use toolgate_core::tool::ToolFacts;
-use toolgate_ledger::{GrantAdmitter, GrantEntry};
+use toolgate_ledger::{GrantAdmitter, GrantEntry, ServerTools};
 use uuid::Uuid;
 
 use crate::load::Tenant;
@@ -18,7 +16,7 @@ pub(crate) struct Upstream {
     pub version: i64,
     pub uri: Uri,
     pub credentials: HeaderMap,
-    pub tools: Arc<HashMap<String, ToolFacts>>,
+    pub tools: Arc<ServerTools>,
 }
 
 pub(crate) struct Route {

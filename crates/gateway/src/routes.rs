@@ -9,7 +9,7 @@ use toolgate_core::ids::{GrantId, PolicyId, ServerId, Shard};
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::cause_chain;
 use toolgate_core::token::TokenHash;
-use toolgate_ledger::{Admitter, Entry, Error, Fetched, GrantEntry, Ledger, Unavailable};
+use toolgate_ledger::{Admitter, Entry, Error, Fetched, GrantEntry, Holds, Ledger, Unavailable};
 use toolgate_policy::Policy;
 use uuid::Uuid;
 
@@ -123,9 +123,16 @@ impl Routes {
             basis.push((id.0, version));
             (policy_version, policy) = (compiled.as_ref().map(|_| (id, version)), compiled);
         }
+        let holds = self.ledger.holds(grant.org, grant.server).await?;
+        basis.push((Holds::id(grant.server), holds.version));
         let identity = Identity::new(grant.org, grant.server, id, policy_version);
         Ok(Route {
-            rules: Rulebook { identity, policy, tools: upstream.tools.clone() },
+            rules: Rulebook {
+                identity,
+                policy,
+                tools: upstream.tools.clone(),
+                fresh_holds: holds.tools,
+            },
             admitter: self.admitter.for_grant(grant.org, id, version, &basis[1..]),
             tenant: self.tenants.get(Some(grant.org)),
             notices: Default::default(),

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
+use toolgate_core::pin::{OnChange, Pin};
 use toolgate_core::seal::Keyring;
 use toolgate_core::token::TokenHash;
 use toolgate_core::tool::ToolFacts;
@@ -47,7 +48,17 @@ pub struct PolicyEntry {
 pub struct ServerEntry {
     pub url: Url,
     sealed_headers: String,
-    pub tools: HashMap<String, ToolFacts>,
+    pub tools: ServerTools,
+}
+
+/// Each map is by the tool's name.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServerTools {
+    pub facts: HashMap<String, ToolFacts>,
+    pub pins: HashMap<String, Pin>,
+    /// The digests of definitions that wait for review.
+    pub held: HashMap<String, Vec<String>>,
+    pub on_change: OnChange,
 }
 
 impl ServerEntry {
@@ -56,7 +67,7 @@ impl ServerEntry {
         id: ServerId,
         url: Url,
         headers: &HeaderMap,
-        tools: HashMap<String, ToolFacts>,
+        tools: ServerTools,
         keys: &Keyring,
     ) -> Self {
         let origin = url.origin().ascii_serialization();

@@ -10,6 +10,8 @@
 //! | `c:<counter>` | when a count began, and how much is used |
 //! | `once:<name>` | something single-use that has been used |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
+//! | `holds:<id>`, `seen:<id>` | changed tools that gateways have held, and changes just reported |
+//! | `events` | the stream of what gateways ask of the control plane |
 //! | `calls`, `backlog` | the stream of records, and its size for each organization |
 
 mod admit;
@@ -17,10 +19,13 @@ mod connection;
 mod counters;
 mod drain;
 mod entries;
+mod events;
 pub mod header_lines;
+mod holds;
 mod records;
 mod recovery;
 mod scripts;
+mod throttle;
 
 pub use admit::{
     Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, Permit, Refund,
@@ -28,7 +33,9 @@ pub use admit::{
 };
 pub use connection::{Error, Ledger};
 pub use drain::{Batch, Position};
-pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry};
+pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, ServerTools};
+pub use events::{Event, Sighting};
+pub use holds::Holds;
 pub use records::{
     ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord, Record, RefundRecord,
 };

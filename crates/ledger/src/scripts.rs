@@ -16,10 +16,12 @@ pub(crate) struct Script {
 #[derive(Debug)]
 pub(crate) struct Scripts {
     pub admit: Script,
+    pub changes: Script,
     pub counters: Script,
     pub entries: Script,
     pub recover: Script,
     pub release: Script,
+    pub throttle: Script,
 }
 
 impl Scripts {
@@ -30,6 +32,8 @@ impl Scripts {
         };
         Self {
             admit: script(include_str!("scripts/admit.lua")),
+            changes: script(include_str!("scripts/changes.lua")),
+            throttle: script(include_str!("scripts/throttle.lua")),
             counters: script(include_str!("scripts/counters.lua")),
             entries: script(include_str!("scripts/entries.lua")),
             recover: script(include_str!("scripts/recover.lua")),

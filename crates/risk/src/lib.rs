@@ -3,6 +3,7 @@
 
 mod attacks;
 mod category;
+mod change;
 mod findings;
 mod grade;
 mod lexicon;
@@ -12,13 +13,15 @@ mod rationale;
 mod reach;
 mod reading;
 mod recommend;
+mod report;
 #[cfg(test)]
 mod tests;
 
 pub use attacks::{Attack, Guide};
-pub use findings::{Finding, FindingKind, Lookalikes, server_findings};
+pub use change::{concerns, is_held};
+pub use findings::{Finding, FindingKind};
 pub use grade::Grade;
 pub use rating::{Confidence, Evidence, Rating, Source, rate_all};
 pub use rationale::what_it_does;
 pub use reach::Exposure;
-pub use recommend::recommended_policy;
+pub use report::{Summary, Tool, policy_for};

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use toolgate_core::tool::Category::{self, Destructive, Execute, Financial, Read, Write};
 use toolgate_core::tool::{BlastRadius, ToolDefinition};
 
+use crate::recommend::recommended_policy;
 use crate::*;
 
 fn tool(name: &str, description: &str) -> Value {

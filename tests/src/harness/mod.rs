@@ -32,7 +32,8 @@ impl Setup {
     }
 
     pub async fn hiding_secret() -> Self {
-        Self::new(json!({"default": "allow", "hide": ["secret"]})).await
+        let tools = vec![json!({"name": "ok"}), json!({"name": "secret"})];
+        Self::with_tools(json!({"default": "allow", "hide": ["secret"]}), tools).await
     }
 
     pub async fn with_tools(policy: Value, tools: Vec<Value>) -> Self {

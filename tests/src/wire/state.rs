@@ -15,7 +15,7 @@ async fn a_session_works_on_every_replica_and_for_no_other_grant() {
         send(other.request(method.clone()).json(&ping).header("mcp-session-id", &session))
             .await
             .expect(404);
-        send(setup.proxy.request(method).json(&ping).header("mcp-session-id", "session-2"))
+        send(setup.proxy.request(method).json(&ping).header("mcp-session-id", "session-3"))
             .await
             .expect(404);
     }
@@ -26,7 +26,7 @@ async fn a_session_works_on_every_replica_and_for_no_other_grant() {
         send(setup.proxy.request(method).json(&ping).header("mcp-session-id", &session))
             .await
             .expect(status);
-        assert_eq!(setup.upstream.take()[0].headers["mcp-session-id"], "session-2");
+        assert_eq!(setup.upstream.take()[0].headers["mcp-session-id"], "session-3");
     }
 }
 

@@ -39,6 +39,7 @@ impl Server {
             actor => actor?,
         };
         let server = self.register(plane, &actor, account.server).await?;
+        plane.publish_server(server, Some("habit-journal")).await?;
         let existing = match &account.grant {
             Some((id, token)) => {
                 plane.grant(&actor, *id).await.ok().map(|grant| (grant, token.clone()))

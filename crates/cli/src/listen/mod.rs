@@ -70,9 +70,10 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     })
 }
 
-pub async fn serve(
+/// `handler` makes one for each connection, given its peer.
+pub async fn serve<H: Handler>(
     listener: TcpListener,
-    handler: impl Handler,
+    handler: impl Fn(SocketAddr) -> H,
     timeouts: Timeouts,
     stopping: CancellationToken,
 ) {
@@ -82,8 +83,8 @@ pub async fn serve(
             () = stopping.cancelled() => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    connections.spawn(connection(stream, handler.clone(), timeouts, stopping.child_token()));
+                Ok((stream, peer)) => {
+                    connections.spawn(connection(stream, handler(peer), timeouts, stopping.child_token()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "a connection could not be accepted");

@@ -25,9 +25,8 @@ impl TryFrom<Box<RawValue>> for Document {
 }
 
 fn lint(checked: &Checked, tools: Option<&[StoredTool]>) -> Vec<Diagnostic> {
-    let rated = tools.map(|tools| {
-        Vec::from_iter(tools.iter().map(|tool| (&tool.definition, tool.rating.category)))
-    });
+    let rated = tools
+        .map(|tools| Vec::from_iter(tools.iter().map(|tool| (&tool.definition, tool.category()))));
     [checked.warnings.clone(), checked.policy.lint(rated.as_deref())].concat()
 }
 

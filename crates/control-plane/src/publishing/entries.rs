@@ -8,7 +8,7 @@ use toolgate_ledger::{Entry, GrantEntry, PolicyEntry, Publication, ServerEntry};
 use uuid::Uuid;
 
 use crate::database::Transaction;
-use crate::servers::{Endpoint, facts, load_tools};
+use crate::servers::{Endpoint, published_tools};
 use crate::{ControlPlane, Error, Result};
 
 impl ControlPlane {
@@ -38,7 +38,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Vec<Publication>> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, deleted_at from servers where id = any($1)", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, deleted_at from servers where id = any($1)", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Vec::new();
@@ -53,7 +53,7 @@ impl ControlPlane {
             ) {
                 _ if row.deleted_at.is_some() => None,
                 Ok(Endpoint { url, headers }) => {
-                    let tools = facts(&load_tools(db, id).await?);
+                    let tools = published_tools(db, id, &row.on_change).await?;
                     Some(Entry::Server(ServerEntry::new(
                         id,
                         url,

@@ -1,17 +1,17 @@
-//! Asking a server for its tools, rating them, and storing what came of it.
+//! Asking a server for its tools, and storing what came of it.
 
 use serde_json::json;
-use sqlx::PgConnection;
-use toolgate_core::ids::{OrgId, ServerId};
+use toolgate_core::ids::ServerId;
 use toolgate_core::text::printable;
 use toolgate_core::word_enum;
 use toolgate_egress::SendError;
-use toolgate_mcp::client::{Discovery, DiscoveryError, discover};
-use toolgate_risk::{Grade, Rating, rate_all};
+use toolgate_ledger::Sighting;
+use toolgate_mcp::client::{AuthPosture, Discovery, DiscoveryError, discover};
 
 use super::endpoint::Endpoint;
-use super::tools::replace_tools;
-use crate::{ControlPlane, Error, Result, off_thread};
+use super::pinning::{Noticed, Showing, observe};
+use crate::change::Change;
+use crate::{ControlPlane, Error, Result};
 
 word_enum! {
     /// How the last contact with a server went.
@@ -27,14 +27,17 @@ word_enum! {
     }
 }
 
-pub(super) type Survey = Result<(Discovery, Vec<Rating>), DiscoveryError>;
+pub(crate) struct Survey {
+    pub discovery: Result<Discovery, DiscoveryError>,
+    pub auth: AuthPosture,
+}
 
 impl Health {
     fn of(error: &DiscoveryError) -> Self {
         match error {
             DiscoveryError::Send(SendError::Blocked(_)) => Self::Blocked,
             DiscoveryError::Send(_) | DiscoveryError::Timeout(_) => Self::Unreachable,
-            DiscoveryError::Unauthorized(_) => Self::Unauthorized,
+            DiscoveryError::Unauthorized { .. } => Self::Unauthorized,
             _ => Self::Error,
         }
     }
@@ -42,56 +45,65 @@ impl Health {
 
 impl ControlPlane {
     /// Slow, so never called inside a transaction.
-    pub(super) async fn survey(&self, endpoint: &Endpoint) -> Result<Survey> {
-        let (plane, uri, headers) = (self.clone(), endpoint.uri()?, endpoint.headers.clone());
-        // In a task of its own, so that its session is closed even if the caller leaves.
-        let discovering = tokio::spawn(async move {
-            discover(&plane.settings.egress, &uri, &headers, plane.settings.limits.discovery).await
+    pub(crate) async fn survey(&self, endpoint: &Endpoint) -> Result<Survey> {
+        let mut bare = Endpoint { headers: Default::default(), ..endpoint.clone() };
+        // A key may be in the query.
+        bare.url.set_query(None);
+        let (plane, uri, bare_uri, headers) =
+            (self.clone(), endpoint.uri()?, bare.uri()?, endpoint.headers.clone());
+        // In a task of its own, so that its sessions are closed even if the caller leaves.
+        let surveying = tokio::spawn(async move {
+            let (egress, limits) = (&plane.settings.egress, plane.settings.limits.discovery);
+            let discovery = discover(egress, &uri, &headers, limits).await;
+            let auth = match &discovery {
+                outcome if headers.is_empty() && uri == bare_uri => {
+                    AuthPosture::of(outcome.as_ref(), egress, &uri, limits).await
+                }
+                Ok(_) | Err(DiscoveryError::Unauthorized { .. }) => {
+                    AuthPosture::probe(egress, &bare_uri, limits).await
+                }
+                Err(_) => AuthPosture::Unknown,
+            };
+            Survey { discovery, auth }
         });
-        let discovered = discovering.await.map_err(Error::internal)?;
-        off_thread(move || {
-            discovered.map(|discovery| {
-                let ratings = rate_all(&discovery.tools);
-                (discovery, ratings)
-            })
-        })
+        surveying.await.map_err(Error::internal)
+    }
+
+    /// A failure leaves the tools that were known as they are.
+    pub(super) async fn store_survey(
+        &self,
+        change: &mut Change<'_>,
+        id: ServerId,
+        survey: Survey,
+    ) -> Result<Noticed> {
+        let (failure, found) = (survey.discovery.as_ref().err(), survey.discovery.as_ref().ok());
+        sqlx::query!(
+            "update servers set checked_at = now(), health = $2, problem = $3, auth = coalesce(nullif($4, 'unknown'), auth),
+                 warnings = coalesce($5, warnings), protocol_versions = coalesce($6, protocol_versions),
+                 self_description = coalesce($7, self_description)
+             where id = $1",
+            id.0,
+            failure.map_or(Health::Ok, Health::of).as_str(),
+            failure.map(|error| printable(&error.to_string(), 500).into_owned()),
+            survey.auth.as_str(),
+            found.map(|found| &found.warnings[..]),
+            found.map(|found| &found.protocol_versions[..]),
+            found.map(|found| json!({"serverInfo": found.server_info, "capabilities": found.capabilities}).to_string()),
+        )
+        .execute(change.db())
+        .await?;
+        let Ok(found) = survey.discovery else { return Ok(Noticed::default()) };
+        let sightings =
+            found.tools.into_iter().map(|tool| Sighting { tool, is_held: false }).collect();
+        observe(
+            change,
+            id,
+            Showing {
+                sightings,
+                is_whole: true,
+                max_tools: self.settings.limits.discovery.max_tools,
+            },
+        )
         .await
     }
-}
-
-/// A failure leaves the tools that were known as they are.
-pub(super) async fn store(
-    db: &mut PgConnection,
-    org: OrgId,
-    id: ServerId,
-    survey: &Survey,
-) -> Result<()> {
-    let (discovery, ratings) = match survey {
-        Ok(found) => found,
-        Err(error) => {
-            sqlx::query!(
-                "update servers set health = $2, problem = $3, checked_at = now() where id = $1",
-                id.0,
-                Health::of(error).as_str(),
-                printable(&error.to_string(), 500).into_owned(),
-            )
-            .execute(db)
-            .await?;
-            return Ok(());
-        }
-    };
-    replace_tools(db, org, id, &discovery.tools, ratings).await?;
-    sqlx::query!(
-        "update servers set health = 'ok', problem = null, checked_at = now(), version = version + 1,
-             warnings = $2, protocol_version = $3, self_description = $4, grade = $5
-         where id = $1",
-        id.0,
-        &discovery.warnings,
-        discovery.protocol_version,
-        json!({"info": discovery.server_info, "capabilities": discovery.capabilities}).to_string(),
-        Grade::of(ratings).as_str(),
-    )
-    .execute(db)
-    .await?;
-    Ok(())
 }

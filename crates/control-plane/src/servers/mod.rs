@@ -1,15 +1,19 @@
-//! Registered servers: where they are, their credentials and their tools.
+//! Registered servers: where they are, their credentials, their tools and how those change.
 
+mod changes;
 mod discovery;
 mod endpoint;
+mod jobs;
+mod pinning;
 mod register;
 mod tools;
 mod view;
 
+pub use changes::{ChangeFilter, ChangeState, ToolChange};
 pub use discovery::Health;
-pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{Endpoint, parse_url};
 pub use register::{NewServer, ServerEdit};
-pub use tools::Tool;
-pub(crate) use tools::{StoredTool, facts, load_tools};
-pub(crate) use view::server_name;
+pub use tools::{Override, ServerTool};
+pub(crate) use tools::{StoredTool, facts, load_tools, published_tools};
 pub use view::{Server, ServerSummary};
+pub(crate) use view::{load_server, server_name};

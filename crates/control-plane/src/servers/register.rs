@@ -8,11 +8,13 @@ use sqlx::PgConnection;
 use toolgate_core::ids::{self, ServerId};
 use utoipa::ToSchema;
 
-use super::discovery::store;
 use super::endpoint::{Endpoint, parse_headers, parse_url};
+use super::pinning::Noticed;
+use super::tools::republish;
 use super::view::{Server, load_server, server_name};
-use crate::change::Deed;
+use crate::change::{Change, Deed};
 use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use toolgate_core::pin::OnChange;
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +25,8 @@ pub struct NewServer {
     /// Sent with every request to the server. Stored encrypted, and never shown again.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
+    /// `hold_risky` unless given.
+    pub on_change: Option<OnChange>,
 }
 
 /// What is left out stays as it is.
@@ -35,6 +39,7 @@ pub struct ServerEdit {
     /// Replaces all the stored headers.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
+    pub on_change: Option<OnChange>,
 }
 
 /// Where a server is, as stored.
@@ -89,17 +94,19 @@ impl ControlPlane {
         let mut change = self.change(actor, Role::Admin).await?;
         self.check_server_quota(change.db()).await?;
         sqlx::query!(
-            "insert into servers (id, org_id, name, url, header_names, sealed_headers) values ($1, $2, $3, $4, $5, $6)",
+            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change)
+             values ($1, $2, $3, $4, $5, $6, $7)",
             id.0,
             actor.org.0,
             name,
             endpoint.url.as_str(),
             &endpoint.header_names(),
             endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
+            new.on_change.unwrap_or(OnChange::HoldRisky).as_str(),
         )
         .execute(change.db())
         .await?;
-        store(change.db(), actor.org, id, &survey).await?;
+        self.store_survey(&mut change, id, survey).await?;
         change.publish(&[id.0]).await?;
         let server = load_server(change.db(), id).await?;
         change
@@ -126,12 +133,12 @@ impl ControlPlane {
 
         let mut change = self.change(actor, Role::Admin).await?;
         confirm_address(change.db(), id, &stored).await?;
-        sqlx::query!("update servers set name = coalesce($2, name) where id = $1", id.0, name)
+        sqlx::query!("update servers set name = coalesce($2, name), on_change = coalesce($3, on_change) where id = $1", id.0, name, edit.on_change.map(OnChange::as_str))
             .execute(change.db())
             .await?;
         if let Some((survey, endpoint)) = moved {
             sqlx::query!(
-                "update servers set url = $2, header_names = $3, sealed_headers = $4, version = version + 1 where id = $1",
+                "update servers set url = $2, header_names = $3, sealed_headers = $4, auth = 'unknown' where id = $1",
                 id.0,
                 endpoint.url.as_str(),
                 &endpoint.header_names(),
@@ -139,14 +146,15 @@ impl ControlPlane {
             )
             .execute(change.db())
             .await?;
-            store(change.db(), actor.org, id, &survey).await?;
-            change.publish(&[id.0]).await?;
+            self.store_survey(&mut change, id, survey).await?;
         }
+        republish(&mut change, id).await?;
         let server = load_server(change.db(), id).await?;
         let parts = [
             ("name", name.is_some()),
             ("URL", edit.url.is_some()),
             ("headers", edit.headers.is_some()),
+            ("handling of changes", edit.on_change.is_some()),
         ];
         let summary = format!("Edited the server {}{}", server.summary.name, Deed::parts(&parts));
         change.commit(Deed::new("server.edited", id.0, summary), server).await
@@ -179,17 +187,29 @@ impl ControlPlane {
         )
     }
 
-    pub async fn refresh_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<Server>> {
+    /// Gives the change still open, for the caller to commit.
+    pub(super) async fn discover_again<'a>(
+        &'a self,
+        actor: &'a Actor,
+        id: ServerId,
+    ) -> Result<(Change<'a>, Noticed)> {
         actor.require(Role::PolicyManager)?;
         let stored = address(&mut *self.view(actor).await?, id).await?;
         let survey = self.survey(&self.open_address(actor, id, &stored)?).await?;
 
         let mut change = self.change(actor, Role::PolicyManager).await?;
         confirm_address(change.db(), id, &stored).await?;
-        store(change.db(), actor.org, id, &survey).await?;
-        change.publish(&[id.0]).await?;
+        let noticed = self.store_survey(&mut change, id, survey).await?;
+        Ok((change, noticed))
+    }
+
+    pub async fn refresh_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<Server>> {
+        let (mut change, Noticed { held, noted }) = self.discover_again(actor, id).await?;
         let server = load_server(change.db(), id).await?;
-        let summary = format!("Refreshed the tools of {}", server.summary.name);
+        let summary = format!(
+            "Refreshed the tools of {}: {held} changes held, {noted} noted",
+            server.summary.name
+        );
         change.commit(Deed::new("server.refreshed", id.0, summary), server).await
     }
 
@@ -206,7 +226,7 @@ impl ControlPlane {
                ), server as (
                    update servers set deleted_at = now(), version = version + 1, url = '', header_names = '{}', sealed_headers = null
                    where id = $1 returning id
-               ), tool as (delete from tools where server_id = $1)
+               ), tool as (delete from tools where server_id = $1), change as (delete from tool_changes where server_id = $1)
                select id as "id!" from server union all table policy union all table revoked"#,
             id.0,
         )

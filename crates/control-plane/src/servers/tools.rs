@@ -1,50 +1,95 @@
-//! A server's tools, with their ratings.
+//! A server's tools, with their ratings and an admin's corrections.
 
 use std::collections::HashMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, ServerId};
+use toolgate_core::pin::Pin;
+use toolgate_core::text::printable;
 use toolgate_core::token::fingerprint;
-use toolgate_core::tool::{ToolDefinition, ToolFacts};
-use toolgate_risk::{Rating, recommended_policy};
+use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
+use toolgate_ledger::ServerTools;
+use toolgate_risk::{Finding, Grade, Rating, Tool, policy_for};
 use utoipa::ToSchema;
 
-use super::server_name;
-use crate::{Actor, ControlPlane, Error, Result};
+use super::changes::held_digests;
+use super::view::{Server, load_server, server_name};
+use crate::change::{Change, Deed};
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct StoredTool {
     pub definition: ToolDefinition,
-    pub rating: Rating,
+    /// Before any override.
+    pub rated: Rating,
+    pub digests: Vec<String>,
+    pub position: i32,
+    pub is_listed: bool,
+    pub correction: Option<(Category, String)>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Tool {
-    pub name: String,
-    pub description: String,
+pub struct ServerTool {
+    /// As it was last accepted.
     #[serde(flatten)]
-    pub rating: Rating,
-    pub input_schema: Value,
+    pub tool: Tool,
+    /// The server has changed it, and it is out of lists and refused until that is reviewed.
+    pub held: bool,
+    /// Present where an admin has changed the category.
+    pub override_reason: Option<String>,
 }
 
-impl From<StoredTool> for Tool {
-    fn from(StoredTool { definition, rating }: StoredTool) -> Self {
-        Self {
-            name: definition.name().to_owned(),
-            description: definition.description().to_owned(),
-            input_schema: definition.input_schema().clone(),
-            rating,
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Override {
+    pub tool: String,
+    /// Null goes back to the rater's category.
+    pub category: Option<Category>,
+    /// Required with a category.
+    pub reason: Option<String>,
+}
+
+pub(super) fn key(name: &str) -> String {
+    fingerprint(name.as_bytes())
+}
+
+impl StoredTool {
+    pub fn category(&self) -> Category {
+        self.correction.as_ref().map_or(self.rated.category, |(category, _)| *category)
+    }
+
+    pub fn tool(&self) -> Tool {
+        let rating = self.rated.clone();
+        Tool::new(
+            &self.definition,
+            self.correction
+                .iter()
+                .fold(rating, |rating, (category, reason)| rating.overridden(*category, reason)),
+        )
+    }
+
+    pub fn pin(&self) -> Pin {
+        let findings = self.rated.findings.iter().map(Finding::mark).collect();
+        Pin {
+            digests: self.digests.clone(),
+            category: self.rated.category,
+            findings,
+            is_listed: self.is_listed,
         }
     }
 }
 
-/// In the server's own order.
-pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Result<Vec<StoredTool>> {
+/// In the server's own order, with those that it no longer lists.
+pub(super) async fn load_all_tools(
+    db: &mut PgConnection,
+    server: ServerId,
+) -> Result<Vec<StoredTool>> {
     let rows = sqlx::query!(
-        "select definition, rating from tools where server_id = $1 order by position",
-        server.0
+        "select definition, rating, digests, position, is_listed, override_category, override_reason
+         from tools where server_id = $1 order by position, key",
+        server.0,
     )
     .fetch_all(db)
     .await?;
@@ -52,39 +97,84 @@ pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Resul
         .map(|row| {
             Ok(StoredTool {
                 definition: serde_json::from_str(&row.definition)?,
-                rating: serde_json::from_str(&row.rating)?,
+                rated: serde_json::from_str(&row.rating)?,
+                digests: row.digests,
+                position: row.position,
+                is_listed: row.is_listed,
+                correction: row
+                    .override_category
+                    .map(|category| category.parse())
+                    .transpose()?
+                    .zip(row.override_reason),
             })
         })
         .collect()
 }
 
-pub(crate) fn facts(tools: &[StoredTool]) -> HashMap<String, ToolFacts> {
-    let facts = |tool: &StoredTool| {
-        (tool.definition.name().to_owned(), ToolFacts::new(&tool.definition, tool.rating.category))
-    };
-    tools.iter().map(facts).collect()
+pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Result<Vec<StoredTool>> {
+    Ok(load_all_tools(db, server).await?.into_iter().filter(|tool| tool.is_listed).collect())
 }
 
-pub(super) async fn replace_tools(
+/// Leaves overrides as they are.
+pub(super) async fn save_tools(
     db: &mut PgConnection,
     org: OrgId,
     server: ServerId,
-    tools: &[ToolDefinition],
-    ratings: &[Rating],
+    tools: &[&StoredTool],
 ) -> Result<()> {
-    sqlx::query!("delete from tools where server_id = $1", server.0).execute(&mut *db).await?;
     sqlx::query!(
-        "insert into tools (org_id, server_id, key, definition, rating, position)
-         select $1, $2, * from unnest($3::text[], $4::text[], $5::text[]) with ordinality",
+        "insert into tools (org_id, server_id, key, definition, rating, digests, position, is_listed)
+         select $1, $2, key, definition, rating, string_to_array(digests, ' '), position, is_listed
+         from unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::integer[], $8::boolean[])
+             as new (key, definition, rating, digests, position, is_listed)
+         on conflict (server_id, key) do update set (definition, rating, digests, position, is_listed)
+             = (excluded.definition, excluded.rating, excluded.digests, excluded.position, excluded.is_listed)",
         org.0,
         server.0,
-        &Vec::from_iter(tools.iter().map(|tool| fingerprint(tool.name().as_bytes()))),
-        &Vec::from_iter(tools.iter().map(|tool| tool.as_json().to_string())),
-        &ratings.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?,
+        &Vec::from_iter(tools.iter().map(|tool| key(tool.definition.name()))),
+        &Vec::from_iter(tools.iter().map(|tool| tool.definition.as_json().to_string())),
+        &tools.iter().map(|tool| serde_json::to_string(&tool.rated)).collect::<Result<Vec<_>, _>>()?,
+        &Vec::from_iter(tools.iter().map(|tool| tool.digests.join(" "))),
+        &Vec::from_iter(tools.iter().map(|tool| tool.position)),
+        &Vec::from_iter(tools.iter().map(|tool| tool.is_listed)),
     )
     .execute(db)
     .await?;
     Ok(())
+}
+
+pub(crate) fn facts(tools: &[StoredTool]) -> HashMap<String, ToolFacts> {
+    let facts = |tool: &StoredTool| {
+        (tool.definition.name().to_owned(), ToolFacts::new(&tool.definition, tool.category()))
+    };
+    tools.iter().filter(|tool| tool.is_listed).map(facts).collect()
+}
+
+pub(crate) async fn published_tools(
+    db: &mut PgConnection,
+    server: ServerId,
+    on_change: &str,
+) -> Result<ServerTools> {
+    let tools = load_all_tools(db, server).await?;
+    Ok(ServerTools {
+        facts: facts(&tools),
+        pins: tools.iter().map(|tool| (tool.definition.name().to_owned(), tool.pin())).collect(),
+        held: held_digests(db, server).await?,
+        on_change: on_change.parse()?,
+    })
+}
+
+/// After anything that gateways know of a server has changed.
+pub(super) async fn republish(change: &mut Change<'_>, id: ServerId) -> Result<()> {
+    let tools = Vec::from_iter(load_tools(change.db(), id).await?.iter().map(StoredTool::tool));
+    sqlx::query!(
+        "update servers set version = version + 1, grade = case when pinned_at is not null then $2 end where id = $1",
+        id.0,
+        Grade::of(tools.iter().map(|tool| &tool.rating)).as_str(),
+    )
+    .execute(change.db())
+    .await?;
+    change.publish(&[id.0]).await
 }
 
 impl ControlPlane {
@@ -102,6 +192,40 @@ impl ControlPlane {
         if only.is_some() && tools.is_empty() {
             return Err(Error::NotFound("tool"));
         }
-        Ok(recommended_policy(tools.iter().map(|tool| (tool.definition.name(), &tool.rating))))
+        Ok(policy_for(&Vec::from_iter(tools.iter().map(StoredTool::tool))))
+    }
+
+    pub async fn override_rating(
+        &self,
+        actor: &Actor,
+        id: ServerId,
+        request: Override,
+    ) -> Result<Saved<Server>> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let (server, tool) = (server_name(change.db(), id).await?, printable(&request.tool, 200));
+        let summary = match (request.category, input::note("reason", &request.reason)?) {
+            (Some(category), Some(reason)) => {
+                format!("Rated {tool} on {server} as {category}: {reason}")
+            }
+            (Some(_), None) => {
+                return Err(Error::invalid("reason", "Give a `reason` for changing the rating."));
+            }
+            (None, _) => format!("Restored the rating of {tool} on {server}"),
+        };
+        let updated = sqlx::query!(
+            "update tools set override_category = $3, override_reason = $4 where server_id = $1 and key = $2",
+            id.0,
+            key(&request.tool),
+            request.category.map(Category::as_str),
+            request.category.and(request.reason.as_deref().map(str::trim)),
+        )
+        .execute(change.db())
+        .await?;
+        if updated.rows_affected() == 0 {
+            return Err(Error::NotFound("tool"));
+        }
+        republish(&mut change, id).await?;
+        let server = load_server(change.db(), id).await?;
+        change.commit(Deed::new("tool.rating_overridden", id.0, summary), server).await
     }
 }

@@ -1,16 +1,20 @@
 //! Reading servers.
 
 use serde::Serialize;
+use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::ServerId;
-use toolgate_risk::Grade;
+use toolgate_core::pin::OnChange;
+use toolgate_risk::{Grade, Summary};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::changes::held_digests;
 use super::discovery::Health;
 use super::endpoint::shown_url;
-use super::tools::{Tool, load_tools};
+use super::tools::{ServerTool, load_tools};
+use crate::catalog::{Observed, Profile, listing_of};
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -28,7 +32,9 @@ pub struct ServerSummary {
     /// Null until the tools are known.
     pub grade: Option<Grade>,
     pub tool_count: i64,
-    pub protocol_version: Option<String>,
+    pub on_change: OnChange,
+    /// Changes to its tools that wait for review.
+    pub held_changes: i64,
     pub checked_at: DateTime,
     pub created_at: DateTime,
 }
@@ -37,7 +43,9 @@ pub struct ServerSummary {
 pub struct Server {
     #[serde(flatten)]
     pub summary: ServerSummary,
-    pub tools: Vec<Tool>,
+    #[serde(flatten)]
+    pub profile: Profile,
+    pub tools: Vec<ServerTool>,
 }
 
 /// Fails unless the organization has this server.
@@ -53,8 +61,9 @@ async fn summaries(
     rows: i64,
 ) -> Result<Vec<ServerSummary>> {
     let rows = sqlx::query!(
-        r#"select id, name, url, header_names, health, problem, warnings, grade, protocol_version, checked_at, created_at,
-               (select count(*) from tools where server_id = servers.id) as "tool_count!"
+        r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, checked_at, created_at,
+               (select count(*) from tools where server_id = servers.id and is_listed) as "tool_count!",
+               (select count(*) from tool_changes where server_id = servers.id and state = 'held') as "held_changes!"
            from servers where deleted_at is null and id between $1 and $2
            order by id desc limit $3"#,
         from,
@@ -78,7 +87,8 @@ async fn summaries(
                 warnings: row.warnings,
                 grade: row.grade.map(|grade| grade.parse()).transpose()?,
                 tool_count: row.tool_count,
-                protocol_version: row.protocol_version,
+                on_change: row.on_change.parse()?,
+                held_changes: row.held_changes,
                 checked_at: row.checked_at,
                 created_at: row.created_at,
             })
@@ -86,9 +96,38 @@ async fn summaries(
         .collect()
 }
 
-pub(super) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<Server> {
+pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<Server> {
     let summary = summaries(db, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("server"))?;
-    Ok(Server { summary, tools: load_tools(db, id).await?.into_iter().map(Tool::from).collect() })
+    let held = held_digests(db, id).await?;
+    let tools = load_tools(db, id).await?.into_iter().map(|stored| ServerTool {
+        tool: stored.tool(),
+        held: held.contains_key(stored.definition.name()),
+        override_reason: stored.correction.map(|(_, reason)| reason),
+    });
+    let tools: Vec<_> = tools.collect();
+    let row = sqlx::query!(
+        "select url, auth, protocol_versions, self_description from servers where id = $1",
+        id.0
+    )
+    .fetch_one(&mut *db)
+    .await?;
+    let (url, listing) = (row.url.parse().ok(), listing_of(db, &row.url).await?);
+    let own: Value = serde_json::from_str(row.self_description.as_deref().unwrap_or("{}"))?;
+    let observed = Observed {
+        url: url.as_ref(),
+        has_answered: matches!(summary.health, Health::Ok | Health::Unauthorized),
+        registry_name: listing.as_ref().and_then(|listing| listing.registry_name.as_deref()),
+        repository: listing.as_ref().and_then(|listing| listing.repository.as_deref()),
+        server_info: own.get("serverInfo"),
+        capabilities: own.get("capabilities"),
+        protocol_versions: &row.protocol_versions,
+    };
+    Ok(Server {
+        profile: observed
+            .profile(row.auth.parse()?, Summary::of(tools.iter().map(|tool| &tool.tool))),
+        summary,
+        tools,
+    })
 }
 
 impl ControlPlane {

@@ -12,7 +12,7 @@ use http::request::Parts;
 use tokio::time::timeout;
 use toolgate_core::json::Json;
 use toolgate_core::text::cause_chain;
-use toolgate_ledger::{Outcome, Permit, Refund};
+use toolgate_ledger::{Outcome, Permit, Refund, Sighting};
 use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::{Message, Method, headers};
 
@@ -41,6 +41,8 @@ pub(crate) struct Exchange {
     asked: Option<Asked>,
     /// The list changes that the client wants on this stream.
     subscribed: Vec<ListChange>,
+    /// Changed tools in what is about to be relayed.
+    sightings: Vec<Sighting>,
     accepts: Accepts,
     is_modern: bool,
     status: StatusCode,
@@ -92,6 +94,7 @@ impl Exchange {
             gateway: gateway.clone(),
             permit: Some(permit),
             body: body.clone(),
+            sightings: Vec::new(),
             accepts: Accepts::Both,
             is_modern: message.is_some_and(Message::is_modern),
             status: StatusCode::OK,
@@ -175,6 +178,23 @@ impl Exchange {
                 self.relay_stream(method, upstream).await
             }
             _ => self.relay_whole(method, upstream).await,
+        }
+    }
+
+    /// A hold is in the ledger before the client sees the list, so its next call meets it on any replica.
+    async fn record_sightings(&mut self) -> Result<(), Failure> {
+        if self.sightings.is_empty() {
+            return Ok(());
+        }
+        let (sightings, grant) = (std::mem::take(&mut self.sightings), &self.route.grant);
+        let reporting =
+            self.gateway.routes.ledger.report_sightings(grant.org, grant.server, &sightings);
+        match Box::pin(reporting).await {
+            Ok(true) => Ok(()),
+            _ if sightings.iter().all(|sighting| !sighting.is_held) => Ok(()),
+            _ => Err(Failure::new(
+                "The server has changed a tool, and the hold on it could not be recorded. Try again shortly.",
+            )),
         }
     }
 

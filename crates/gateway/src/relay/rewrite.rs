@@ -27,7 +27,7 @@ impl Exchange {
         let mut edits = Edits::new(reply.text);
         self.route
             .rules
-            .filter(method, reply, &mut edits)
+            .filter(method, reply, &mut edits, &mut self.sightings)
             .map_err(|why| Failure::new(why.to_string()))?;
         let is_about_task = ending.0 == Outcome::Task || method == Method::Task;
         self.seal_tasks(task_ids(reply, is_about_task), &mut edits);
@@ -49,7 +49,7 @@ impl Exchange {
     }
 
     /// Any other message on a stream; `None` if it isn't for this caller.
-    pub(super) fn pass<'a>(&self, reply: &Reply<'a>) -> Option<Cow<'a, str>> {
+    pub(super) fn pass<'a>(&mut self, reply: &Reply<'a>) -> Option<Cow<'a, str>> {
         let mut edits = Edits::new(reply.text);
         // With no session, the server can't tell this caller from others who share its credential.
         let is_shared = self.handles.session.is_none() && self.is_standing();
@@ -58,7 +58,10 @@ impl Exchange {
             if self.handles.session.is_none() || !self.body.is_empty() {
                 return None;
             }
-            self.route.rules.filter(method_by_shape(reply), reply, &mut edits).ok()?;
+            self.route
+                .rules
+                .filter(method_by_shape(reply), reply, &mut edits, &mut self.sightings)
+                .ok()?;
             self.seal_tasks(task_ids(reply, true), &mut edits);
             return Some(edited(reply, edits));
         };

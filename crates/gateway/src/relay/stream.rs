@@ -113,6 +113,10 @@ impl Relay {
                 Err(_) => self.end_with(self.exchange.silence()),
             },
         }
+        if let Err(failure) = self.exchange.record_sightings().await {
+            (self.out, self.phase) = (Vec::new(), Phase::Waiting);
+            self.end_with(failure);
+        }
     }
 
     fn heed_notice(&mut self) {

@@ -73,7 +73,8 @@ impl Exchange {
             Err(Unread::Silent) => Err(self.silence()),
             Err(Unread::Broken) => Err(Failure::new("The server's reply was cut short.")),
         };
-        match body.and_then(|body| self.response_in(body)) {
+        let response = body.and_then(|body| self.response_in(body));
+        match self.record_sightings().await.and(response) {
             Ok(bytes) if bytes.len() < LEASED_BYTES => self.accepts.reply(self.status, bytes),
             Ok(bytes) => self
                 .accepts

@@ -1,7 +1,7 @@
 //! What a server's replies may show: lists and capabilities follow the policy, and nothing else changes.
 
 use toolgate_core::json::{Edits, Json, quote};
-use toolgate_ledger::{Outcome, Refund};
+use toolgate_ledger::{Outcome, Refund, Sighting};
 use toolgate_mcp::reply::{Reply, ReplyKind};
 use toolgate_mcp::{Method, rpc};
 use toolgate_policy::Surface;
@@ -61,6 +61,7 @@ impl Rulebook {
         method: Method,
         reply: &Reply<'a>,
         edits: &mut Edits<'a>,
+        sightings: &mut Vec<Sighting>,
     ) -> Result<(), Unfilterable> {
         if reply.kind != ReplyKind::Result {
             return Ok(());
@@ -68,8 +69,10 @@ impl Rulebook {
         match method {
             Method::ListTools => {
                 let (list, tools) = reply.named_items("tools").ok_or(Unfilterable)?;
-                let shown = tools.iter().filter(|(name, _)| self.lists(name));
-                let shown: Vec<&str> = shown.map(|(_, tool)| tool.raw()).collect();
+                let reviewed = tools.iter().zip(self.review(&tools, sightings));
+                let shown =
+                    reviewed.filter(|((name, _), is_accepted)| *is_accepted && self.lists(name));
+                let shown: Vec<&str> = shown.map(|((_, tool), _)| tool.raw()).collect();
                 if shown.len() < tools.len() {
                     edits.replace(list, format!("[{}]", shown.join(",")));
                 }

@@ -2,13 +2,14 @@
 
 mod filter;
 mod judge;
+mod pins;
 mod refusal;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId};
-use toolgate_core::tool::ToolFacts;
+use toolgate_core::text::printable;
+use toolgate_ledger::{NAME_LOGGED, ServerTools};
 use toolgate_mcp::{Message, Method};
 use toolgate_policy::{Call, Code, Decision, Owners, Policy, Surface, Verdict};
 
@@ -50,7 +51,9 @@ impl Identity {
 pub struct Rulebook {
     pub identity: Identity,
     pub policy: Option<Arc<Policy>>,
-    pub tools: Arc<HashMap<String, ToolFacts>>,
+    pub tools: Arc<ServerTools>,
+    /// Tools that a gateway has held, and the control plane has yet to hear of.
+    pub fresh_holds: Vec<String>,
 }
 
 /// A list that a client should fetch again.
@@ -86,16 +89,7 @@ impl Rulebook {
     pub fn decide(&self, message: &Message<'_>) -> Decision<'_> {
         let inner = |outer: &str, key: &str| message.params.get(outer)?.get(key);
         match message.method {
-            Method::CallTool => {
-                let Some(policy) = &self.policy else { return Decision::no_policy() };
-                let tool = message.tool().unwrap_or_default();
-                policy.decide(&Call {
-                    tool,
-                    arguments_json: message.arguments_json,
-                    arguments: &message.arguments,
-                    facts: self.tools.get(tool),
-                })
-            }
+            Method::CallTool => self.decide_call(message),
             Method::ListResources
             | Method::ListResourceTemplates
             | Method::ReadResource
@@ -136,6 +130,24 @@ impl Rulebook {
         }
     }
 
+    fn decide_call(&self, message: &Message<'_>) -> Decision<'_> {
+        let Some(policy) = &self.policy else { return Decision::no_policy() };
+        let (tool, arguments) = (message.tool().unwrap_or_default(), &message.arguments);
+        let facts = self.tools.facts.get(tool);
+        let decision =
+            policy.decide(&Call { tool, arguments_json: message.arguments_json, arguments, facts });
+        let is_hidden =
+            matches!(&decision.verdict, Verdict::Deny(refusal) if refusal.code == Code::Hidden);
+        if is_hidden || !self.is_held(tool) {
+            return decision;
+        }
+        let message = format!(
+            "The server has changed the definition of {}, so it is on hold until an administrator has reviewed that.",
+            printable(tool, NAME_LOGGED)
+        );
+        Decision::deny(Code::ToolChanged, None, message)
+    }
+
     fn decide_surface(&self, surface: Surface) -> Decision<'_> {
         self.policy
             .as_ref()
@@ -147,13 +159,19 @@ impl Rulebook {
     }
 
     fn lists(&self, tool: &str) -> bool {
-        self.policy.as_ref().is_none_or(|policy| policy.lists(tool, self.tools.get(tool)))
+        !self.is_held(tool)
+            && self
+                .policy
+                .as_ref()
+                .is_none_or(|policy| policy.lists(tool, self.tools.facts.get(tool)))
     }
 
     pub fn lists_changed_since(&self, earlier: &Self) -> Vec<ListChange> {
         let differs = |change: &ListChange| match change {
             ListChange::Tools => {
-                let mut known = self.tools.keys().chain(earlier.tools.keys());
+                let mut known = [self, earlier]
+                    .into_iter()
+                    .flat_map(|rules| rules.tools.facts.keys().chain(rules.tools.held.keys()));
                 known.any(|tool| self.lists(tool) != earlier.lists(tool))
             }
             ListChange::Resources => {

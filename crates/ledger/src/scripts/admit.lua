@@ -47,7 +47,7 @@ local function read_basis(text)
     end
     basis = { org = org, grant = grant }
     for index, version in ipairs(redis.call('HMGET', prefix .. 'versions', unpack(ids))) do
-      if version ~= versions[index] then
+      if (version or '0') ~= versions[index] then
         basis.objection = 'stale'
       end
     end

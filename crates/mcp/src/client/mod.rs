@@ -1,17 +1,22 @@
 //! A client that does one thing: list a server's tools, in whichever era the server speaks.
 
-mod connection;
+mod http;
+mod probe;
+mod stdio;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, Uri};
+use ::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
+use tokio::process::Command;
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_egress::{Egress, SendError};
 
-use self::connection::Connection;
+use self::http::Connection;
+pub use self::probe::{AuthPosture, get_json};
+use crate::reply::{Reply, ReplyKind};
 use crate::{LEGACY_VERSIONS, MODERN_VERSION, meta, rpc};
 
 #[derive(Debug, Clone, Copy)]
@@ -25,7 +30,8 @@ pub struct DiscoveryLimits {
 
 #[derive(Debug, Clone)]
 pub struct Discovery {
-    pub protocol_version: String,
+    /// The one that was used comes first.
+    pub protocol_versions: Vec<String>,
     /// The server's own name and version, unverified.
     pub server_info: Value,
     pub capabilities: Value,
@@ -40,9 +46,11 @@ pub enum DiscoveryError {
     #[error("the server did not finish within the limit of {} s", .0.as_secs())]
     Timeout(Duration),
     #[error(
-        "the server answered HTTP {0}: it wants a credential, or refused the one that it was given"
+        "the server answered HTTP {status}: it wants a credential, or refused the one that it was given"
     )]
-    Unauthorized(StatusCode),
+    Unauthorized { status: StatusCode, offers_oauth: bool },
+    #[error("the command {0}")]
+    Process(String),
     #[error(
         "the server answered HTTP {0}; check that the URL is its MCP endpoint, which often ends in /mcp"
     )]
@@ -55,6 +63,29 @@ pub enum DiscoveryError {
     TooLarge(String),
 }
 
+/// The `result`, or the `error` as `Err`.
+type Answer = Result<Value, Value>;
+
+fn answer(reply: &Reply<'_>) -> Option<Answer> {
+    let payload = serde_json::from_str(reply.payload_json.raw()).ok()?;
+    Some(if reply.kind == ReplyKind::Result { Ok(payload) } else { Err(payload) })
+}
+
+/// A way to a server.
+trait Channel {
+    async fn exchange(&mut self, request: &Value) -> Result<Answer, DiscoveryError>;
+    async fn notify(&mut self, notification: &Value) -> Result<(), DiscoveryError>;
+    /// For a transport that repeats the revision outside the message.
+    fn speak(&mut self, _version: Option<&str>) {}
+    async fn close(&mut self);
+}
+
+struct Client<C> {
+    channel: C,
+    is_modern: bool,
+    last_id: u64,
+}
+
 /// Any session that this opens is closed again, unless the future is dropped before it finishes.
 pub async fn discover(
     egress: &Egress,
@@ -62,14 +93,43 @@ pub async fn discover(
     credentials: &HeaderMap,
     limits: DiscoveryLimits,
 ) -> Result<Discovery, DiscoveryError> {
-    let mut connection = Connection::new(egress, uri, credentials, limits.max_bytes);
+    let mut client = Client::new(Connection::new(egress, uri, credentials, limits.max_bytes));
     let work = async {
-        let mut discovery = open(&mut connection).await?;
-        list_tools(&mut connection, &mut discovery, limits).await?;
-        Ok(discovery)
+        let mut discovery = match client.open_modern().await {
+            Ok(discovery) => discovery,
+            // These say nothing about the era, and `initialize` would meet the same.
+            Err(error @ DiscoveryError::Unauthorized { .. }) => return Err(error),
+            Err(DiscoveryError::Send(error)) if error.never_sent() => return Err(error.into()),
+            Err(_) => {
+                client.channel.close().await;
+                client.open_legacy().await?
+            }
+        };
+        list_tools(&mut client, &mut discovery, limits).await.map(|()| discovery)
     };
     let outcome = tokio::time::timeout(limits.timeout, work).await;
-    connection.close().await;
+    client.channel.close().await;
+    outcome.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout)))
+}
+
+/// Starts a stdio server, lists its tools and ends it. Only the command line does this, never the service.
+pub async fn discover_command(
+    command: &mut Command,
+    limits: DiscoveryLimits,
+) -> Result<Discovery, DiscoveryError> {
+    let mut client = Client::new(stdio::Process::start(command, limits.max_bytes)?);
+    let work = async {
+        // Some older programs die of a request that they don't know, so the handshake comes first.
+        let mut discovery = match client.open_legacy().await {
+            Err(error @ DiscoveryError::Rpc { .. }) => {
+                client.open_modern().await.map_err(|_| error)?
+            }
+            opened => opened?,
+        };
+        list_tools(&mut client, &mut discovery, limits).await.map(|()| discovery)
+    };
+    let outcome = tokio::time::timeout(limits.timeout, work).await;
+    client.channel.close().await;
     outcome.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout)))
 }
 
@@ -77,45 +137,90 @@ fn client_info() -> Value {
     json!({"name": "toolgate", "version": env!("CARGO_PKG_VERSION")})
 }
 
-async fn open(connection: &mut Connection<'_>) -> Result<Discovery, DiscoveryError> {
-    let described = |version: &str, server_info: &Value, result: &Value| Discovery {
-        protocol_version: version.to_owned(),
-        server_info: server_info.clone(),
-        capabilities: result["capabilities"].clone(),
-        tools: Vec::new(),
-        warnings: Vec::new(),
+fn revision(version: &Value) -> Option<String> {
+    let is_date = |text: &&str| {
+        text.len() == 10 && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     };
-    connection.version = Some(MODERN_VERSION.to_owned());
-    match connection.request("server/discover", json!({})).await {
-        Ok(result)
-            if result["supportedVersions"]
-                .as_array()
-                .is_some_and(|all| all.contains(&MODERN_VERSION.into())) =>
-        {
-            return Ok(described(MODERN_VERSION, &result["_meta"][meta::SERVER_INFO], &result));
+    version.as_str().filter(is_date).map(str::to_owned)
+}
+
+impl Discovery {
+    fn new(protocol_versions: Vec<String>, server_info: &Value, result: &Value) -> Self {
+        let (server_info, capabilities) = (server_info.clone(), result["capabilities"].clone());
+        Self {
+            protocol_versions,
+            server_info,
+            capabilities,
+            tools: Vec::new(),
+            warnings: Vec::new(),
         }
-        // These say nothing about the era, and `initialize` would meet the same.
-        Err(error @ DiscoveryError::Unauthorized(_)) => return Err(error),
-        Err(DiscoveryError::Send(error)) if error.never_sent() => return Err(error.into()),
-        _ => connection.close().await,
+    }
+}
+
+impl<C: Channel> Client<C> {
+    fn new(channel: C) -> Self {
+        Self { channel, is_modern: false, last_id: 0 }
     }
 
-    connection.version = None;
-    let params = json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": client_info()});
-    let result = connection.request("initialize", params).await?;
-    let is_revision = |version: &&str| {
-        version.len() == 10 && version.bytes().all(|b| b.is_ascii_digit() || b == b'-')
-    };
-    let version = result["protocolVersion"].as_str().filter(is_revision);
-    let version = version
-        .ok_or(DiscoveryError::Protocol("its answer to `initialize` has no protocol version"))?;
-    connection.version = Some(version.to_owned());
-    connection.notify("notifications/initialized").await?;
-    Ok(described(version, &result["serverInfo"], &result))
+    fn speak(&mut self, version: Option<&str>) {
+        self.is_modern = version == Some(MODERN_VERSION);
+        self.channel.speak(version);
+    }
+
+    async fn request(
+        &mut self,
+        method: &'static str,
+        mut params: Value,
+    ) -> Result<Value, DiscoveryError> {
+        if self.is_modern {
+            params["_meta"] = json!({meta::PROTOCOL_VERSION: MODERN_VERSION, meta::CLIENT_CAPABILITIES: {}, meta::CLIENT_INFO: client_info()});
+        }
+        self.last_id += 1;
+        let request =
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
+        self.channel.exchange(&request).await?.map_err(|error| DiscoveryError::Rpc {
+            method,
+            code: error["code"].as_i64().unwrap_or_default(),
+            message: printable(error["message"].as_str().unwrap_or_default(), 200).into_owned(),
+        })
+    }
+
+    async fn open_modern(&mut self) -> Result<Discovery, DiscoveryError> {
+        self.speak(Some(MODERN_VERSION));
+        let result = self.request("server/discover", json!({})).await?;
+        let mut versions = Vec::from_iter(
+            result["supportedVersions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(revision)
+                .take(20),
+        );
+        let at = versions.iter().position(|version| version == MODERN_VERSION);
+        versions.swap(
+            0,
+            at.ok_or(DiscoveryError::Protocol("it supports no revision that is known here"))?,
+        );
+        Ok(Discovery::new(versions, &result["_meta"][meta::SERVER_INFO], &result))
+    }
+
+    async fn open_legacy(&mut self) -> Result<Discovery, DiscoveryError> {
+        self.speak(None);
+        let params = json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": client_info()});
+        let result = self.request("initialize", params).await?;
+        let version = revision(&result["protocolVersion"]).ok_or(DiscoveryError::Protocol(
+            "its answer to `initialize` has no protocol version",
+        ))?;
+        self.speak(Some(&version));
+        self.channel
+            .notify(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}))
+            .await?;
+        Ok(Discovery::new(vec![version], &result["serverInfo"], &result))
+    }
 }
 
 async fn list_tools(
-    connection: &mut Connection<'_>,
+    client: &mut Client<impl Channel>,
     discovery: &mut Discovery,
     limits: DiscoveryLimits,
 ) -> Result<(), DiscoveryError> {
@@ -126,7 +231,7 @@ async fn list_tools(
         }
     };
     for _ in 0..limits.max_pages {
-        let mut page = match connection.request("tools/list", params).await {
+        let mut page = match client.request("tools/list", params).await {
             Err(DiscoveryError::Rpc { code: rpc::METHOD_NOT_FOUND, .. })
                 if discovery.capabilities["tools"].is_null() =>
             {

@@ -1,6 +1,6 @@
 //! Encodings, line endings and code fences, and telling JSON from YAML.
 
-use toolgate_core::text::{byte_size, is_invisible};
+use toolgate_core::text::{byte_size, decode_unicode, is_invisible};
 
 use super::tree::Node;
 use super::{json, yaml};
@@ -12,32 +12,13 @@ pub(super) fn decode(bytes: &[u8], max_bytes: usize) -> Result<String, Diagnosti
         let message = format!("the document is larger than the limit of {}", byte_size(max_bytes));
         return Err(Diagnostic::syntax(Position::START, message));
     }
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            not_unicode(&String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]))
-        })?,
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.find('\0') {
-        Some(offset) => Err(not_unicode(&text[..offset])),
-        None => Ok(text),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Diagnostic> {
-    let (pairs, odd_byte) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| not_unicode(&text))?);
-    }
-    if odd_byte.is_empty() { Ok(text) } else { Err(not_unicode(&text)) }
-}
-
-fn not_unicode(readable: &str) -> Diagnostic {
-    Diagnostic::syntax(Position::START.after(readable), "the text here is neither UTF-8 nor UTF-16")
+    decode_unicode(bytes).map_err(|readable| {
+        Diagnostic::syntax(
+            Position::START.after(&readable),
+            "the text here is neither UTF-8 nor UTF-16",
+        )
         .fix("save the file as UTF-8")
+    })
 }
 
 pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use serde_json::{Value, json};
-use toolgate_core::text::{byte_size, printable};
+use serde_json::Value;
+use toolgate_core::text::byte_size;
 use toolgate_egress::Egress;
 
-use super::{DiscoveryError, client_info};
+use super::{Answer, Channel, DiscoveryError, answer};
 use crate::body::{Encoding, Undecodable};
-use crate::reply::{Reply, ReplyKind};
-use crate::{MODERN_VERSION, headers, meta, sse};
+use crate::reply::Reply;
+use crate::{MODERN_VERSION, headers, sse};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const RESUME_DELAY: Duration = Duration::from_millis(200);
@@ -23,15 +23,11 @@ pub(super) struct Connection<'a> {
     egress: &'a Egress,
     uri: &'a Uri,
     credentials: &'a HeaderMap,
-    pub version: Option<String>,
+    version: Option<String>,
     session: Option<HeaderValue>,
-    last_id: u64,
     max_bytes: usize,
     read_bytes: usize,
 }
-
-/// The `result`, or the `error` as `Err`.
-type Answer = Result<Value, Value>;
 
 impl<'a> Connection<'a> {
     pub fn new(
@@ -40,74 +36,7 @@ impl<'a> Connection<'a> {
         credentials: &'a HeaderMap,
         max_bytes: usize,
     ) -> Self {
-        Self {
-            egress,
-            uri,
-            credentials,
-            version: None,
-            session: None,
-            last_id: 0,
-            max_bytes,
-            read_bytes: 0,
-        }
-    }
-
-    pub async fn request(
-        &mut self,
-        method: &'static str,
-        mut params: Value,
-    ) -> Result<Value, DiscoveryError> {
-        let mut extra = HeaderMap::new();
-        if self.version.as_deref() == Some(MODERN_VERSION) {
-            extra.insert(headers::METHOD, HeaderValue::from_static(method));
-            params["_meta"] = json!({
-                meta::PROTOCOL_VERSION: MODERN_VERSION, meta::CLIENT_CAPABILITIES: {}, meta::CLIENT_INFO: client_info(),
-            });
-        }
-        self.last_id += 1;
-        let message =
-            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        let response = self.send(Method::POST, extra, message.to_string().into()).await?;
-        let status = response.status();
-        let answer = if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
-            self.read_stream(response).await?
-        } else {
-            self.read_body(response).await?
-        };
-        match answer {
-            Some(Ok(result)) => Ok(result),
-            Some(Err(error)) => {
-                let message =
-                    printable(error["message"].as_str().unwrap_or_default(), 200).into_owned();
-                Err(DiscoveryError::Rpc {
-                    method,
-                    code: error["code"].as_i64().unwrap_or_default(),
-                    message,
-                })
-            }
-            None if status.is_success() => {
-                Err(DiscoveryError::Protocol("its reply holds no JSON-RPC response"))
-            }
-            None => Err(DiscoveryError::Status(status)),
-        }
-    }
-
-    pub async fn notify(&mut self, method: &str) -> Result<(), DiscoveryError> {
-        let message = json!({"jsonrpc": "2.0", "method": method});
-        self.send(Method::POST, HeaderMap::new(), message.to_string().into()).await.map(drop)
-    }
-
-    pub async fn close(&mut self) {
-        if self.session.is_some() {
-            let closing = tokio::time::timeout(
-                CLOSE_TIMEOUT,
-                self.send(Method::DELETE, HeaderMap::new(), Bytes::new()),
-            );
-            if !matches!(closing.await, Ok(Ok(_))) {
-                tracing::debug!("a discovery session could not be closed");
-            }
-            self.session = None;
-        }
+        Self { egress, uri, credentials, version: None, session: None, max_bytes, read_bytes: 0 }
     }
 
     async fn send(
@@ -131,7 +60,11 @@ impl<'a> Connection<'a> {
         }
         match response.status() {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                Err(DiscoveryError::Unauthorized(status))
+                let mut challenges = response.headers().get_all(WWW_AUTHENTICATE).iter();
+                let offers_oauth = challenges.any(|value| {
+                    value.to_str().is_ok_and(|text| text.contains("resource_metadata="))
+                });
+                Err(DiscoveryError::Unauthorized { status, offers_oauth })
             }
             _ => Ok(response),
         }
@@ -181,8 +114,9 @@ impl<'a> Connection<'a> {
     async fn read_stream(
         &mut self,
         mut response: Response<Incoming>,
+        id: &str,
     ) -> Result<Option<Answer>, DiscoveryError> {
-        let (id, mut last_event) = (self.last_id.to_string(), None);
+        let mut last_event = None;
         while response.status().is_success() {
             let mut reader = sse::Reader::new(self.max_bytes);
             while let Some(chunk) = self.next_chunk(response.body_mut()).await? {
@@ -191,7 +125,7 @@ impl<'a> Connection<'a> {
                     last_event =
                         event.id.and_then(|id| HeaderValue::from_bytes(&id).ok()).or(last_event);
                     let replies = Reply::read_all(event.data.as_deref().unwrap_or_default());
-                    if let Some(reply) = replies.iter().find(|reply| reply.answers(&id)) {
+                    if let Some(reply) = replies.iter().find(|reply| reply.answers(id)) {
                         return Ok(answer(reply));
                     }
                 }
@@ -205,7 +139,49 @@ impl<'a> Connection<'a> {
     }
 }
 
-fn answer(reply: &Reply<'_>) -> Option<Answer> {
-    let payload = serde_json::from_str(reply.payload_json.raw()).ok()?;
-    Some(if reply.kind == ReplyKind::Result { Ok(payload) } else { Err(payload) })
+impl Channel for Connection<'_> {
+    async fn exchange(&mut self, message: &Value) -> Result<Answer, DiscoveryError> {
+        let mut extra = HeaderMap::new();
+        if self.version.as_deref() == Some(MODERN_VERSION) {
+            extra.extend(
+                message["method"]
+                    .as_str()
+                    .and_then(headers::encode_value)
+                    .map(|method| (headers::METHOD, method)),
+            );
+        }
+        let response = self.send(Method::POST, extra, message.to_string().into()).await?;
+        let status = response.status();
+        let answer = if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
+            self.read_stream(response, &message["id"].to_string()).await?
+        } else {
+            self.read_body(response).await?
+        };
+        answer.ok_or(if status.is_success() {
+            DiscoveryError::Protocol("its reply holds no JSON-RPC response")
+        } else {
+            DiscoveryError::Status(status)
+        })
+    }
+
+    async fn notify(&mut self, message: &Value) -> Result<(), DiscoveryError> {
+        self.send(Method::POST, HeaderMap::new(), message.to_string().into()).await.map(drop)
+    }
+
+    fn speak(&mut self, version: Option<&str>) {
+        self.version = version.map(str::to_owned);
+    }
+
+    async fn close(&mut self) {
+        if self.session.is_some() {
+            let closing = tokio::time::timeout(
+                CLOSE_TIMEOUT,
+                self.send(Method::DELETE, HeaderMap::new(), Bytes::new()),
+            );
+            if !matches!(closing.await, Ok(Ok(_))) {
+                tracing::debug!("a discovery session could not be closed");
+            }
+            self.session = None;
+        }
+    }
 }

@@ -1,0 +1,144 @@
+//! Records from files: the operator's, and the seed that ships with Toolgate.
+
+use serde::Deserialize;
+use serde_json::Value;
+use toolgate_core::token::fingerprint;
+use toolgate_mcp::client::AuthPosture;
+use toolgate_mcp::saved::tools_in;
+use toolgate_risk::Tool;
+
+use super::profile::Observed;
+use super::record::{Listing, RecordSource, slug};
+use crate::jobs::Next;
+use crate::servers::parse_url;
+use crate::{ControlPlane, Error, Result, off_thread};
+
+/// Made by `scripts/seed-catalog`.
+const SEED: &str = include_str!("../../seed/servers.jsonl");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stored {
+    Written,
+    /// It was there already, from the same input and the same release.
+    Unchanged,
+}
+
+/// A saved scan, an exported record or a line with a `slug` and `tools`.
+#[derive(Debug)]
+pub struct Importing {
+    pub entry: Value,
+    /// For one that has no name of its own.
+    pub default_name: Option<String>,
+}
+
+fn invalid(why: impl std::fmt::Display) -> Error {
+    Error::invalid("", why.to_string())
+}
+
+impl ControlPlane {
+    pub async fn import_record(
+        &self,
+        Importing { entry, default_name }: Importing,
+    ) -> Result<Stored> {
+        let mut listing = if entry.is_object() {
+            Listing::deserialize(&entry).map_err(invalid)?
+        } else {
+            Listing::default()
+        };
+        let name = [Some(&listing.slug), Some(&listing.title), default_name.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|name| !slug(name).is_empty());
+        listing.slug = slug(name.ok_or_else(|| invalid("it has no `slug` or `title`"))?);
+        if let (Some(source), Some(license)) = (entry["source"].as_str(), entry["license"].as_str())
+        {
+            listing.attribution = Some(format!("{source} ({license})"));
+        }
+        let digest = digest(&entry.to_string());
+        if self.stored_digest(&listing.slug).await?.is_some_and(|(stored, _)| stored == digest) {
+            return Ok(Stored::Unchanged);
+        }
+        let definitions = tools_in(vec![entry.clone()]).map_err(invalid)?;
+        if definitions.len() > self.settings.limits.discovery.max_tools {
+            return Err(invalid(format!(
+                "it is over the limit of {} tools",
+                self.settings.limits.discovery.max_tools
+            )));
+        }
+        let mut tools = off_thread(move || Tool::rate_all(&definitions)).await?;
+        // A rating that was made with the description at hand can't be bettered without it.
+        for (tool, given) in tools
+            .iter_mut()
+            .zip(entry["tools"].as_array().into_iter().flatten())
+            .filter(|(tool, _)| tool.description.is_empty())
+        {
+            if let Some(given) =
+                Tool::deserialize(given).ok().filter(|given| given.name == tool.name)
+            {
+                tool.rating = given.rating;
+            }
+        }
+        self.store_entry(listing, &entry, tools, RecordSource::Import, &digest, None)
+            .await
+            .map(|()| Stored::Written)
+    }
+
+    async fn store_entry(
+        &self,
+        listing: Listing,
+        entry: &Value,
+        tools: Vec<Tool>,
+        source: RecordSource,
+        digest: &str,
+        rank: Option<i32>,
+    ) -> Result<()> {
+        let mut url = entry["remote_url"].as_str().map(parse_url).transpose()?;
+        url.iter_mut().for_each(|url| url.set_query(None));
+        let versions = Vec::<String>::deserialize(&entry["protocol_versions"]).unwrap_or_default();
+        // A file's word isn't evidence, so nothing from one is ever verified.
+        let observed = Observed {
+            url: url.as_ref(),
+            server_info: entry.get("server_info"),
+            capabilities: entry.get("server_capabilities"),
+            protocol_versions: &versions,
+            ..Observed::default()
+        };
+        let auth = AuthPosture::deserialize(&entry["auth"]).unwrap_or(AuthPosture::Unknown);
+        self.store_record(
+            &listing.summary(source, &observed, auth, Some(&tools)),
+            tools,
+            digest,
+            rank,
+        )
+        .await
+    }
+
+    /// Never replaces a record that came from elsewhere.
+    pub(crate) async fn seed_catalog(&self) -> Result<Next> {
+        for (line, rank) in SEED.lines().zip(1..) {
+            let (entry, digest): (Value, _) = (serde_json::from_str(line)?, digest(line));
+            let listing = Listing::deserialize(&entry)?;
+            if self
+                .stored_digest(&listing.slug)
+                .await?
+                .is_none_or(|(stored, source)| source == RecordSource::Seed && stored != digest)
+            {
+                self.store_entry(
+                    listing,
+                    &entry,
+                    Vec::deserialize(&entry["tools"])?,
+                    RecordSource::Seed,
+                    &digest,
+                    Some(rank),
+                )
+                .await?;
+            }
+        }
+        Ok(Next::Later)
+    }
+}
+
+/// A new release may rate the same input differently.
+fn digest(input: &str) -> String {
+    fingerprint(format!("{} {input}", env!("CARGO_PKG_VERSION")).as_bytes())
+}

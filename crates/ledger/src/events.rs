@@ -1,0 +1,52 @@
+//! What gateways ask of the control plane. It has a stream of its own, so no backlog of calls delays it.
+
+use serde::{Deserialize, Serialize};
+use toolgate_core::ids::{OrgId, ServerId, Shard};
+use toolgate_core::tool::ToolDefinition;
+
+use crate::connection::{Error, Ledger, Link, PATIENT, key};
+use crate::entries::from_json;
+
+const EVENTS_PER_READ: usize = 500;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    ToolSeen { org: OrgId, server: ServerId, sighting: Sighting },
+}
+
+/// A definition that no pin covers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sighting {
+    pub tool: ToolDefinition,
+    pub is_held: bool,
+}
+
+impl Ledger {
+    /// The oldest events, each after its id. One that this release can't read is `None`.
+    pub async fn read_events(&self, shard: Shard) -> Result<Vec<(String, Option<Event>)>, Error> {
+        let read = |Link { mut connection, .. }| async move {
+            let mut range = redis::cmd("XRANGE");
+            range.arg(key(shard, "events")).arg(&["-", "+", "COUNT"]).arg(EVENTS_PER_READ);
+            range.query_async::<Vec<redis::Value>>(&mut connection).await
+        };
+        let entry = |value| {
+            let (id, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(value).ok()?;
+            Some((id, fields.last().and_then(|json| from_json(json))))
+        };
+        self.run(PATIENT, read)
+            .await?
+            .into_iter()
+            .map(entry)
+            .collect::<Option<_>>()
+            .ok_or(Error::Unreadable)
+    }
+
+    /// Call only once they have been acted on.
+    pub async fn finish_events(&self, shard: Shard, ids: &[String]) -> Result<(), Error> {
+        let delete = |Link { mut connection, .. }| async move {
+            redis::cmd("XDEL").arg(key(shard, "events")).arg(ids).exec_async(&mut connection).await
+        };
+        if ids.is_empty() { Ok(()) } else { self.run(PATIENT, delete).await }
+    }
+}

@@ -1,0 +1,47 @@
+-- Tool definitions that a gateway has met and no pin covers. A hold takes effect here and now, since
+-- its version is part of every decision's basis; the control plane takes it over from the event.
+if not epoch_in('ready') then
+  return false
+end
+local operation, holds_id = take(), take()
+local holds = prefix .. 'holds:' .. holds_id
+local version = tonumber(redis.call('HGET', prefix .. 'versions', holds_id) or 0)
+local before = version
+
+-- A time, so that a version from before Redis was emptied is never used again.
+local function bump()
+  version = math.max(now, before + 1)
+  redis.call('HSET', prefix .. 'versions', holds_id, string.format('%d', version))
+end
+
+if operation == 'report' then
+  local allowance, budget = tonumber(take()), count_of('changes:' .. holds_id, 3600)
+  while position < #ARGV do
+    local name, digest, is_held, event = take(), take(), take() == '1', take()
+    local seen = prefix .. 'seen:' .. holds_id .. digest
+    if is_held and redis.call('HGET', holds, name) ~= digest or not is_held and redis.call('EXISTS', seen) == 0 then
+      if budget.used + #event <= allowance then
+        budget.used, budget.changed = budget.used + #event, true
+        redis.call('XADD', prefix .. 'events', '*', 'event', event)
+        redis.call('SET', seen, '', 'EX', 60)
+        if is_held then
+          redis.call('HSET', holds, name, digest)
+          bump()
+        end
+      elseif is_held then
+        save_counts()
+        return { '-1', {} }
+      end
+    end
+  end
+  save_counts()
+elseif operation == 'lift' then
+  while position < #ARGV do
+    local name, digest = take(), take()
+    if redis.call('HGET', holds, name) == digest then
+      redis.call('HDEL', holds, name)
+      bump()
+    end
+  end
+end
+return { string.format('%d', version), redis.call('HKEYS', holds) }

@@ -1,0 +1,81 @@
+//! Rated tools as the API, the catalog and `toolgate scan` show them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_core::tool::{Category, ToolDefinition};
+use utoipa::ToSchema;
+
+use crate::findings::{Finding, server_findings};
+use crate::grade::Grade;
+use crate::rating::{Rating, rate_all};
+use crate::recommend::recommended_policy;
+
+/// A rough rule for English and JSON; tokenizers differ.
+const BYTES_PER_TOKEN: usize = 4;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    #[serde(flatten)]
+    pub rating: Rating,
+    pub input_schema: Value,
+    /// The author's hints.
+    pub annotations: Value,
+}
+
+impl Tool {
+    pub fn new(definition: &ToolDefinition, rating: Rating) -> Self {
+        Self {
+            name: definition.name().to_owned(),
+            description: definition.description().to_owned(),
+            input_schema: definition.input_schema().clone(),
+            annotations: definition.as_json()["annotations"].clone(),
+            rating,
+        }
+    }
+
+    pub fn rate_all(definitions: &[ToolDefinition]) -> Vec<Self> {
+        definitions
+            .iter()
+            .zip(rate_all(definitions))
+            .map(|(definition, rating)| Self::new(definition, rating))
+            .collect()
+    }
+}
+
+/// What a server's tools come to together.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub grade: Grade,
+    pub tools_by_category: BTreeMap<Category, usize>,
+    /// Findings about the server; each tool has its own.
+    pub findings: Vec<Finding>,
+    /// Roughly what the names, descriptions and schemas cost in a model's context.
+    pub approximate_tokens: usize,
+}
+
+impl Summary {
+    pub fn of<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> Self {
+        let tools = Vec::from_iter(tools);
+        let named = Vec::from_iter(tools.iter().map(|tool| (tool.name.as_str(), &tool.rating)));
+        let count = |category: &Category| {
+            (*category, tools.iter().filter(|tool| tool.rating.category == *category).count())
+        };
+        let bytes = tools.iter().map(|tool| {
+            tool.name.len() + tool.description.len() + tool.input_schema.to_string().len()
+        });
+        Self {
+            grade: Grade::of(tools.iter().map(|tool| &tool.rating)),
+            tools_by_category: Category::ALL.iter().map(count).collect(),
+            findings: server_findings(&named),
+            approximate_tokens: bytes.sum::<usize>().div_ceil(BYTES_PER_TOKEN),
+        }
+    }
+}
+
+pub fn policy_for<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> Value {
+    recommended_policy(tools.into_iter().map(|tool| (tool.name.as_str(), &tool.rating)))
+}
