@@ -35,7 +35,11 @@ create table decisions (
 ) partition by range (at);
 create index on decisions (org_id, at, seq);
 create index on decisions (grant_id, at, seq);
-create index on decisions (org_id, at, seq) where decision <> 'allow';
+create index on decisions (org_id, decision, at, seq) where decision <> 'allow';
+create index on decisions (server_id, at, seq);
+create index on decisions (org_id, tool, at, seq) where tool is not null;
+create index on decisions (org_id, method, at, seq) where method <> 'tools/call';
+create index on decisions (org_id, code, at, seq) where code is not null;
 call isolate('decisions', 'select');
 
 -- In the partition of its decision, so that both are dropped together.
@@ -69,6 +73,30 @@ create table call_rollups (
 create index on call_rollups (grant_id, minute);
 call isolate('call_rollups', 'select');
 
+-- The same by the hour and the server, for longer charts. It leaves out what was allowed and is no tool call.
+create table hourly_rollups (
+    org_id uuid not null references organizations on delete cascade,
+    hour timestamptz not null,
+    server_id uuid not null,
+    tool text not null,
+    decision text not null,
+    calls bigint not null,
+    primary key (org_id, hour, server_id, tool, decision)
+) with (fillfactor = 70);
+call isolate('hourly_rollups', 'select');
+
+-- How long tool calls took, by the minute and by the hour.
+create table latency_rollups (
+    org_id uuid not null references organizations on delete cascade,
+    minutes smallint not null,
+    start timestamptz not null,
+    -- Four to each doubling of the microseconds.
+    band smallint not null,
+    calls bigint not null,
+    primary key (org_id, minutes, start, band)
+) with (fillfactor = 70);
+call isolate('latency_rollups', 'select');
+
 -- Each counter as the log has it, to rebuild Redis from.
 create table counter_totals (
     org_id uuid not null references organizations on delete cascade,
@@ -77,6 +105,9 @@ create table counter_totals (
     since_ms bigint not null,
     used bigint not null,
     ends_at timestamptz not null,
+    -- As of the last call that was charged to it.
+    max bigint,
+    grant_id uuid,
     primary key (org_id, key)
 ) with (fillfactor = 70);
 call isolate('counter_totals', 'select');

@@ -99,7 +99,7 @@ once_for() {
 }
 
 install_node_packages() {
-  say "Installing the TypeScript SDKs and the conformance suite into tests/sdk/node_modules"
+  say "Installing the TypeScript SDKs, the conformance suite and the browser driver into tests/sdk/node_modules"
   npm ci --prefix tests/sdk --no-audit --no-fund --loglevel error
 }
 
@@ -123,4 +123,6 @@ need_test_tools() {
   once_for tests/sdk/package-lock.json tests/sdk/node_modules/.installed install_node_packages
   once_for tests/sdk/requirements.txt "$TOOLS/venv/.installed" install_python_packages
   need curl curl curl curl
+  [[ -n ${CHROMIUM:-} ]] || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
+    need chromium chromium chromium ''
 }

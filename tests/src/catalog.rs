@@ -1,22 +1,10 @@
 //! Records of servers: registered, scanned and in the public catalog.
 
-use std::process::Output;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use reqwest::Method;
 
 use crate::harness::*;
-
-async fn command(arguments: &[&str]) -> (i32, String) {
-    let mut command = toolgate();
-    command
-        .args(arguments)
-        .env("TOOLGATE_ENV_FILE", stack().dir.path().join("control-plane.env"))
-        .current_dir(repository());
-    let Output { status, stdout, stderr } =
-        tokio::process::Command::from(command).output().await.unwrap();
-    (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
-}
 
 async fn nobody() -> Org {
     stack().sign_up().await.with_key("")

@@ -2,6 +2,8 @@
 //! talk only to loopback servers that they start. Run them with `scripts/test`.
 #![cfg(test)]
 
+mod accounts;
+mod browser;
 mod catalog;
 mod changes;
 mod conformance;
@@ -12,9 +14,11 @@ mod limits;
 mod local;
 #[cfg(target_os = "linux")]
 mod measure;
+mod pages;
 mod policies;
 mod rest;
 mod sdks;
 mod spine;
+mod teams;
 mod tenancy;
 mod wire;

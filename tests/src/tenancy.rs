@@ -6,69 +6,11 @@ use sqlx::Row;
 
 use crate::harness::*;
 
-const ROLES: [&str; 3] = ["viewer", "policy_manager", "admin"];
-
-/// A line of `tests/data/routes.txt`.
-struct Route {
-    method: String,
-    path: String,
-    least_role: String,
-    query_or_body: String,
-}
-
 fn routes() -> Vec<Route> {
-    let lines = include_str!("../data/routes.txt")
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let route = |line: &str| {
-        let mut words = line.split_whitespace().map(str::to_owned);
-        let [least_role, method, path] = [(); 3].map(|()| words.next().unwrap());
-        Route { least_role, method, path, query_or_body: words.collect::<Vec<_>>().join(" ") }
-    };
-    lines.map(route).collect()
-}
-
-/// One of everything, by the placeholder that stands for its id.
-struct World {
-    setup: Setup,
-    ids: Vec<(&'static str, String)>,
+    read_routes(include_str!("../data/routes.txt"))
 }
 
 impl World {
-    async fn new() -> Self {
-        let setup = Setup::new(limited(5)).await;
-        let (org, server) = (&setup.org, setup.server.clone());
-        setup.proxy.call("ok", json!({})).await;
-        setup
-            .upstream
-            .set_tools(vec![tool("ok", "Deletes a thing."), tool("secret", "Deletes another.")]);
-        org.post(&format!("/servers/{server}/refresh"), json!({})).await;
-        let changes = org.get("/tool-changes").await;
-        let ids = vec![
-            ("{change}", changes.string("/items/0/id")),
-            ("{other_change}", changes.string("/items/1/id")),
-            ("{policy}", org.policy(&server, limited(1)).await),
-            ("{grant}", setup.proxy.id.clone()),
-            ("{key}", org.post("/api-keys", json!({"name": "Spare"})).await.id()),
-            ("{call}", org.calls("", 1).await[0]["id"].as_str().unwrap().to_owned()),
-            ("{server}", server),
-        ];
-        Self { setup, ids }
-    }
-
-    fn fill(&self, text: &str) -> String {
-        self.ids
-            .iter()
-            .fold(text.replace("{version}", "1"), |text, (name, id)| text.replace(name, id))
-            .replace("{url}", &self.setup.upstream.url)
-    }
-
-    fn names_an_id(&self, route: &Route) -> bool {
-        self.ids
-            .iter()
-            .any(|(name, _)| route.path.contains(name) || route.query_or_body.contains(name))
-    }
-
     async fn ask(&self, caller: &Org, route: &Route) -> Answer {
         let (query, body) = if route.query_or_body.starts_with('?') {
             (&*route.query_or_body, "")
@@ -83,12 +25,6 @@ impl World {
 
 #[tokio::test]
 async fn the_list_of_routes_is_complete() {
-    let shape = |path: &str| {
-        path.split('/')
-            .map(|part| if part.starts_with('{') { "*" } else { part })
-            .collect::<Vec<_>>()
-            .join("/")
-    };
     let description = stack().sign_up().await.get("/openapi.json").await.expect(200);
     let paths = description["paths"].as_object().unwrap().iter();
     let described: BTreeSet<_> = paths
@@ -136,7 +72,12 @@ async fn each_route_takes_its_role_and_each_change_is_in_the_activity_log() {
         ));
     }
     for route in routes().iter().filter(|route| route.least_role != "anyone") {
-        let least = ROLES.iter().position(|role| *role == route.least_role).unwrap();
+        let Some(least) = ROLES.iter().position(|role| *role == route.least_role) else {
+            world.ask(admin, route).await.expect(403);
+            let answer = world.ask(&admin.signed_in().await, route).await;
+            assert!((200..300).contains(&answer.status), "{}: {}", route.path, answer.text);
+            continue;
+        };
         let name = format!("{} {} {}", route.method, route.path, route.query_or_body);
         let latest = async || admin.get("/activity?limit=1").await["items"][0].clone();
         let before = latest().await;
@@ -146,7 +87,9 @@ async fn each_route_takes_its_role_and_each_change_is_in_the_activity_log() {
         assert_eq!(latest().await, before, "{name}");
         let answer = world.ask(&callers[least], route).await;
         assert!((200..300).contains(&answer.status), "{name}: {}", answer.text);
-        assert_eq!(latest().await != before, least > 0 && route.method != "GET", "{name}");
+        let is_logged =
+            least > 0 && (route.method != "GET" || route.path == "/organization/export");
+        assert_eq!(latest().await != before, is_logged, "{name}");
     }
 }
 

@@ -1,20 +1,53 @@
-//! The control plane's pages.
+//! The dashboard and the public pages: a thin face on the control plane's operations.
 
-use askama::Template;
+#[macro_use]
+mod frame;
+
+mod assets;
+mod browser;
+mod charts;
+mod failure;
+mod guard;
+mod input;
+mod pages;
+mod parameters;
+mod reference;
+mod routes;
+mod show;
+mod snippets;
+mod tool_guide;
+mod visitor;
+
+use std::sync::Arc;
+
 use axum::Router;
-use axum::http::{StatusCode, header};
-use axum::response::Html;
-use axum::routing::get;
+use axum::middleware::from_fn_with_state;
+use toolgate_control_plane::{ControlPlane, Error};
 
-#[derive(Template)]
-#[template(path = "home.html")]
-struct Home<'a> {
-    public_url: &'a str,
+use crate::failure::Failure;
+use crate::reference::Reference;
+
+#[derive(Clone)]
+struct Site {
+    plane: ControlPlane,
+    reference: Arc<Reference>,
 }
 
-pub fn router(public_url: &str) -> Router {
-    let page =
-        Home { public_url }.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-    let headers = [(header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'")];
-    Router::new().route("/", get(async || (headers, page)))
+/// Every route's method and path.
+pub fn paths() -> Vec<(&'static str, String)> {
+    routes::all().into_iter().map(|route| (route.method, route.path)).collect()
+}
+
+/// `openapi` is the REST API's description, which the reference is made from.
+pub fn router(plane: ControlPlane, openapi: serde_json::Value) -> Router {
+    let site = Site { plane, reference: Arc::new(Reference::new(&openapi)) };
+    let pages = routes::all()
+        .into_iter()
+        .fold(Router::new(), |router, route| router.route(&route.path, route.handler));
+    let missing = async || Failure::from(Error::NotFound("page"));
+    pages
+        .fallback(missing)
+        .method_not_allowed_fallback(missing)
+        .layer(from_fn_with_state(site.clone(), guard::guard))
+        .with_state(site)
 }

@@ -1,118 +1,194 @@
-//! Signing up, members, API keys and the activity log.
+//! A person's account: signing up and in, passwords, and their organizations.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
 use toolgate_control_plane::accounts::{
-    Activity, ApiKey, Identity, IssuedKey, Member, NewKey, SignUp, SignedUp,
+    Acceptance, Arrival, Membership, OrganizationName, PasswordChange, PasswordReset, ResetRequest,
+    Session, SignIn, SignUp, SignedUp, Verification,
 };
-use toolgate_control_plane::{ControlPlane, Page, PageRequest};
-use toolgate_core::ids::ApiKeyId;
+use toolgate_control_plane::{ControlPlane, Page};
 use utoipa_axum::routes;
 
-use crate::extract::{Body, Caller, Path, Query};
-use crate::reply::{Reply, StatusReply};
+use crate::extract::{Body, Client, SignedIn};
+use crate::reply::{Empty, Reply, StatusReply};
 use crate::{Problem, Routes};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(sign_up))
-        .routes(routes!(identity))
-        .routes(routes!(list_members))
-        .routes(routes!(list_keys, create_key))
-        .routes(routes!(revoke_key))
-        .routes(routes!(list_activity))
+        .routes(routes!(verify_sign_up))
+        .routes(routes!(sign_in))
+        .routes(routes!(sign_out))
+        .routes(routes!(sign_out_everywhere))
+        .routes(routes!(change_password))
+        .routes(routes!(request_reset))
+        .routes(routes!(reset_password))
+        .routes(routes!(accept_invitation))
+        .routes(routes!(list_organizations, create_organization))
 }
 
 /// Sign up.
 ///
-/// Makes a user, an organization and its first API key.
+/// Makes a user, an organization and its first API key. Where mail is set up, it answers 202 and mails a link instead.
 #[utoipa::path(
-    post, path = "/signup", tag = "Accounts",
-    request_body = SignUp,
-    security(()),
-    responses((status = 201, body = SignedUp)),
+    post, path = "/signup", tag = "Accounts", request_body = SignUp, security(()),
+    responses((status = 201, body = SignedUp), (status = 202)),
 )]
 async fn sign_up(
     State(plane): State<ControlPlane>,
+    client: Client,
     Body(body): Body<SignUp>,
+) -> Result<Response, Problem> {
+    Ok(match plane.sign_up(body, Arrival { client: client.0.0, page: None }).await? {
+        Some(signed_up) => (StatusCode::CREATED, Json(signed_up)).into_response(),
+        None => (
+            StatusCode::ACCEPTED,
+            Json(json!({"message": "Follow the link that has been mailed to the address."})),
+        )
+            .into_response(),
+    })
+}
+
+/// Finish signing up, with the token from the mail.
+#[utoipa::path(
+    post, path = "/signup/verify", tag = "Accounts", request_body = Verification, security(()),
+    responses((status = 201, body = SignedUp)),
+)]
+async fn verify_sign_up(
+    State(plane): State<ControlPlane>,
+    client: Client,
+    Body(body): Body<Verification>,
 ) -> StatusReply<SignedUp> {
-    Ok((StatusCode::CREATED, Json(plane.sign_up(body).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(plane.verify_sign_up(body, Arrival { client: client.0.0, page: None }).await?),
+    ))
 }
 
-/// Say whom the API key acts for.
-#[utoipa::path(get, path = "/me", tag = "Accounts", responses((status = 200, body = Identity)))]
-async fn identity(State(plane): State<ControlPlane>, Caller(actor): Caller) -> Reply<Identity> {
-    Ok(Json(plane.identity(&actor).await?))
-}
-
-/// List members.
+/// Sign in.
+///
+/// The token works wherever an API key does, and for the routes of the account itself.
 #[utoipa::path(
-    get, path = "/members", tag = "Accounts",
-    params(PageRequest),
-    responses((status = 200, body = Page<Member>)),
+    post, path = "/signin", tag = "Accounts", request_body = SignIn, security(()),
+    responses((status = 201, body = Session)),
 )]
-async fn list_members(
+async fn sign_in(
     State(plane): State<ControlPlane>,
-    Caller(actor): Caller,
-    Query(page): Query<PageRequest>,
-) -> Reply<Page<Member>> {
-    Ok(Json(plane.list_members(&actor, &page).await?))
+    client: Client,
+    Body(body): Body<SignIn>,
+) -> StatusReply<Session> {
+    Ok((StatusCode::CREATED, Json(plane.sign_in(body, client.0.0).await?)))
 }
 
-/// List API keys.
+/// End this session.
 #[utoipa::path(
-    get, path = "/api-keys", tag = "Accounts",
-    params(PageRequest),
-    responses((status = 200, body = Page<ApiKey>)),
-)]
-async fn list_keys(
-    State(plane): State<ControlPlane>,
-    Caller(actor): Caller,
-    Query(page): Query<PageRequest>,
-) -> Reply<Page<ApiKey>> {
-    Ok(Json(plane.list_keys(&actor, &page).await?))
-}
-
-/// Create an API key.
-#[utoipa::path(
-    post, path = "/api-keys", tag = "Accounts",
-    request_body = NewKey,
-    responses((status = 201, body = IssuedKey)),
-)]
-async fn create_key(
-    State(plane): State<ControlPlane>,
-    Caller(actor): Caller,
-    Body(body): Body<NewKey>,
-) -> StatusReply<IssuedKey> {
-    Ok((StatusCode::CREATED, Json(plane.create_key(&actor, body).await?)))
-}
-
-/// Revoke an API key.
-#[utoipa::path(
-    delete, path = "/api-keys/{id}", tag = "Accounts",
-    params(("id" = ApiKeyId, Path)),
+    delete, path = "/session", tag = "Accounts",
     responses((status = 204)),
 )]
-async fn revoke_key(
-    State(plane): State<ControlPlane>,
-    Caller(actor): Caller,
-    Path(id): Path<ApiKeyId>,
-) -> Result<StatusCode, Problem> {
-    plane.revoke_key(&actor, id).await?;
+async fn sign_out(State(plane): State<ControlPlane>, SignedIn(person): SignedIn) -> Empty {
+    plane.sign_out(&person, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// List changes, with who made each.
+/// Sign out everywhere.
+///
+/// Takes a session. API keys go on working.
 #[utoipa::path(
-    get, path = "/activity", tag = "Accounts",
-    params(PageRequest),
-    responses((status = 200, body = Page<Activity>)),
+    delete, path = "/sessions", tag = "Accounts",
+    responses((status = 204)),
 )]
-async fn list_activity(
+async fn sign_out_everywhere(
     State(plane): State<ControlPlane>,
-    Caller(actor): Caller,
-    Query(page): Query<PageRequest>,
-) -> Reply<Page<Activity>> {
-    Ok(Json(plane.list_activity(&actor, &page).await?))
+    SignedIn(person): SignedIn,
+) -> Empty {
+    plane.sign_out(&person, true).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Change the password.
+///
+/// Takes a session, and ends the others.
+#[utoipa::path(
+    put, path = "/password", tag = "Accounts", request_body = PasswordChange,
+    responses((status = 204)),
+)]
+async fn change_password(
+    State(plane): State<ControlPlane>,
+    SignedIn(person): SignedIn,
+    client: Client,
+    Body(body): Body<PasswordChange>,
+) -> Empty {
+    plane.change_password(&person, body, client.0.0).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Ask for a reset link by mail.
+#[utoipa::path(
+    post, path = "/password/forgot", tag = "Accounts", request_body = ResetRequest, security(()),
+    responses((status = 202)),
+)]
+async fn request_reset(
+    State(plane): State<ControlPlane>,
+    client: Client,
+    Body(body): Body<ResetRequest>,
+) -> Empty {
+    plane.request_reset(body, client.0.0).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// Choose a new password, with the token from a reset link.
+#[utoipa::path(
+    post, path = "/password/reset", tag = "Accounts", request_body = PasswordReset, security(()),
+    responses((status = 200, body = Session)),
+)]
+async fn reset_password(
+    State(plane): State<ControlPlane>,
+    Body(body): Body<PasswordReset>,
+) -> Reply<Session> {
+    Ok(Json(plane.reset_password(body).await?))
+}
+
+/// Accept an invitation.
+#[utoipa::path(
+    post, path = "/invitations/accept", tag = "Accounts", request_body = Acceptance, security(()),
+    responses((status = 200, body = Session)),
+)]
+async fn accept_invitation(
+    State(plane): State<ControlPlane>,
+    client: Client,
+    Body(body): Body<Acceptance>,
+) -> Reply<Session> {
+    Ok(Json(plane.accept_invitation(body, None, client.0.0).await?.1))
+}
+
+/// List your organizations.
+///
+/// Takes a session.
+#[utoipa::path(
+    get, path = "/organizations", tag = "Accounts",
+    responses((status = 200, body = Page<Membership>)),
+)]
+async fn list_organizations(
+    State(plane): State<ControlPlane>,
+    SignedIn(person): SignedIn,
+) -> Reply<Page<Membership>> {
+    Ok(Json(Page { items: plane.memberships(&person).await?, next_cursor: None }))
+}
+
+/// Create another organization.
+///
+/// Takes a session.
+#[utoipa::path(
+    post, path = "/organizations", tag = "Accounts", request_body = OrganizationName,
+    responses((status = 201, body = Membership)),
+)]
+async fn create_organization(
+    State(plane): State<ControlPlane>,
+    SignedIn(person): SignedIn,
+    Body(body): Body<OrganizationName>,
+) -> StatusReply<Membership> {
+    Ok((StatusCode::CREATED, Json(plane.create_organization(&person, body).await?)))
 }

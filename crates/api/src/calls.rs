@@ -2,17 +2,22 @@
 
 use axum::Json;
 use axum::extract::State;
-use toolgate_control_plane::calls::{Call, CallFilter};
+use axum::response::Response;
+use toolgate_control_plane::calls::{Call, CallFilter, FormatChoice, Overview, PeriodChoice};
 use toolgate_control_plane::{ControlPlane, Page, PageRequest};
 use toolgate_core::ids::CallId;
 use utoipa_axum::routes;
 
-use crate::Routes;
 use crate::extract::{Caller, Path, Query};
-use crate::reply::Reply;
+use crate::reply::{Reply, file};
+use crate::{Problem, Routes};
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_calls)).routes(routes!(get_call))
+    Routes::new()
+        .routes(routes!(list_calls))
+        .routes(routes!(get_call))
+        .routes(routes!(download_calls))
+        .routes(routes!(overview))
 }
 
 /// List calls.
@@ -44,4 +49,31 @@ async fn get_call(
     Path(id): Path<CallId>,
 ) -> Reply<Call> {
     Ok(Json(plane.call(&actor, id).await?))
+}
+
+/// Download the calls that match, as CSV or JSON Lines.
+#[utoipa::path(
+    get, path = "/calls/download", tag = "Calls", params(CallFilter, FormatChoice),
+    responses((status = 200, content_type = "application/x-ndjson")),
+)]
+async fn download_calls(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Query(filter): Query<CallFilter>,
+    Query(choice): Query<FormatChoice>,
+) -> Result<Response, Problem> {
+    Ok(file(plane.download_calls(&actor, filter, choice).await?))
+}
+
+/// Sum up recent traffic: decisions, latency, top tools and limits that are nearly full.
+#[utoipa::path(
+    get, path = "/overview", tag = "Calls", params(PeriodChoice),
+    responses((status = 200, body = Overview)),
+)]
+async fn overview(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Query(choice): Query<PeriodChoice>,
+) -> Reply<Overview> {
+    Ok(Json(plane.overview(&actor, &choice).await?))
 }

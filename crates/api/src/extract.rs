@@ -7,9 +7,11 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
-use toolgate_control_plane::{Actor, ControlPlane, Error};
+use toolgate_control_plane::accounts::Person;
+use toolgate_control_plane::{Actor, ClientAddress, ControlPlane, Error};
+use toolgate_core::ids::OrgId;
 use toolgate_core::text::{byte_size, printable};
-use toolgate_core::token::bearer;
+use toolgate_core::token::{TokenKind, bearer};
 
 use crate::Problem;
 
@@ -17,21 +19,64 @@ use crate::Problem;
 const BODY_BYTES_PER_POLICY_BYTE: usize = 4;
 const MIN_BODY_BYTES: usize = 1 << 20;
 
-/// The member that the request's API key acts for.
+const ORGANIZATION_HEADER: &str = "toolgate-organization";
+
+fn credential(parts: &Parts) -> Result<&str, Error> {
+    let key =
+        parts.headers.get(header::AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
+    key.ok_or(Error::Unauthenticated(
+        "Send an API key in the header `Authorization: Bearer <key>`.",
+    ))
+}
+
+/// The member that the request's API key or session acts for.
 pub(crate) struct Caller(pub Actor);
 
 impl FromRequestParts<ControlPlane> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, plane: &ControlPlane) -> Result<Self, Problem> {
-        let key =
-            parts.headers.get(header::AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
-        let key = key.ok_or(Error::Unauthenticated(
-            "Send an API key in the header `Authorization: Bearer <key>`.",
-        ))?;
-        Ok(Self(plane.authenticate_key(key).await?))
+        let key = credential(parts)?;
+        let chosen = parts
+            .headers
+            .get(ORGANIZATION_HEADER)
+            .map(|value| value.to_str().unwrap_or_default().parse());
+        let chosen: Option<OrgId> =
+            chosen.transpose().map_err(|_| Error::NotFound("organization"))?;
+        if !key.starts_with(TokenKind::Session.prefix()) {
+            let actor = Some(plane.authenticate_key(key).await?)
+                .filter(|actor| chosen.is_none_or(|org| org == actor.org));
+            return Ok(Self(actor.ok_or(Error::NotFound("organization"))?));
+        }
+        let person = plane.authenticate_session(key).await?;
+        let memberships = plane.memberships(&person).await?;
+        if chosen.is_none() && memberships.len() > 1 {
+            return Err(Error::invalid("", "You are in several organizations. Send the id of one in the header `Toolgate-Organization`.").into());
+        }
+        Ok(Self(person.acting_in(&memberships, chosen)?))
     }
 }
+
+/// The person whose session it is. An API key reaches one organization, and never its maker's account.
+pub(crate) struct SignedIn(pub Person);
+
+impl FromRequestParts<ControlPlane> for SignedIn {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, plane: &ControlPlane) -> Result<Self, Problem> {
+        let token = credential(parts)?;
+        if token.starts_with(TokenKind::Session.prefix()) {
+            return Ok(Self(plane.authenticate_session(token).await?));
+        }
+        plane.authenticate_key(token).await?;
+        Err(Error::Forbidden(
+            "This takes a session's token from `POST /signin`, not an API key.".to_owned(),
+        )
+        .into())
+    }
+}
+
+pub(crate) type Client = axum::Extension<ClientAddress>;
 
 /// An id that isn't well formed names nothing.
 pub(crate) struct Path<T>(pub T);

@@ -6,6 +6,7 @@ mod catalog;
 mod extract;
 mod grants;
 mod openapi;
+mod organization;
 mod policies;
 mod problem;
 mod reply;
@@ -29,6 +30,7 @@ type Routes = OpenApiRouter<ControlPlane>;
 fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
     let subjects = [
         accounts::routes,
+        organization::routes,
         servers::routes,
         tools::routes,
         catalog::routes,
@@ -39,6 +41,11 @@ fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
     let all = subjects.into_iter().fold(Routes::new(), |all, routes| all.merge(routes()));
     let (router, description) = Routes::new().nest(PREFIX, all).split_for_parts();
     (router, openapi::complete(description))
+}
+
+/// The OpenAPI description, as JSON.
+pub fn description() -> serde_json::Value {
+    serde_json::to_value(described_routes().1).unwrap_or_default()
 }
 
 pub fn router(plane: ControlPlane) -> Router {

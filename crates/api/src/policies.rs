@@ -5,7 +5,7 @@ use axum::extract::State;
 use serde_json::Value;
 use toolgate_control_plane::policies::{
     CheckRequest, CheckResult, EvalRequest, NewPolicy, Policy, PolicyEdit, PolicyFilter,
-    PolicySummary, PolicyVersion,
+    PolicySummary, PolicyVersion, Rollback, VersionDetail,
 };
 use toolgate_control_plane::{ControlPlane, Page, PageRequest, Saved};
 use toolgate_core::ids::PolicyId;
@@ -18,6 +18,7 @@ use crate::reply::{Deleted, Reply, StatusReply, changed, created, deleted};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(roll_back_policy))
         .routes(routes!(list_policies, create_policy))
         .routes(routes!(get_policy, edit_policy, delete_policy))
         .routes(routes!(list_versions))
@@ -119,13 +120,13 @@ async fn list_versions(
 #[utoipa::path(
     get, path = "/policies/{id}/versions/{version}", tag = "Policies",
     params(("id" = PolicyId, Path), ("version" = i64, Path)),
-    responses((status = 200, body = PolicyVersion)),
+    responses((status = 200, body = VersionDetail)),
 )]
 async fn get_version(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path((id, version)): Path<(PolicyId, i64)>,
-) -> Reply<PolicyVersion> {
+) -> Reply<VersionDetail> {
     Ok(Json(plane.policy_version(&actor, id, version).await?))
 }
 
@@ -161,4 +162,20 @@ async fn evaluate_policy(
 #[utoipa::path(get, path = "/policies/schema", tag = "Policies", security(()), responses((status = 200, body = Value)))]
 async fn policy_schema() -> Json<Value> {
     Json(toolgate_policy::json_schema())
+}
+
+/// Roll a policy back.
+///
+/// An earlier version's text is saved as the next version.
+#[utoipa::path(
+    post, path = "/policies/{id}/rollback", tag = "Policies", params(("id" = PolicyId, Path)), request_body = Rollback,
+    responses((status = 200, body = Saved<Policy>)),
+)]
+async fn roll_back_policy(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Path(id): Path<PolicyId>,
+    Body(body): Body<Rollback>,
+) -> StatusReply<Saved<Policy>> {
+    changed(plane.roll_back_policy(&actor, id, body).await?)
 }

@@ -1,10 +1,11 @@
 //! The statuses of answers that succeed.
 
 use axum::Json;
+use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use toolgate_control_plane::Saved;
+use toolgate_control_plane::{Download, Saved};
 
 use crate::Problem;
 
@@ -32,4 +33,10 @@ pub(crate) fn deleted(saved: Saved<()>) -> Deleted {
     } else {
         (StatusCode::ACCEPTED, Json(serde_json::json!({"enforced": false}))).into_response()
     })
+}
+
+pub(crate) type Empty = Result<StatusCode, Problem>;
+
+pub(crate) fn file(download: Download) -> Response {
+    (download.headers(), Body::from_stream(download.chunks)).into_response()
 }

@@ -25,6 +25,7 @@ use toolgate_mcp::client::DiscoveryLimits;
 use tower::Layer;
 use url::Url;
 
+use crate::account::AccountSettings;
 use crate::listen;
 use crate::settings::{self, Shared, keyring, seconds, size};
 
@@ -62,6 +63,8 @@ pub struct Options {
     #[arg(long, env = "TOOLGATE_PUBLISH_KEYS", hide_env_values = true, value_name = "KEYS")]
     publish_keys: String,
     #[command(flatten)]
+    accounts: AccountSettings,
+    #[command(flatten)]
     tuning: ControlTuning,
     #[command(flatten)]
     pub shared: Shared,
@@ -97,6 +100,9 @@ pub struct ControlTuning {
     /// Requests to the catalog's API from one address in a minute
     #[arg(long, env = "TOOLGATE_MAX_CATALOG_REQUESTS", default_value = "600", value_name = "N")]
     max_catalog_requests: u32,
+    /// Attempts to sign in, sign up or reset a password from one address in a minute
+    #[arg(long, env = "TOOLGATE_MAX_ATTEMPTS", default_value = "30", value_name = "N")]
+    max_attempts: u32,
     /// How many proxies in front add to X-Forwarded-For, which then gives a client's address
     #[arg(long, env = "TOOLGATE_TRUSTED_PROXIES", default_value = "0", value_name = "N")]
     trusted_proxies: usize,
@@ -131,6 +137,8 @@ impl Options {
             ),
             gateway_url: origin(&self.gateway_url),
             recheck: tuning.recheck_seconds,
+            mailer: self.accounts.mailer()?,
+            sign_up: self.accounts.sign_up_rule()?,
             limits: Limits {
                 discovery: DiscoveryLimits {
                     max_tools: tuning.max_tools,
@@ -143,6 +151,7 @@ impl Options {
                 grants: tuning.max_grants.into(),
                 retention_days: tuning.retention_days,
                 catalog_requests: tuning.max_catalog_requests,
+                attempts: tuning.max_attempts,
             },
         };
         Ok(ControlPlane::new(database, settings))
@@ -163,7 +172,7 @@ impl Options {
             .route("/readyz", get(readiness))
             .with_state(plane.clone())
             .merge(toolgate_api::router(plane.clone()))
-            .merge(toolgate_web::router(&plane.settings.public_url))
+            .merge(toolgate_web::router(plane.clone(), toolgate_api::description()))
             .layer(map_request_with_state(self.tuning.trusted_proxies, name_client))
             .layer(from_fn_with_state(Arc::new(hosts), check_host));
         tracing::info!(%address, "the control plane is listening");

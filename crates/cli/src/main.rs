@@ -1,6 +1,7 @@
 //! The `toolgate` binary. It exits 0 when all is fine, 1 when the input or the check failed, and 2
 //! on wrong usage.
 
+mod account;
 mod catalog;
 mod control_plane;
 mod demo;
@@ -45,6 +46,9 @@ enum Command {
     /// Fill the public catalog
     #[command(subcommand)]
     Catalog(Box<catalog::Command>),
+    /// Make an account, or a link that resets its password
+    #[command(subcommand)]
+    Account(Box<account::Command>),
 }
 
 fn run() -> anyhow::Result<ExitCode> {
@@ -65,6 +69,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
         Command::Catalog(command) => command.run(),
+        Command::Account(command) => command.run(),
     }
 }
 

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::database::Transaction;
-use crate::{Actor, ControlPlane, Result, Role};
+use crate::{Actor, ControlPlane, Error, Result, Role};
 
 /// The result of a change that gateways have to obey.
 #[derive(Debug, Serialize, ToSchema)]
@@ -76,9 +76,10 @@ impl ControlPlane {
         let mut transaction = self.database.within(actor.org).await?;
         // Changes are rare, so an organization makes one at a time: its quotas and references then
         // need no other locks, and no two changes can deadlock.
-        sqlx::query!("select from organizations for no key update")
-            .execute(&mut *transaction)
-            .await?;
+        let locking = sqlx::query_scalar!(
+            "select id from organizations where deleted_at is null for no key update"
+        );
+        locking.fetch_optional(&mut *transaction).await?.ok_or(Error::NotFound("organization"))?;
         Ok(Change { plane: self, actor, transaction, publishes: false })
     }
 }

@@ -14,6 +14,7 @@ const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
 const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 const SEED_INTERVAL: Duration = Duration::from_secs(86_400);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const GRACE: Duration = Duration::from_secs(1);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -44,6 +45,14 @@ impl ControlPlane {
         jobs.repeat("seed", SEED_INTERVAL, |plane| async move { plane.seed_catalog().await });
         jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });
         jobs.repeat("upkeep", UPKEEP_INTERVAL, |plane| async move { plane.keep_call_log().await });
+        jobs.repeat("sweep", SWEEP_INTERVAL, |plane| async move { plane.sweep_accounts().await });
+        if self.settings.mailer.is_some() {
+            jobs.repeat(
+                "mail",
+                OUTBOX_INTERVAL,
+                |plane| async move { plane.send_queued_mail().await },
+            );
+        }
         jobs.tasks.close();
         jobs.tasks.wait().await;
     }

@@ -33,6 +33,10 @@ impl PageRequest {
         Self { limit: Some(limit), cursor: None }
     }
 
+    pub fn largest() -> Self {
+        Self::first(MAX_LIMIT)
+    }
+
     /// One more than the page holds, to learn whether there is another.
     pub(crate) fn rows(&self) -> Result<i64> {
         match self.limit.unwrap_or(DEFAULT_LIMIT) {

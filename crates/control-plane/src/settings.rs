@@ -7,6 +7,9 @@ use toolgate_egress::Egress;
 use toolgate_ledger::Ledger;
 use toolgate_mcp::client::DiscoveryLimits;
 
+use crate::Mailer;
+use crate::accounts::SignUpRule;
+
 pub struct Settings {
     pub ledger: Ledger,
     pub egress: Egress,
@@ -20,6 +23,8 @@ pub struct Settings {
     pub gateway_url: String,
     /// How often each server's tools are checked.
     pub recheck: Duration,
+    pub mailer: Option<Mailer>,
+    pub sign_up: SignUpRule,
     pub limits: Limits,
 }
 
@@ -34,4 +39,6 @@ pub struct Limits {
     pub retention_days: u32,
     /// From one address in a minute.
     pub catalog_requests: u32,
+    /// To sign in, sign up or reset a password, from one address in a minute.
+    pub attempts: u32,
 }

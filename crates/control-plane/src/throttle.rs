@@ -19,6 +19,16 @@ pub(crate) fn network(client: IpAddr) -> String {
 }
 
 impl ControlPlane {
+    /// For anything that hashes a password or sends mail. Loopback is the operator, or a proxy
+    /// that hides everyone behind one address, so there only each account's own limits apply.
+    pub(crate) async fn throttle_attempt(&self, client: IpAddr) -> Result<()> {
+        if client.to_canonical().is_loopback() {
+            return Ok(());
+        }
+        self.throttle(&format!("attempt {}", network(client)), 60, self.settings.limits.attempts)
+            .await
+    }
+
     /// Lets the attempt through while Redis is away, since people need the control plane most then.
     pub(crate) async fn throttle(
         &self,

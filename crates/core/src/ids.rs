@@ -66,7 +66,7 @@ macro_rules! ids {
     )+};
 }
 
-ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId, ChangeId);
+ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId, ChangeId, InvitationId);
 
 /// A new id. Ids sort by the time they were made, which lists use as their order.
 pub fn generate<Id: From<Uuid>>() -> Id {

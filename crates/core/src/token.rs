@@ -45,6 +45,9 @@ pub fn bearer(authorization: &str) -> Option<&str> {
 pub enum TokenKind {
     ApiKey,
     Grant,
+    Session,
+    /// In a link that works once: an invitation, a verification or a reset.
+    Link,
 }
 
 impl TokenKind {
@@ -53,6 +56,8 @@ impl TokenKind {
         match self {
             Self::ApiKey => "tgk_",
             Self::Grant => "tgg_",
+            Self::Session => "tgs_",
+            Self::Link => "tgl_",
         }
     }
 }

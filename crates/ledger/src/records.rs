@@ -72,7 +72,6 @@ pub struct ChargeRecord<'a> {
     pub amount: Amount,
     /// The limit, which becomes the call's rule if the counter is full.
     pub rule: Cow<'a, str>,
-    #[serde(skip)]
     pub max: Amount,
     #[serde(skip)]
     pub refund_on_error: bool,
@@ -114,6 +113,8 @@ pub struct OutcomeRecord {
     pub call_at_ms: i64,
     pub outcome: Outcome,
     pub duration_us: u64,
+    /// Only these count toward latency: a stream may stay open for hours.
+    pub is_tool_call: bool,
     /// The server's HTTP status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,

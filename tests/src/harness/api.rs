@@ -88,6 +88,17 @@ impl Answer {
     }
 }
 
+pub fn new_address() -> String {
+    format!("{}@example.com", &random_secret()[..12])
+}
+
+/// The token of the link in this text.
+#[track_caller]
+pub fn token_in(text: &str) -> &str {
+    let start = text.find("tgl_").unwrap_or_else(|| panic!("no link in {text}"));
+    text[start..].split_whitespace().next().unwrap()
+}
+
 #[derive(Clone)]
 pub struct Org {
     pub client: Client,
@@ -99,7 +110,7 @@ pub struct Org {
 
 impl Org {
     pub async fn sign_up(control: &str, gateways: Vec<String>) -> Self {
-        let email = format!("{}@example.com", &random_secret()[..12]);
+        let email = new_address();
         let mut org = Self {
             client: client(),
             control: control.to_owned(),
@@ -110,6 +121,27 @@ impl Org {
         let body = json!({"email": org.email, "password": PASSWORD, "organization": "Test"});
         org.key = org.post("/signup", body).await.expect(201).string("/api_key");
         org
+    }
+
+    /// Acts with a session in place of the key.
+    pub async fn signed_in(&self) -> Self {
+        let session =
+            self.post("/signin", json!({"email": self.email, "password": PASSWORD})).await;
+        self.with_key(&session.expect(201).string("/token"))
+    }
+
+    /// Invites someone new, who accepts. They act with a session.
+    pub async fn member(&self, role: &str) -> Self {
+        let email = new_address();
+        let link = self
+            .post("/invitations", json!({"email": email, "role": role}))
+            .await
+            .expect(201)
+            .string("/link");
+        let accepted = self
+            .post("/invitations/accept", json!({"token": token_in(&link), "password": PASSWORD}))
+            .await;
+        Self { email, ..self.with_key(&accepted.expect(200).string("/token")) }
     }
 
     pub fn with_key(&self, key: &str) -> Self {

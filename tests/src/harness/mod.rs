@@ -1,19 +1,25 @@
 //! What the tests share.
 
 mod api;
+mod mail;
 mod process;
 mod proxy;
+mod site;
 mod stack;
 mod upstream;
+mod world;
 
 use std::time::Duration;
 
-pub use api::{Answer, Org, PASSWORD, UPSTREAM_CREDENTIAL, client, send};
+pub use api::{Answer, Org, PASSWORD, UPSTREAM_CREDENTIAL, client, new_address, send, token_in};
+pub use mail::Mailbox;
 pub use process::{Process, free_port, repository, run, toolgate};
 pub use proxy::{Events, Proxy, modern, request};
 pub use serde_json::{Value, json};
-pub use stack::{Stack, stack};
+pub use site::Visitor;
+pub use stack::{Stack, command, stack};
 pub use upstream::{Seen, Upstream, raw, reply, tool};
+pub use world::{ROLES, Route, World, read_routes, shape};
 
 /// A server under a policy, and a grant for it, in an organization of its own.
 pub struct Setup {

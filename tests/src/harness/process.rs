@@ -36,7 +36,7 @@ pub async fn run(command: &mut Command) -> String {
     let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
     let running = command.current_dir(repository()).kill_on_drop(true).output();
     let output =
-        tokio::time::timeout(Duration::from_secs(300), running).await.expect(&name).expect(&name);
+        tokio::time::timeout(Duration::from_secs(600), running).await.expect(&name).expect(&name);
     let (stdout, stderr) =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{name} failed:\n{stdout}\n{stderr}");

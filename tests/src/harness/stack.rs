@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 
-use super::{Org, Process, free_port, toolgate};
+use super::{Org, Process, free_port, repository, toolgate};
 
 pub struct Replica {
     pub url: String,
@@ -116,4 +116,16 @@ impl Stack {
         )
         .await
     }
+}
+
+/// Runs an operator's command against the shared stack. Gives its exit code and all that it printed.
+pub async fn command(arguments: &[&str]) -> (i32, String) {
+    let mut command = toolgate();
+    command
+        .args(arguments)
+        .env("TOOLGATE_ENV_FILE", stack().dir.path().join("control-plane.env"))
+        .current_dir(repository());
+    let Output { status, stdout, stderr } =
+        tokio::process::Command::from(command).output().await.unwrap();
+    (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
 }

@@ -106,7 +106,7 @@ async fn sign_up(plane: &ControlPlane) -> anyhow::Result<Account> {
     let (mut email, password) = ("demo@example.com".to_owned(), random_secret()[..16].to_owned());
     loop {
         match plane
-            .sign_up(request(
+            .create_account(request(
                 json!({"email": email, "password": password, "organization": "Demo"}),
             )?)
             .await
@@ -116,7 +116,7 @@ async fn sign_up(plane: &ControlPlane) -> anyhow::Result<Account> {
             }
             outcome => {
                 return Ok(Account {
-                    api_key: outcome?.api_key,
+                    api_key: outcome?.secret,
                     email,
                     password,
                     ..Account::default()
@@ -153,7 +153,7 @@ async fn issue(
 fn guide(Account { email, password, api_key, .. }: &Account, url: &str, token: &str) -> String {
     format!(
         r#"
-The demo's habit journal is registered, under its recommended policy.
+The demo's habit journal is registered, under its recommended policy. Sign in at the control plane's address.
 
   Email          {email}
   Password       {password}

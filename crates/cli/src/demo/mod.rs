@@ -17,7 +17,7 @@ use crate::{files, listen};
 #[derive(Serialize, Deserialize)]
 struct Door {
     port: u16,
-    /// Only Toolgate has it, so the policy can't be walked around.
+    /// What the demo's registration sends, as a real server's would.
     credential: String,
 }
 

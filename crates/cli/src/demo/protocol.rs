@@ -27,7 +27,10 @@ pub fn router(journal: Journal, credential: &str) -> Router {
 
 async fn serve(State(demo): State<Arc<Demo>>, all: HeaderMap, body: Bytes) -> Response {
     let presented = all.get(header::AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
-    if presented.map(TokenHash::of) != Some(demo.credential) {
+    // It is open, so that anyone can try it from the catalog, but not to pages or to a stray token.
+    if all.contains_key(header::ORIGIN)
+        || presented.is_some_and(|token| TokenHash::of(token) != demo.credential)
+    {
         return StatusCode::UNAUTHORIZED.into_response();
     }
     let reply = |status, body: String| {

@@ -23,6 +23,7 @@ use url::Url;
 use self::data_dir::DataDir;
 use self::env_file::EnvFile;
 use self::secrets::Secrets;
+use crate::account::AccountSettings;
 use crate::control_plane::{self, ControlTuning};
 use crate::files::print;
 use crate::gateway::{self, GatewayTuning};
@@ -61,6 +62,8 @@ pub struct Up {
     #[arg(long, env = "TOOLGATE_REDIS_SERVER", value_name = "FILE")]
     redis_server: Option<PathBuf>,
     #[command(flatten)]
+    accounts: AccountSettings,
+    #[command(flatten)]
     control_tuning: ControlTuning,
     #[command(flatten)]
     gateway_tuning: GatewayTuning,
@@ -77,6 +80,7 @@ impl Up {
         matches: &ArgMatches,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
+        self.accounts.mailer()?;
         let dir = DataDir::open(self.data_dir.clone())?;
         let listeners = if self.stores_only {
             None

@@ -1,26 +1,13 @@
-//! An organization and the people in it.
+//! The people in an organization.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
-use toolgate_core::ids::{OrgId, UserId};
+use toolgate_core::ids::UserId;
 use utoipa::ToSchema;
 
-use crate::{Actor, ControlPlane, Page, PageRequest, Result, Role};
-
-#[derive(Debug, Clone, Serialize, ToSchema)]
-pub struct Organization {
-    pub id: OrgId,
-    pub name: String,
-}
-
-/// Whom a request acts for.
-#[derive(Debug, Serialize, ToSchema)]
-pub struct Identity {
-    pub user_id: UserId,
-    pub email: String,
-    pub role: Role,
-    pub organization: Organization,
-}
+use crate::change::Deed;
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Member {
@@ -31,19 +18,31 @@ pub struct Member {
     pub joined_at: DateTime,
 }
 
-impl ControlPlane {
-    pub async fn identity(&self, actor: &Actor) -> Result<Identity> {
-        let organization = sqlx::query_as!(Organization, "select id, name from organizations")
-            .fetch_one(&mut *self.view(actor).await?)
-            .await?;
-        Ok(Identity {
-            user_id: actor.user,
-            email: actor.email.clone(),
-            role: actor.role,
-            organization,
-        })
-    }
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MemberEdit {
+    pub role: Role,
+}
 
+/// The member, provided that an admin remains once they have this role, or none.
+async fn member_becoming(db: &mut PgConnection, id: UserId, role: Option<Role>) -> Result<Member> {
+    let row = sqlx::query!(
+        r#"select u.email, m.role, m.created_at,
+               exists (select from memberships where role = 'admin' and user_id <> $1) as "has_other_admin!"
+           from memberships m join users u on u.id = m.user_id where u.id = $1"#,
+        id.0,
+    );
+    let row = row.fetch_optional(db).await?.ok_or(Error::NotFound("member"))?;
+    if !row.has_other_admin && role != Some(Role::Admin) {
+        return Err(Error::Conflict(format!(
+            "{} is the last admin. Make someone else an admin first, or delete the organization.",
+            row.email
+        )));
+    }
+    Ok(Member { id, email: row.email, role: row.role.parse()?, joined_at: row.created_at })
+}
+
+impl ControlPlane {
     pub async fn list_members(&self, actor: &Actor, page: &PageRequest) -> Result<Page<Member>> {
         let rows = sqlx::query!(
             "select u.id, u.email, m.role, m.created_at from memberships m join users u on u.id = m.user_id
@@ -62,5 +61,47 @@ impl ControlPlane {
             })
         });
         page.page(members, |member| member.id)
+    }
+
+    pub async fn edit_member(
+        &self,
+        actor: &Actor,
+        id: UserId,
+        MemberEdit { role }: MemberEdit,
+    ) -> Result<Member> {
+        let mut change = self.change(actor, Role::Admin).await?;
+        let member = member_becoming(change.db(), id, Some(role)).await?;
+        sqlx::query!(
+            "with withdrawn as (delete from invitations where invited_by = $1 and $2 <> 'admin')
+             update memberships set role = $2 where user_id = $1",
+            id.0,
+            role.as_str(),
+        )
+        .execute(change.db())
+        .await?;
+        let deed = Deed::new(
+            "member.role_changed",
+            id.0,
+            format!("Changed the role of {} from {} to {role}", member.email, member.role),
+        );
+        Ok(change.commit(deed, Member { role, ..member }).await?.value)
+    }
+
+    /// Anyone may leave, though not by a key that is less than an admin's. Their API keys and open
+    /// invitations go with them.
+    pub async fn remove_member(&self, actor: &Actor, id: UserId) -> Result<()> {
+        let is_leaving = id == actor.user && actor.api_key.is_none();
+        let mut change =
+            self.change(actor, if is_leaving { Role::Viewer } else { Role::Admin }).await?;
+        let member = member_becoming(change.db(), id, None).await?;
+        sqlx::query!("delete from memberships where user_id = $1", id.0)
+            .execute(change.db())
+            .await?;
+        let summary = if id == actor.user {
+            "Left the organization".to_owned()
+        } else {
+            format!("Removed {}", member.email)
+        };
+        change.commit(Deed::new("member.removed", id.0, summary), ()).await.map(drop)
     }
 }

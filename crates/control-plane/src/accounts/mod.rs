@@ -1,13 +1,24 @@
 //! People, organizations, API keys and the activity log.
 
 mod activity;
+mod deletion;
+mod export;
+mod invitations;
 mod keys;
 mod members;
+mod organizations;
 mod passwords;
+mod resets;
+mod sessions;
 mod sign_up;
 
 pub use activity::Activity;
+pub use deletion::Deletion;
+pub use invitations::{Acceptance, Invitation, InvitationOffer, IssuedInvitation, NewInvitation};
 pub use keys::{ApiKey, IssuedKey, NewKey};
-pub use members::{Identity, Member, Organization};
+pub use members::{Member, MemberEdit};
+pub use organizations::{Identity, Membership, Organization, OrganizationName};
 pub(crate) use passwords::Passwords;
-pub use sign_up::{SignUp, SignedUp};
+pub use resets::{PasswordChange, PasswordReset, ResetRequest};
+pub use sessions::{Person, SESSION_DAYS, Session, SignIn};
+pub use sign_up::{Arrival, SignUp, SignUpRule, SignedUp, Verification};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use argon2::Argon2;
-use argon2::password_hash::PasswordHasher;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 
@@ -27,6 +27,18 @@ impl Passwords {
         // The turn goes with the work, which goes on even if the caller leaves.
         let turn = self.0.clone().acquire_owned().await.map_err(Error::internal)?;
         off_thread(move || (work(), drop(turn)).0).await
+    }
+
+    /// With no hash it takes as long, so that the time doesn't say who has an account.
+    pub async fn verify(&self, password: SecretString, hash: Option<String>) -> Result<bool> {
+        self.in_turn(move || {
+            let (argon2, password) = (Argon2::default(), password.expose_secret().as_bytes());
+            match hash {
+                Some(hash) => argon2.verify_password(password, hash.as_str()).is_ok(),
+                None => argon2.hash_password(password).is_ok_and(|_| false),
+            }
+        })
+        .await
     }
 
     pub async fn hash(&self, password: SecretString) -> Result<String> {

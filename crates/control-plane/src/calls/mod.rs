@@ -1,10 +1,14 @@
 //! The call log: drained from Redis, stored, summed up, read, and dropped when it is old.
 
+mod download;
 mod drain;
+mod overview;
 mod rows;
 mod sums;
 mod upkeep;
 mod view;
 
+pub use download::{Format, FormatChoice};
 pub(crate) use drain::stored_position;
+pub use overview::{Overview, Period, PeriodChoice, Slot};
 pub use view::{Call, CallCharge, CallFilter};

@@ -9,6 +9,7 @@ use toolgate_ledger::{Fact, Record};
 use toolgate_policy::{Ruling, Window};
 
 const MINUTE_MS: i64 = 60_000;
+pub(super) const BANDS_PER_DOUBLING: f64 = 4.0;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Slice<'a> {
@@ -30,11 +31,15 @@ struct Delta {
     window: Window,
     since_ms: i64,
     amount: i64,
+    /// The grant that last charged it, and its limit then.
+    charged_by: Option<(GrantId, i64)>,
 }
 
 #[derive(Default)]
 pub(super) struct Sums<'a> {
     rollups: HashMap<Slice<'a>, Tally>,
+    /// By the minutes that a row spans, its start and the band.
+    latency: HashMap<(OrgId, i16, i64, i16), i64>,
     counters: HashMap<(OrgId, &'a str), Delta>,
 }
 
@@ -56,10 +61,18 @@ impl<'a> Sums<'a> {
                         Window::from_code(charge.window),
                         charge.since_ms,
                         charge.amount.0 as i64,
-                    );
+                    )
+                    .charged_by = Some((decision.grant, charge.max.0 as i64));
                 }
             }
             Fact::Outcome(outcome) => {
+                let band = ((outcome.duration_us.max(1) as f64).log2() * BANDS_PER_DOUBLING) as i16;
+                for minutes in
+                    [1, 60].into_iter().filter(|_| outcome.is_tool_call && outcome.status.is_some())
+                {
+                    let start_ms = record.at_ms - record.at_ms % (i64::from(minutes) * MINUTE_MS);
+                    *self.latency.entry((record.org, minutes, start_ms, band)).or_default() += 1;
+                }
                 for refund in &outcome.refunds {
                     self.change(
                         record.org,
@@ -74,7 +87,7 @@ impl<'a> Sums<'a> {
                 self.count(record, *grant, "", Ruling::Deny, (*refusals).into())
             }
             Fact::Reset { key, window, since_ms } => {
-                self.change(record.org, key, *window, *since_ms, 0)
+                self.change(record.org, key, *window, *since_ms, 0);
             }
         }
     }
@@ -95,21 +108,40 @@ impl<'a> Sums<'a> {
         *tally = Tally { calls: tally.calls + calls, last_ms: tally.last_ms.max(record.at_ms) };
     }
 
-    fn change(&mut self, org: OrgId, key: &'a str, window: Window, since_ms: i64, amount: i64) {
-        let delta =
-            self.counters.entry((org, key)).or_insert(Delta { window, since_ms, amount: 0 });
+    fn change(
+        &mut self,
+        org: OrgId,
+        key: &'a str,
+        window: Window,
+        since_ms: i64,
+        amount: i64,
+    ) -> &mut Delta {
+        let delta = self.counters.entry((org, key)).or_insert(Delta {
+            window,
+            since_ms,
+            amount: 0,
+            charged_by: None,
+        });
         if since_ms > delta.since_ms {
-            *delta = Delta { window, since_ms, amount };
+            *delta = Delta { window, since_ms, amount, charged_by: None };
         } else if since_ms == delta.since_ms {
             delta.amount = delta.amount.saturating_add(amount);
         }
+        delta
     }
 
     pub async fn store(&self, db: &mut PgConnection) -> sqlx::Result<()> {
         let (slices, tallies) = (|| self.rollups.keys(), || self.rollups.values());
         sqlx::query!(
-            "insert into call_rollups as r (org_id, minute, grant_id, tool, decision, calls, last_at)
-             select * from unnest($1::uuid[], $2::timestamptz[], $3::uuid[], $4::text[], $5::text[], $6::bigint[], $7::timestamptz[])
+            "with new (org_id, minute, grant_id, tool, decision, calls, last_at) as (
+                 select * from unnest($1::uuid[], $2::timestamptz[], $3::uuid[], $4::text[], $5::text[], $6::bigint[], $7::timestamptz[])
+             ), hours as (
+                 insert into hourly_rollups as r (org_id, hour, server_id, tool, decision, calls)
+                 select new.org_id, date_trunc('hour', minute, 'UTC'), server_id, tool, decision, sum(calls)
+                 from new join grants on grants.id = grant_id where tool <> '' or decision <> 'allow' group by 1, 2, 3, 4, 5
+                 on conflict (org_id, hour, server_id, tool, decision) do update set calls = r.calls + excluded.calls
+             )
+             insert into call_rollups as r (org_id, minute, grant_id, tool, decision, calls, last_at) table new
              on conflict (org_id, minute, grant_id, tool, decision)
              do update set calls = r.calls + excluded.calls, last_at = greatest(r.last_at, excluded.last_at)",
             &Vec::from_iter(slices().map(|slice| slice.org.0)),
@@ -123,11 +155,25 @@ impl<'a> Sums<'a> {
         .execute(&mut *db)
         .await?;
 
+        sqlx::query!(
+            "insert into latency_rollups as r (org_id, minutes, start, band, calls)
+             select * from unnest($1::uuid[], $2::smallint[], $3::timestamptz[], $4::smallint[], $5::bigint[])
+             on conflict (org_id, minutes, start, band) do update set calls = r.calls + excluded.calls",
+            &Vec::from_iter(self.latency.keys().map(|(org, ..)| org.0)),
+            &Vec::from_iter(self.latency.keys().map(|(_, minutes, ..)| *minutes)),
+            &Vec::from_iter(self.latency.keys().map(|(.., start_ms, _)| from_millis(*start_ms))),
+            &Vec::from_iter(self.latency.keys().map(|(.., band)| *band)),
+            &Vec::from_iter(self.latency.values().copied()),
+        )
+        .execute(&mut *db)
+        .await?;
+
         let (owners, deltas) = (|| self.counters.keys(), || self.counters.values());
         sqlx::query!(
-            "insert into counter_totals as t (org_id, key, window_code, since_ms, used, ends_at)
-             select * from unnest($1::uuid[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::timestamptz[])
+            "insert into counter_totals as t (org_id, key, window_code, since_ms, used, ends_at, grant_id, max)
+             select * from unnest($1::uuid[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::timestamptz[], $7::uuid[], $8::bigint[])
              on conflict (org_id, key) do update set since_ms = excluded.since_ms, ends_at = excluded.ends_at,
+                 grant_id = coalesce(excluded.grant_id, t.grant_id), max = coalesce(excluded.max, t.max),
                  used = excluded.used + case when t.since_ms = excluded.since_ms then t.used else 0 end
              where t.since_ms <= excluded.since_ms",
             &Vec::from_iter(owners().map(|(org, _)| org.0)),
@@ -136,6 +182,8 @@ impl<'a> Sums<'a> {
             &Vec::from_iter(deltas().map(|delta| delta.since_ms)),
             &Vec::from_iter(deltas().map(|delta| delta.amount)),
             &Vec::from_iter(deltas().map(|delta| from_millis(delta.window.period(delta.since_ms).end))),
+            &Vec::from_iter(deltas().map(|delta| delta.charged_by.map(|(grant, _)| grant.0))) as _,
+            &Vec::from_iter(deltas().map(|delta| delta.charged_by.map(|(_, max)| max))) as _,
         )
         .execute(db)
         .await?;

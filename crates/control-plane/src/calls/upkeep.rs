@@ -26,6 +26,8 @@ impl ControlPlane {
             .await?;
         sqlx::query!(
             "with rollups as (delete from call_rollups where minute < $1),
+             hours as (delete from hourly_rollups where hour < $1),
+             latency as (delete from latency_rollups where start < $1 or (minutes = 1 and start < now() - interval '1 day')),
                   set_aside as (delete from set_aside_records where at < $1)
              delete from counter_totals where (org_id, key) in (
                  select org_id, key from counter_totals where ends_at < now() - interval '1 hour' for update skip locked

@@ -42,7 +42,9 @@ pub struct Call {
     /// Its place in the organization's log.
     pub seq: i64,
     pub grant_id: GrantId,
+    pub grant_name: String,
     pub server_id: ServerId,
+    pub server_name: String,
     /// The JSON-RPC method; `response` for a client's answer; the HTTP method where there is no message.
     pub method: String,
     pub tool: Option<String>,
@@ -121,13 +123,14 @@ async fn calls(
     let rows = sqlx::query!(
         r#"select d.id, d.at, d.seq, d.grant_id, d.server_id, d.method, d.tool, d.arguments, d.decision, d.code, d.rule,
                d.policy_id, d.policy_version, d.continues, d.charges,
-               o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds
+               o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds,
+               (select name from grants where id = d.grant_id) as grant_name, (select name from servers where id = d.server_id) as server_name
            from (
                select * from decisions
                where at between $1 and $2 and (at, seq) < ($2, $3) and ($4::uuid is null or grant_id = $4)
                    and ($5::uuid is null or server_id = $5) and ($6::text is null or method = $6)
                    and ($7::text is null or tool = $7) and ($8::text is null or decision = $8)
-                   and ($9::text is null or (code = $9 and decision <> 'allow')) and ($10::uuid is null or id = $10)
+                   and ($9::text is null or code = $9) and ($10::uuid is null or id = $10)
                order by at desc, seq desc limit $11
            ) d
            left join lateral (select * from outcomes where id = d.id and call_at = d.at limit 1) o on true
@@ -158,7 +161,9 @@ async fn calls(
                 at: row.at,
                 seq: row.seq,
                 grant_id: row.grant_id.into(),
+                grant_name: row.grant_name.unwrap_or_default(),
                 server_id: row.server_id.into(),
+                server_name: row.server_name.unwrap_or_default(),
                 method: row.method,
                 tool: row.tool,
                 argument_names: list(row.arguments)?,

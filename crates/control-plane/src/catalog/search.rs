@@ -13,6 +13,7 @@ use crate::{ControlPlane, Error, Page, PageRequest, Result};
 
 /// A shorter word is too near to too many others.
 const FUZZY_CHARS: std::ops::RangeInclusive<usize> = 4..=30;
+const STEM_CHARS: usize = 7;
 const QUERY_WORDS: usize = 8;
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -27,12 +28,12 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Each word, and each with one letter left out. Two words share a term if they differ by a letter
-/// that is missing, added, wrong or swapped with the next.
+/// that is missing, added, wrong or swapped with the next, or if both are long and start alike.
 pub(super) fn terms(text: &str) -> Vec<String> {
     let variants = |word: &str| {
         let cuts = word.char_indices().filter(|_| FUZZY_CHARS.contains(&word.chars().count()));
         cuts.map(|(at, c)| [&word[..at], &word[at + c.len_utf8()..]].concat())
-            .chain([word.to_owned()])
+            .chain([word.to_owned()]).chain(word.char_indices().nth(STEM_CHARS).map(|(at, _)| format!("{}*", &word[..at])))
             .collect::<Vec<_>>()
     };
     words(text).flat_map(variants).collect()

@@ -90,7 +90,7 @@ pub(crate) async fn require_policy(db: &mut PgConnection, id: PolicyId) -> Resul
     summaries(db, None, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("policy"))
 }
 
-pub(super) async fn load_version(
+pub(crate) async fn load_version(
     db: &mut PgConnection,
     id: PolicyId,
     version: i64,
@@ -135,35 +135,5 @@ impl ControlPlane {
         }
         let policies = summaries(&mut db, filter.server_id, page.ids()?, page.rows()?).await?;
         page.page(policies.into_iter().map(Ok), |policy| policy.id)
-    }
-
-    pub async fn policy_version(
-        &self,
-        actor: &Actor,
-        id: PolicyId,
-        version: i64,
-    ) -> Result<PolicyVersion> {
-        load_version(&mut *self.view(actor).await?, id, version).await
-    }
-
-    pub async fn list_policy_versions(
-        &self,
-        actor: &Actor,
-        id: PolicyId,
-        page: &PageRequest,
-    ) -> Result<Page<PolicyVersion>> {
-        let mut db = self.view(actor).await?;
-        require_policy(&mut db, id).await?;
-        let versions = sqlx::query_as!(
-            PolicyVersion,
-            "select version, note, author, created_at, null::text as text from policy_versions
-             where policy_id = $1 and version < $2 order by version desc limit $3",
-            id.0,
-            page.cursor()?.unwrap_or(i64::MAX),
-            page.rows()?,
-        )
-        .fetch_all(&mut *db)
-        .await?;
-        page.page(versions.into_iter().map(Ok), |version| version.version)
     }
 }

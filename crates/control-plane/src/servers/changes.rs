@@ -76,17 +76,8 @@ fn diff(previous: Option<&Value>, definition: &Value) -> String {
         let mut sorted = value.clone();
         sorted.sort_all_objects();
         format!("{sorted:#}")
-            .lines()
-            .map(|line| format!("{}\n", printable(line, usize::MAX)))
-            .collect::<String>()
     };
-    let (before, after) = (previous.map(shown).unwrap_or_default(), shown(definition));
-    let mut config = similar::TextDiff::configure();
-    config
-        .timeout(std::time::Duration::from_millis(50))
-        .diff_lines(&before, &after)
-        .unified_diff()
-        .to_string()
+    crate::diff::unified(&previous.map(shown).unwrap_or_default(), &shown(definition))
 }
 
 pub(super) async fn record_changes(

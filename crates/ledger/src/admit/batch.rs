@@ -20,6 +20,7 @@ pub(super) type Answer = Result<Admitted<Permit>, Unavailable>;
 pub(super) struct Request {
     basis: Arc<str>,
     id: CallId,
+    is_tool_call: bool,
     effect: Effect,
     body: Vec<u8>,
     charges: Vec<(Charged, Amount)>,
@@ -77,6 +78,7 @@ impl Request {
             Self {
                 basis,
                 id: record.id,
+                is_tool_call: record.tool.is_some(),
                 effect,
                 body,
                 charges: charges.collect(),
@@ -124,6 +126,7 @@ impl Request {
                 at_ms,
                 epoch: epoch.clone(),
                 started: Instant::now(),
+                is_tool_call: self.is_tool_call,
                 charges: (self.charges.into_iter())
                     .map(|(charge, _)| Charged {
                         refund: RefundRecord { since_ms: number(), ..charge.refund },

@@ -37,6 +37,7 @@ pub struct Permit {
     pub(super) at_ms: i64,
     pub(super) epoch: Arc<str>,
     pub(super) started: Instant,
+    pub(super) is_tool_call: bool,
     pub(super) charges: Vec<Charged>,
     pub(super) used: Option<SingleUse>,
     pub(super) ending: (Outcome, Refund),
@@ -90,6 +91,7 @@ impl Drop for Permit {
             call_at_ms: self.at_ms,
             outcome,
             duration_us: self.started.elapsed().as_micros().try_into().unwrap_or(u64::MAX),
+            is_tool_call: self.is_tool_call,
             status: self.status,
             refunds: self.charges.drain(..).filter(is_due).map(|charge| charge.refund).collect(),
         };

@@ -1,0 +1,121 @@
+//! The operator's say over accounts: who may sign up, how mail is sent, and `toolgate account`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use toolgate_control_plane::Mailer;
+use toolgate_control_plane::accounts::{SignUp, SignUpRule};
+use toolgate_core::token::random_secret;
+
+use crate::catalog::WithPlane;
+use crate::files::print;
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum SignUpMode {
+    Open,
+    Domains,
+    Invitation,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Accounts and mail")]
+pub struct AccountSettings {
+    /// Who may sign up [default: open, or domains where those are given]
+    #[arg(long, env = "TOOLGATE_SIGNUP", value_name = "MODE")]
+    signup: Option<SignUpMode>,
+    /// The mail domains that may sign up, comma-separated
+    #[arg(long, env = "TOOLGATE_SIGNUP_DOMAINS", value_name = "DOMAINS")]
+    signup_domains: Option<String>,
+    /// The mail server: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
+    #[arg(long, env = "TOOLGATE_SMTP_URL", hide_env_values = true, value_name = "URL")]
+    smtp_url: Option<String>,
+    /// The sender of that mail
+    #[arg(
+        long,
+        env = "TOOLGATE_MAIL_FROM",
+        default_value = "Toolgate <toolgate@localhost>",
+        value_name = "ADDRESS"
+    )]
+    mail_from: String,
+}
+
+impl AccountSettings {
+    pub fn mailer(&self) -> anyhow::Result<Option<Mailer>> {
+        let url = self.smtp_url.as_deref().filter(|url| !url.is_empty());
+        url.map(|url| Mailer::new(url, &self.mail_from)).transpose().map_err(anyhow::Error::msg)
+    }
+
+    pub fn sign_up_rule(&self) -> anyhow::Result<SignUpRule> {
+        let listed = self.signup_domains.as_deref().unwrap_or_default().split(',');
+        let domains = listed.map(|domain| domain.trim().trim_start_matches('@').to_lowercase());
+        let domains: Vec<_> = domains.filter(|domain| !domain.is_empty()).collect();
+        let mode = self.signup.unwrap_or(if domains.is_empty() {
+            SignUpMode::Open
+        } else {
+            SignUpMode::Domains
+        });
+        ensure!(
+            domains.is_empty() != (mode == SignUpMode::Domains),
+            "TOOLGATE_SIGNUP=domains and TOOLGATE_SIGNUP_DOMAINS go together"
+        );
+        if mode == SignUpMode::Domains && self.smtp_url.is_none() {
+            tracing::warn!(
+                "with no TOOLGATE_SMTP_URL addresses aren't verified, so anyone can claim one at the allowed domains"
+            );
+        }
+        Ok(match mode {
+            SignUpMode::Open => SignUpRule::Open,
+            SignUpMode::Domains => SignUpRule::Domains(domains),
+            SignUpMode::Invitation => SignUpRule::Invitation,
+        })
+    }
+}
+
+/// Each takes the control plane's settings, usually through --env-file.
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make an account and its organization, whoever may sign up, and print a link to choose its password
+    Create(WithPlane<Create>),
+    /// Print a link that resets an account's password. It works once, for a day
+    Reset(WithPlane<Reset>),
+}
+
+#[derive(Args)]
+pub struct Create {
+    email: String,
+    /// The name of its organization
+    #[arg(long, value_name = "NAME")]
+    organization: String,
+}
+
+#[derive(Args)]
+pub struct Reset {
+    email: String,
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Create(command) => command.run(async |Create { email, organization }, plane| {
+                let key = plane
+                    .create_account(SignUp {
+                        email: email.clone(),
+                        password: random_secret().into(),
+                        organization,
+                    })
+                    .await?
+                    .secret;
+                // Nobody is shown the first key, so it shouldn't linger.
+                let actor = plane.authenticate_key(&key).await?;
+                plane.revoke_key(&actor, actor.api_key.context("the account has no key")?).await?;
+                print(format_args!("{}", plane.issue_reset_link(&email).await?));
+                Ok(())
+            }),
+            Self::Reset(command) => command.run(async |Reset { email }, plane| {
+                print(format_args!("{}", plane.issue_reset_link(&email).await?));
+                Ok(())
+            }),
+        }
+    }
+}

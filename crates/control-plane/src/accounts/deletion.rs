@@ -1,0 +1,90 @@
+//! Deleting an organization, and sweeping up what has expired.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::jobs::Next;
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Deletion {
+    /// The organization's name, to show that it is meant.
+    pub confirm: String,
+}
+
+impl ControlPlane {
+    /// Only ids remain, as tombstones. The call log may be large, so a job removes it.
+    pub async fn delete_organization(&self, actor: &Actor, request: Deletion) -> Result<Saved<()>> {
+        actor.require(Role::Admin)?;
+        let (org, mut db) = (actor.org.0, self.database.across_tenants().begin().await?);
+        let locking = sqlx::query_scalar!(
+            "select name from organizations where id = $1 for no key update",
+            org
+        );
+        if locking.fetch_one(&mut *db).await? != request.confirm.trim() {
+            return Err(Error::invalid(
+                "confirm",
+                "`confirm` must be the organization's name. Nothing was deleted.",
+            ));
+        }
+        // Waits for a drainer, which stores nothing more for an organization with no head.
+        sqlx::query!("delete from log_heads where org_id = $1", org).execute(&mut *db).await?;
+        sqlx::query!(
+            "with organization as (update organizations set name = '', deleted_at = now() where id = $1),
+             members as (delete from memberships where org_id = $1),
+             activity as (delete from activity where org_id = $1),
+             tools as (delete from tools where org_id = $1),
+             changes as (delete from tool_changes where org_id = $1),
+             versions as (update policy_versions set text = '', note = null, author = '' where org_id = $1),
+             servers as (
+                 update servers set deleted_at = now(), version = version + 1, name = '', url = '', header_names = '{}',
+                     sealed_headers = null, problem = null, warnings = '{}', self_description = null
+                 where org_id = $1 returning id
+             ),
+             policies as (update policies set deleted_at = now(), name = '' where org_id = $1 returning id),
+             grants as (
+                 update grants set revoked_at = now(), version = version + 1, name = '', token_hint = '', issued_by = null
+                 where org_id = $1 returning id
+             )
+             insert into outbox (org_id, subject_id) select $1, id from (table grants union all table servers union all table policies) ended",
+            org,
+        )
+        .execute(&mut *db)
+        .await?;
+        db.commit().await?;
+        tracing::info!(organization = %org, user = %actor.user, "an organization was deleted");
+        Ok(Saved { value: (), enforced: self.publish_pending(actor.org).await.is_ok() })
+    }
+
+    pub(crate) async fn sweep_accounts(&self) -> Result<Next> {
+        sqlx::query!(
+            "with sessions as (delete from sessions where expires_at < now()),
+             resets as (delete from password_resets where expires_at < now()),
+             sign_ups as (delete from pending_sign_ups where expires_at < now())
+             delete from invitations where expires_at < now()"
+        )
+        .execute(self.database.across_tenants())
+        .await?;
+        let mut db = self.database.across_tenants().begin().await?;
+        let claiming = sqlx::query_scalar!(
+            "update organizations set is_purged = true where id = (
+                 select id from organizations where deleted_at is not null and not is_purged limit 1 for no key update skip locked
+             ) returning id"
+        );
+        let Some(org) = claiming.fetch_optional(&mut *db).await? else { return Ok(Next::Later) };
+        sqlx::query!(
+            "with decisions as (delete from decisions where org_id = $1),
+             outcomes as (delete from outcomes where org_id = $1),
+             minutes as (delete from call_rollups where org_id = $1),
+             hours as (delete from hourly_rollups where org_id = $1),
+             latency as (delete from latency_rollups where org_id = $1)
+             delete from counter_totals where org_id = $1",
+            org,
+        )
+        .execute(&mut *db)
+        .await?;
+        db.commit().await?;
+        Ok(Next::Now)
+    }
+}

@@ -1,0 +1,97 @@
+//! Everything that an organization has stored, but for its secrets, as JSON Lines.
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::change::Deed;
+use crate::download::{Sink, json_line};
+use crate::{Actor, ControlPlane, Download, Result, Role};
+
+/// Writes `{"type": kind, kind: item}`.
+fn line<T: Serialize>(kind: &'static str) -> impl Fn(T, &mut Vec<u8>) -> Result<()> {
+    move |item, text| json_line(&json!({"type": kind, kind: item}), text)
+}
+
+impl ControlPlane {
+    pub async fn export_organization(&self, actor: &Actor) -> Result<Download> {
+        let deed = Deed::new("organization.exported", actor.org.0, "Exported the organization");
+        self.change(actor, Role::Admin).await?.commit(deed, ()).await?;
+        let (plane, actor) = (self.clone(), actor.clone());
+        Ok(Download::start("toolgate-organization.jsonl", |sink| async move {
+            plane.write_export(&actor, &sink).await
+        }))
+    }
+
+    async fn write_export(&self, actor: &Actor, sink: &Sink) -> Result<()> {
+        let mut text = Vec::new();
+        line("organization")(self.identity(actor).await?.organization, &mut text)?;
+        sink.send(text).await?;
+        sink.send_all(|page| async move { self.list_members(actor, &page).await }, line("member"))
+            .await?;
+        sink.send_all(
+            |page| async move { self.list_invitations(actor, &page).await },
+            line("invitation"),
+        )
+        .await?;
+        sink.send_all(|page| async move { self.list_keys(actor, &page).await }, line("api_key"))
+            .await?;
+
+        let mut servers = Vec::new();
+        sink.send_all(
+            |page| async move { self.list_servers(actor, &page).await },
+            |server, _| {
+                servers.push(server.id);
+                Ok(())
+            },
+        )
+        .await?;
+        for id in servers {
+            let mut text = Vec::new();
+            line("server")(self.server(actor, id).await?, &mut text)?;
+            sink.send(text).await?;
+        }
+
+        let mut policies = Vec::new();
+        let listing =
+            |page| async move { self.list_policies(actor, &Default::default(), &page).await };
+        sink.send_all(listing, |policy, text| {
+            policies.push((policy.id, policy.version));
+            line("policy")(policy, text)
+        })
+        .await?;
+        for (id, version) in
+            policies.into_iter().flat_map(|(id, last)| (1..=last).map(move |version| (id, version)))
+        {
+            let (saved, mut text) = (
+                crate::policies::load_version(&mut *self.view(actor).await?, id, version).await?,
+                Vec::new(),
+            );
+            json_line(
+                &json!({"type": "policy_version", "policy_id": id, "policy_version": saved}),
+                &mut text,
+            )?;
+            sink.send(text).await?;
+        }
+
+        sink.send_all(
+            |page| async move { self.list_grants(actor, &Default::default(), &page).await },
+            line("grant"),
+        )
+        .await?;
+        sink.send_all(
+            |page| async move { self.list_tool_changes(actor, &Default::default(), &page).await },
+            line("tool_change"),
+        )
+        .await?;
+        sink.send_all(
+            |page| async move { self.list_activity(actor, &page).await },
+            line("activity"),
+        )
+        .await?;
+        sink.send_all(
+            |page| async move { self.list_calls(actor, &Default::default(), &page).await },
+            line("call"),
+        )
+        .await
+    }
+}

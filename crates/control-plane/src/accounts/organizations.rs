@@ -1,0 +1,137 @@
+//! Organizations, and which of them a person belongs to.
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::ids::{self, OrgId, UserId};
+use utoipa::ToSchema;
+
+use super::sessions::Person;
+use crate::change::Deed;
+use crate::{Actor, ControlPlane, Error, Result, Role, input};
+
+const ORGANIZATIONS_A_DAY: u32 = 20;
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Organization {
+    pub id: OrgId,
+    pub name: String,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OrganizationName {
+    pub name: String,
+}
+
+/// Whom a request acts for.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Identity {
+    pub user_id: UserId,
+    pub email: String,
+    pub role: Role,
+    pub organization: Organization,
+}
+
+/// An organization, and a person's role in it.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Membership {
+    pub id: OrgId,
+    pub name: String,
+    pub role: Role,
+}
+
+/// Makes an organization with this person as its admin.
+pub(super) async fn found(
+    db: &mut PgConnection,
+    name: &str,
+    user: UserId,
+    email: &str,
+) -> Result<Actor> {
+    let org: OrgId = ids::generate();
+    sqlx::query!(
+        "with organization as (insert into organizations (id, name, shard) values ($1, $2, $3)),
+              head as (insert into log_heads (org_id) values ($1))
+         insert into memberships (org_id, user_id, role) values ($1, $4, 'admin')",
+        org.0,
+        name,
+        i16::from(org.shard().index()),
+        user.0,
+    )
+    .execute(&mut *db)
+    .await?;
+    let actor = Actor { org, role: Role::Admin, user, email: email.to_owned(), api_key: None };
+    Deed::new("organization.created", org.0, format!("Created the organization {name}"))
+        .log(db, &actor)
+        .await?;
+    Ok(actor)
+}
+
+impl Person {
+    /// In the chosen one of their memberships, or else in the first.
+    pub fn acting_in(&self, memberships: &[Membership], chosen: Option<OrgId>) -> Result<Actor> {
+        let found =
+            memberships.iter().find(|membership| chosen.is_none_or(|id| id == membership.id));
+        let Membership { id, role, .. } = found.ok_or(Error::NotFound("organization"))?;
+        Ok(Actor { org: *id, role: *role, user: self.id, email: self.email.clone(), api_key: None })
+    }
+}
+
+impl ControlPlane {
+    pub async fn identity(&self, actor: &Actor) -> Result<Identity> {
+        let organization = sqlx::query_as!(Organization, "select id, name from organizations")
+            .fetch_one(&mut *self.view(actor).await?)
+            .await?;
+        Ok(Identity {
+            user_id: actor.user,
+            email: actor.email.clone(),
+            role: actor.role,
+            organization,
+        })
+    }
+
+    /// The one joined last comes first.
+    pub async fn memberships(&self, person: &Person) -> Result<Vec<Membership>> {
+        let rows = sqlx::query!(
+            "select o.id, o.name, m.role from memberships m join organizations o on o.id = m.org_id
+             where m.user_id = $1 order by m.created_at desc",
+            person.id.0,
+        );
+        let rows = rows.fetch_all(self.database.across_tenants()).await?;
+        rows.into_iter()
+            .map(|row| {
+                Ok(Membership { id: row.id.into(), name: row.name, role: row.role.parse()? })
+            })
+            .collect()
+    }
+
+    pub async fn create_organization(
+        &self,
+        person: &Person,
+        request: OrganizationName,
+    ) -> Result<Membership> {
+        self.settings.sign_up.check(&person.email)?;
+        let name = input::name("name", &request.name)?;
+        self.throttle(&format!("organizations {}", person.id), 86_400, ORGANIZATIONS_A_DAY).await?;
+        let mut db = self.database.across_tenants().begin().await?;
+        let actor = found(&mut db, name, person.id, &person.email).await?;
+        db.commit().await?;
+        Ok(Membership { id: actor.org, name: name.to_owned(), role: actor.role })
+    }
+
+    pub async fn rename_organization(
+        &self,
+        actor: &Actor,
+        request: OrganizationName,
+    ) -> Result<Organization> {
+        let (mut change, name) =
+            (self.change(actor, Role::Admin).await?, input::name("name", &request.name)?);
+        sqlx::query!("update organizations set name = $1", name).execute(change.db()).await?;
+        let deed = Deed::new(
+            "organization.renamed",
+            actor.org.0,
+            format!("Renamed the organization to {name}"),
+        );
+        Ok(change.commit(deed, Organization { id: actor.org, name: name.to_owned() }).await?.value)
+    }
+}

@@ -1,0 +1,136 @@
+//! Signing in and out. A session is a person's, and reaches each of their organizations.
+
+use std::net::IpAddr;
+
+use chrono::TimeDelta;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::clock::{self, DateTime};
+use toolgate_core::ids::UserId;
+use toolgate_core::token::{Token, TokenHash, TokenKind};
+use utoipa::ToSchema;
+
+use crate::throttle::network;
+use crate::{ControlPlane, Error, Result};
+
+pub const SESSION_DAYS: i64 = 30;
+const FAILURE_WINDOW_SECONDS: u32 = 900;
+const FAILURES_FROM_ONE_ADDRESS: u32 = 10;
+/// Higher, so that one stranger can't lock someone out.
+const FAILURES_FROM_ANYWHERE: u32 = 100;
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignIn {
+    pub email: String,
+    #[schema(value_type = String, format = Password)]
+    pub password: SecretString,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Session {
+    /// Shown once. Send it as a bearer token, with the header `Toolgate-Organization` to choose one.
+    pub token: String,
+    pub expires_at: DateTime,
+}
+
+/// Only authenticating makes one.
+#[derive(Debug, Clone)]
+pub struct Person {
+    pub id: UserId,
+    pub email: String,
+    pub(super) session: TokenHash,
+}
+
+pub(super) async fn open(db: &mut PgConnection, user: UserId) -> Result<Session> {
+    let (token, expires_at) =
+        (Token::generate(TokenKind::Session), clock::now() + TimeDelta::days(SESSION_DAYS));
+    sqlx::query!(
+        "insert into sessions (token_hash, user_id, expires_at) values ($1, $2, $3)",
+        &token.hash().0,
+        user.0,
+        expires_at
+    )
+    .execute(db)
+    .await?;
+    Ok(Session { token: token.reveal().to_owned(), expires_at })
+}
+
+impl ControlPlane {
+    /// Each attempt is counted before it is checked, so that many at once gain nothing.
+    pub(super) async fn check_password(
+        &self,
+        email: &str,
+        password: SecretString,
+        hash: Option<String>,
+        client: IpAddr,
+    ) -> Result<bool> {
+        self.throttle_attempt(client).await?;
+        let limits = [
+            (format!("password {} {email}", network(client)), FAILURES_FROM_ONE_ADDRESS),
+            (format!("password {email}"), FAILURES_FROM_ANYWHERE),
+        ];
+        for (subject, max) in &limits {
+            self.throttle(subject, FAILURE_WINDOW_SECONDS, *max).await?;
+        }
+        let is_right = self.passwords.verify(password, hash).await?;
+        for (subject, _) in limits.iter().filter(|_| is_right) {
+            let _ = self.settings.ledger.forgive(subject, FAILURE_WINDOW_SECONDS).await;
+        }
+        Ok(is_right)
+    }
+
+    /// The person's id and password hash.
+    pub(super) async fn account(&self, email: &str) -> Result<Option<(UserId, String)>> {
+        let query = sqlx::query!("select id, password_hash from users where email = $1", email);
+        Ok(query
+            .fetch_optional(self.database.across_tenants())
+            .await?
+            .map(|user| (user.id.into(), user.password_hash)))
+    }
+
+    pub async fn sign_in(&self, request: SignIn, client: IpAddr) -> Result<Session> {
+        let wrong = || Error::Unauthenticated("The email address or the password is wrong.");
+        let email = request.email.trim().to_lowercase();
+        let hash = self.account(&email).await?.map(|(_, hash)| hash);
+        if !self.check_password(&email, request.password, hash.clone(), client).await? {
+            return Err(wrong());
+        }
+        // The lock keeps a sign-in with the old password from outliving a reset.
+        let mut db = self.database.across_tenants().begin().await?;
+        let user = sqlx::query_scalar!(
+            "select id from users where email = $1 and password_hash = $2 for share",
+            email,
+            hash
+        );
+        let user = user.fetch_optional(&mut *db).await?.ok_or_else(wrong)?;
+        let session = open(&mut db, user.into()).await?;
+        db.commit().await?;
+        Ok(session)
+    }
+
+    pub async fn authenticate_session(&self, presented: &str) -> Result<Person> {
+        let session = TokenHash::of(presented);
+        let user = sqlx::query!(
+            "select u.id, u.email from sessions s join users u on u.id = s.user_id where s.token_hash = $1 and s.expires_at > now()",
+            &session.0,
+        )
+        .fetch_optional(self.database.across_tenants())
+        .await?
+        .ok_or(Error::Unauthenticated("The session has ended. Sign in again."))?;
+        Ok(Person { id: user.id.into(), email: user.email, session })
+    }
+
+    pub async fn sign_out(&self, person: &Person, everywhere: bool) -> Result<()> {
+        sqlx::query!(
+            "delete from sessions where user_id = $1 and (token_hash = $2 or $3)",
+            person.id.0,
+            &person.session.0,
+            everywhere
+        )
+        .execute(self.database.across_tenants())
+        .await?;
+        Ok(())
+    }
+}

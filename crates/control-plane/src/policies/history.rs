@@ -1,0 +1,104 @@
+//! A policy's earlier versions, what each changed, and going back to one.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use toolgate_core::ids::PolicyId;
+use utoipa::ToSchema;
+
+use super::view::{Policy, PolicyVersion, load_version, require_policy};
+use super::{Document, PolicyEdit};
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved, diff, off_thread};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct VersionDetail {
+    #[serde(flatten)]
+    pub saved: PolicyVersion,
+    #[schema(value_type = Object)]
+    pub canonical: Box<RawValue>,
+    /// A unified diff from the version before: of the canonical forms, or where those are equal, of the texts.
+    pub diff: String,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    /// Its text is saved again, as a new version.
+    pub version: i64,
+    /// The version that you take to be the current one. If it isn't, the answer is 409.
+    pub base_version: Option<i64>,
+}
+
+fn canonical(text: &str) -> Option<String> {
+    Some(toolgate_policy::read(text.as_bytes(), usize::MAX).ok()?.policy.to_canonical_json())
+}
+
+impl ControlPlane {
+    pub async fn policy_version(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        version: i64,
+    ) -> Result<VersionDetail> {
+        let mut db = self.view(actor).await?;
+        let saved = load_version(&mut db, id, version).await?;
+        let earlier =
+            if version > 1 { load_version(&mut db, id, version - 1).await?.text } else { None };
+        drop(db);
+        off_thread(move || {
+            let texts = [earlier.as_deref(), saved.text.as_deref()].map(Option::unwrap_or_default);
+            let [before, after] = texts.map(|text| canonical(text).unwrap_or_default());
+            let diff = if before == after {
+                diff::unified(texts[0], texts[1])
+            } else {
+                diff::unified(&before, &after)
+            };
+            Ok(VersionDetail {
+                canonical: RawValue::from_string(after).map_err(Error::internal)?,
+                diff,
+                saved,
+            })
+        })
+        .await?
+    }
+
+    pub async fn roll_back_policy(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        Rollback { version, base_version }: Rollback,
+    ) -> Result<Saved<Policy>> {
+        actor.require(Role::PolicyManager)?;
+        let text = load_version(&mut *self.view(actor).await?, id, version)
+            .await?
+            .text
+            .unwrap_or_default();
+        let note = Some(format!("Rolled back to version {version}"));
+        self.edit_policy(
+            actor,
+            id,
+            PolicyEdit { document: Document(text), name: None, note, base_version },
+        )
+        .await
+    }
+
+    pub async fn list_policy_versions(
+        &self,
+        actor: &Actor,
+        id: PolicyId,
+        page: &PageRequest,
+    ) -> Result<Page<PolicyVersion>> {
+        let mut db = self.view(actor).await?;
+        require_policy(&mut db, id).await?;
+        let versions = sqlx::query_as!(
+            PolicyVersion,
+            "select version, note, author, created_at, null::text as text from policy_versions
+             where policy_id = $1 and version < $2 order by version desc limit $3",
+            id.0,
+            page.cursor()?.unwrap_or(i64::MAX),
+            page.rows()?,
+        )
+        .fetch_all(&mut *db)
+        .await?;
+        page.page(versions.into_iter().map(Ok), |version| version.version)
+    }
+}

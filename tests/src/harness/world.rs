@@ -1,0 +1,81 @@
+//! What the tests of access need: a list of routes, and an organization with one of everything.
+
+use super::*;
+
+pub const ROLES: [&str; 3] = ["viewer", "policy_manager", "admin"];
+
+/// A line of `tests/data/routes.txt` or `pages.txt`.
+pub struct Route {
+    pub method: String,
+    pub path: String,
+    pub least_role: String,
+    pub query_or_body: String,
+}
+
+pub fn read_routes(text: &str) -> Vec<Route> {
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let route = |line: &str| {
+        let mut words = line.split_whitespace().map(str::to_owned);
+        let [least_role, method, path] = [(); 3].map(|()| words.next().unwrap());
+        Route { least_role, method, path, query_or_body: words.collect::<Vec<_>>().join(" ") }
+    };
+    lines.map(route).collect()
+}
+
+/// One of everything, by the placeholder that stands for its id.
+pub struct World {
+    pub setup: Setup,
+    pub ids: Vec<(&'static str, String)>,
+}
+
+impl World {
+    pub async fn new() -> Self {
+        let setup = Setup::new(limited(5)).await;
+        let (org, server) = (&setup.org, setup.server.clone());
+        setup.proxy.call("ok", json!({})).await;
+        setup
+            .upstream
+            .set_tools(vec![tool("ok", "Deletes a thing."), tool("secret", "Deletes another.")]);
+        org.post(&format!("/servers/{server}/refresh"), json!({})).await;
+        let changes = org.get("/tool-changes").await;
+        let ids = vec![
+            ("{change}", changes.string("/items/0/id")),
+            ("{other_change}", changes.string("/items/1/id")),
+            ("{policy}", org.policy(&server, limited(1)).await),
+            ("{attached_policy}", setup.policy.clone()),
+            ("{grant}", setup.proxy.id.clone()),
+            ("{key}", org.post("/api-keys", json!({"name": "Spare"})).await.id()),
+            ("{call}", org.calls("", 1).await[0]["id"].as_str().unwrap().to_owned()),
+            ("{member}", org.member("viewer").await.get("/me").await.string("/user_id")),
+            (
+                "{invitation}",
+                org.post("/invitations", json!({"email": new_address(), "role": "viewer"}))
+                    .await
+                    .id(),
+            ),
+            ("{server}", server),
+        ];
+        Self { setup, ids }
+    }
+
+    pub fn fill(&self, text: &str) -> String {
+        self.ids
+            .iter()
+            .fold(text.replace("{version}", "1"), |text, (name, id)| text.replace(name, id))
+            .replace("{url}", &self.setup.upstream.url)
+    }
+
+    pub fn names_an_id(&self, route: &Route) -> bool {
+        self.ids
+            .iter()
+            .any(|(name, _)| route.path.contains(name) || route.query_or_body.contains(name))
+    }
+}
+
+/// The path with each placeholder as `*`.
+pub fn shape(path: &str) -> String {
+    path.split('/')
+        .map(|part| if part.starts_with('{') { "*" } else { part })
+        .collect::<Vec<_>>()
+        .join("/")
+}

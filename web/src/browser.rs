@@ -1,0 +1,115 @@
+//! What a browser carries for us: its session, and a message for the next page.
+
+use axum::http::{HeaderMap, header};
+use axum::response::{AppendHeaders, IntoResponse, IntoResponseParts, Redirect, Response};
+use serde::{Deserialize, Serialize};
+use toolgate_control_plane::ControlPlane;
+use toolgate_control_plane::accounts::SESSION_DAYS;
+use toolgate_core::token::{fingerprint, random_secret};
+
+const SESSION: &str = "toolgate_session";
+const FLASH: &str = "toolgate_flash";
+const FLASH_SECONDS: i64 = 60;
+
+/// Shown once, on the page that a form leads to.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Flash {
+    pub message: String,
+    pub is_warning: bool,
+    /// A token, key or link that was just made.
+    pub secret: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Browser {
+    pub plane: ControlPlane,
+    /// A session's token, or before sign-in a random value that only forms are bound to.
+    pub token: String,
+    pub is_new: bool,
+    pub flash: Option<Flash>,
+}
+
+fn is_secure(plane: &ControlPlane) -> bool {
+    plane.settings.public_url.starts_with("https:")
+}
+
+/// The prefix keeps a sibling domain from setting the cookie.
+fn full_name(plane: &ControlPlane, name: &str) -> String {
+    if is_secure(plane) { format!("__Host-{name}") } else { name.to_owned() }
+}
+
+impl Browser {
+    pub fn read(plane: &ControlPlane, headers: &HeaderMap, path: &str) -> Self {
+        let cookie = |name| {
+            let (wanted, lines) = (full_name(plane, name), headers.get_all(header::COOKIE).iter());
+            let mut pairs = lines
+                .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
+                .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
+            pairs
+                .find(|(name, value)| *name == wanted && !value.is_empty())
+                .map(|(_, value)| value.to_owned())
+        };
+        let known = cookie(SESSION);
+        let (is_new, token) = (known.is_none(), known.unwrap_or_else(random_secret));
+        let flash = cookie(FLASH).and_then(|sealed| {
+            let json = plane
+                .settings
+                .storage_keys
+                .open_text(&[b"flash", token.as_bytes(), path.as_bytes()], &sealed)
+                .ok()?;
+            serde_json::from_slice(&json).ok()
+        });
+        Self { plane: plane.clone(), token, is_new, flash }
+    }
+
+    /// What a form must send back. Another site can't read the cookie, so it can't work this out.
+    pub fn csrf(&self) -> String {
+        fingerprint(format!("csrf {}", self.token).as_bytes())
+    }
+
+    fn cookie(&self, name: &str, value: &str, seconds: i64) -> impl IntoResponseParts + use<> {
+        let (name, secure) =
+            (full_name(&self.plane, name), if is_secure(&self.plane) { "; Secure" } else { "" });
+        AppendHeaders([(
+            header::SET_COOKIE,
+            format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
+        )])
+    }
+
+    pub fn remember(&self, token: &str) -> impl IntoResponseParts + use<> {
+        self.cookie(SESSION, token, SESSION_DAYS * 86_400)
+    }
+
+    pub fn forget_session(&self) -> impl IntoResponseParts + use<> {
+        self.cookie(SESSION, "", 0)
+    }
+
+    pub fn forget_flash(&self) -> impl IntoResponseParts + use<> {
+        self.cookie(FLASH, "", 0)
+    }
+
+    /// The flash opens only for this session, on that page.
+    pub fn redirect(&self, target: &str, flash: &Flash) -> Response {
+        let (path, json) = (
+            target.split(['?', '#']).next().unwrap_or_default(),
+            serde_json::json!(flash).to_string(),
+        );
+        let sealed = self
+            .plane
+            .settings
+            .storage_keys
+            .seal_text(&[b"flash", self.token.as_bytes(), path.as_bytes()], json.as_bytes());
+        (self.cookie(FLASH, &sealed, FLASH_SECONDS), Redirect::to(target)).into_response()
+    }
+}
+
+/// `next` if it is a path on this site, and otherwise the dashboard.
+pub fn on_site(next: Option<&str>) -> &str {
+    let is_local = |path: &&str| {
+        path.starts_with('/')
+            && !path.contains("//")
+            && path.len() < 2000
+            && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
+    };
+    next.filter(is_local).unwrap_or("/app")
+}

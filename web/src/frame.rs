@@ -1,0 +1,135 @@
+//! What surrounds every page, and rendering one.
+
+use askama::Template;
+use axum::http::Uri;
+use axum::response::{Html, IntoResponse};
+use toolgate_control_plane::accounts::{Membership, Person};
+use toolgate_control_plane::{Error, Role};
+use url::form_urlencoded;
+
+use crate::assets;
+use crate::browser::{Browser, Flash};
+use crate::failure::Reply;
+use crate::input::link;
+use crate::show::Markup;
+
+/// Renders a template with its frame and these local variables.
+macro_rules! page {
+    ($path:literal, $frame:expr $(, $name:ident: $kind:ty)* $(,)?) => {{
+        #[allow(unused_imports, reason = "each template uses some of these")]
+        use crate::show::{Figure as _, Text as _, When as _, Word as _};
+
+        #[derive(askama::Template)]
+        #[template(path = $path)]
+        struct Rendered {
+            frame: crate::frame::Frame,
+            $($name: $kind),*
+        }
+        crate::frame::render(&Rendered { frame: $frame, $($name),* })
+    }};
+}
+
+pub fn render(page: &impl Template) -> Reply {
+    Ok(Html(page.render().map_err(Error::internal)?).into_response())
+}
+
+pub struct Frame {
+    pub title: String,
+    pub uri: Uri,
+    pub flash: Flash,
+    /// Empty for someone who isn't signed in.
+    pub email: String,
+    /// These four are set within an organization.
+    pub base: String,
+    pub organization: String,
+    pub role: Role,
+    pub memberships: Vec<Membership>,
+    pub csrf_token: String,
+}
+
+impl Frame {
+    pub fn new(browser: &Browser, person: Option<&Person>, title: &str) -> Self {
+        Self {
+            title: toolgate_core::text::printable(title, 120).into_owned(),
+            uri: Uri::default(),
+            flash: browser.flash.clone().unwrap_or_default(),
+            email: person.map(|person| person.email.clone()).unwrap_or_default(),
+            base: String::new(),
+            organization: String::new(),
+            role: Role::Viewer,
+            memberships: Vec::new(),
+            csrf_token: browser.csrf(),
+        }
+    }
+
+    pub fn assets(&self) -> &str {
+        &assets::PREFIX
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.role >= Role::Admin
+    }
+
+    pub fn writes_policies(&self) -> bool {
+        self.role >= Role::PolicyManager
+    }
+
+    /// The navigation below the overview: each section's path and name.
+    pub fn sections(&self) -> Vec<(&'static str, &'static str)> {
+        let shared = [
+            ("servers", "Servers"),
+            ("policies", "Policies"),
+            ("grants", "Grants"),
+            ("calls", "Calls"),
+            ("team", "Team"),
+            ("activity", "Activity"),
+        ];
+        let own = [("keys", "API keys"), ("settings", "Settings")];
+        shared.into_iter().chain(own.into_iter().filter(|_| self.is_admin())).collect()
+    }
+
+    /// Whether the page is in this section of the navigation.
+    pub fn is_in(&self, section: &str) -> bool {
+        let path = self.uri.path().strip_prefix(&self.base).unwrap_or_default();
+        path.split('/').nth(1).unwrap_or_default() == section
+    }
+
+    pub fn csrf(&self) -> Markup {
+        Markup::trusted(format!(r#"<input type="hidden" name="csrf" value="{}">"#, self.csrf_token))
+    }
+
+    pub fn icon(&self, name: &'static str) -> Markup {
+        Markup::trusted(format!(
+            r#"<svg class="icon" aria-hidden="true"><use href="{}/icons.svg#{name}"/></svg>"#,
+            self.assets()
+        ))
+    }
+
+    fn pairs(&self) -> form_urlencoded::Parse<'_> {
+        form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes())
+    }
+
+    /// The query with its question mark, to carry to another page.
+    pub fn search(&self) -> String {
+        self.uri.query().map(|query| format!("?{query}")).unwrap_or_default()
+    }
+
+    pub fn query(&self, name: &str) -> String {
+        self.pairs()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.into_owned())
+            .unwrap_or_default()
+    }
+
+    /// This page, or one below it, with one parameter changed and starting from the top.
+    pub fn with(&self, below: &str, name: &str, value: impl ToString) -> String {
+        let (kept, value) = (
+            Vec::from_iter(self.pairs().filter(|(known, _)| known != name && known != "cursor")),
+            value.to_string(),
+        );
+        let pairs = Vec::from_iter(
+            kept.iter().map(|(name, value)| (&**name, &**value)).chain([(name, &*value)]),
+        );
+        link(&format!("{}{below}", self.uri.path()), &pairs)
+    }
+}

@@ -1,0 +1,164 @@
+//! Grants: connecting a client, live counters, rotation and revocation.
+
+use serde::Deserialize;
+use toolgate_control_plane::calls::{Call, CallFilter};
+use toolgate_control_plane::grants::{
+    Counter, CounterReset, Grant, GrantEdit, GrantFilter, IssuedGrant, NewGrant,
+};
+use toolgate_control_plane::policies::{PolicyFilter, PolicySummary};
+use toolgate_control_plane::servers::ServerSummary;
+use toolgate_control_plane::{Page, PageRequest, Saved};
+use toolgate_core::ids::{GrantId, PolicyId};
+
+use super::{Paging, expiry};
+use crate::browser::Flash;
+use crate::failure::Reply;
+use crate::input::{Form, Id, Query};
+use crate::snippets::{Snippet, for_clients};
+use crate::visitor::Member;
+
+const RECENT_CALLS: u32 = 8;
+const COUNTERS_SHOWN: usize = 12;
+
+#[derive(Deserialize)]
+pub struct Terms {
+    name: String,
+    /// Left out, the expiry stays as it is.
+    days: Option<u16>,
+}
+
+#[derive(Deserialize)]
+pub struct Attachment {
+    policy_id: Option<PolicyId>,
+}
+
+#[derive(Deserialize)]
+pub struct Under {
+    policy_id: PolicyId,
+}
+
+pub async fn list(
+    member: Member,
+    Query(filter): Query<GrantFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply {
+    let Member { plane, actor, .. } = &member;
+    let grants = plane.list_grants(actor, &filter, &paging.request()).await?;
+    let policies =
+        plane.list_policies(actor, &PolicyFilter::default(), &PageRequest::largest()).await?.items;
+    let servers = plane.list_servers(actor, &PageRequest::largest()).await?.items;
+    page!("app/grants.html", member.frame("Grants"), grants: Page<Grant>, policies: Vec<PolicySummary>, servers: Vec<ServerSummary>)
+}
+
+/// Goes to the grant's page, which shows the token this once.
+pub fn hand_over(member: &Member, issued: Saved<IssuedGrant>) -> Reply {
+    let flash = Flash::of(&issued, "");
+    member.show(
+        &format!("/grants/{}", issued.value.grant.id),
+        Flash { secret: Some(issued.value.token), ..flash },
+    )
+}
+
+pub async fn issue(
+    member: Member,
+    Form(terms): Form<Terms>,
+    Form(Under { policy_id }): Form<Under>,
+) -> Reply {
+    let server_id = member.plane.policy(&member.actor, policy_id).await?.summary.server_id;
+    let new = NewGrant {
+        server_id,
+        name: terms.name,
+        policy_id: Some(policy_id),
+        access: None,
+        mode: None,
+        expires_at: terms.days.and_then(expiry),
+    };
+    hand_over(&member, member.plane.issue_grant(&member.actor, new).await?)
+}
+
+pub async fn show(member: Member, Id(id): Id<GrantId>) -> Reply {
+    let Member { plane, actor, .. } = &member;
+    let grant = plane.grant(actor, id).await?;
+    let filter = CallFilter { grant_id: Some(id), ..CallFilter::default() };
+    let calls = plane.list_calls(actor, &filter, &PageRequest::first(RECENT_CALLS)).await?.items;
+    // The page must open while Redis is away, since that may be when someone needs to revoke.
+    let counters = plane.list_counters(actor, id, &PageRequest::largest()).await.ok().map(|page| {
+        let (mut counters, share) = (page.items, |counter: &Counter| {
+            Some(counter.used.as_f64()? / counter.max.as_f64()?.max(f64::MIN_POSITIVE))
+        });
+        counters
+            .sort_by(|a, b| share(b).unwrap_or_default().total_cmp(&share(a).unwrap_or_default()));
+        counters.truncate(COUNTERS_SHOWN);
+        counters
+    });
+    let policies = match grant.revoked_at {
+        Some(_) => Vec::new(),
+        None => {
+            plane
+                .list_policies(
+                    actor,
+                    &PolicyFilter { server_id: Some(grant.server_id) },
+                    &PageRequest::largest(),
+                )
+                .await?
+                .items
+        }
+    };
+    let frame = member.frame(&grant.name);
+    let snippets = for_clients(
+        &grant.server_name,
+        &grant.url,
+        frame.flash.secret.as_deref().unwrap_or("YOUR_TOKEN"),
+    );
+    page!("app/grant.html", frame, grant: Grant, calls: Vec<Call>, counters: Option<Vec<Counter>>, policies: Vec<PolicySummary>, snippets: Vec<Snippet>)
+}
+
+async fn apply(member: &Member, id: GrantId, edit: GrantEdit) -> Reply {
+    member.saved(
+        &member.plane.edit_grant(&member.actor, id, edit).await?,
+        &format!("/grants/{id}"),
+        "The grant is saved, and the next call obeys it.",
+    )
+}
+
+pub async fn edit(member: Member, Id(id): Id<GrantId>, Form(terms): Form<Terms>) -> Reply {
+    apply(
+        &member,
+        id,
+        GrantEdit {
+            name: Some(terms.name),
+            expires_at: terms.days.map(expiry),
+            ..GrantEdit::default()
+        },
+    )
+    .await
+}
+
+pub async fn attach(
+    member: Member,
+    Id(id): Id<GrantId>,
+    Form(Attachment { policy_id }): Form<Attachment>,
+) -> Reply {
+    apply(&member, id, GrantEdit { policy_id: Some(policy_id), ..GrantEdit::default() }).await
+}
+
+pub async fn reset_counters(
+    member: Member,
+    Id(id): Id<GrantId>,
+    Form(reset): Form<CounterReset>,
+) -> Reply {
+    member.plane.reset_counters(&member.actor, id, reset).await?;
+    member.done(&format!("/grants/{id}"), "The counters are reset.")
+}
+
+pub async fn rotate(member: Member, Id(id): Id<GrantId>) -> Reply {
+    hand_over(&member, member.plane.rotate_grant(&member.actor, id).await?)
+}
+
+pub async fn revoke(member: Member, Id(id): Id<GrantId>) -> Reply {
+    member.saved(
+        &member.plane.revoke_grant(&member.actor, id).await?,
+        &format!("/grants/{id}"),
+        "The grant is revoked.",
+    )
+}

@@ -1,0 +1,17 @@
+//! An organization's first page.
+
+use toolgate_control_plane::PageRequest;
+use toolgate_control_plane::calls::{Overview, PeriodChoice};
+use toolgate_control_plane::servers::ServerSummary;
+
+use crate::charts::Charts;
+use crate::failure::Reply;
+use crate::input::Query;
+use crate::visitor::Member;
+
+pub async fn show(member: Member, Query(choice): Query<PeriodChoice>) -> Reply {
+    let servers = member.plane.list_servers(&member.actor, &PageRequest::largest()).await?.items;
+    let overview = member.plane.overview(&member.actor, &choice).await?;
+    let charts = Charts::of(&overview);
+    page!("app/overview.html", member.frame("Overview"), servers: Vec<ServerSummary>, overview: Overview, charts: Charts)
+}

@@ -1,0 +1,171 @@
+//! Policies: the editor, what it asks for as someone types, and the history.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use toolgate_control_plane::policies::{
+    CheckRequest, Document, EvalRequest, Policy, PolicyEdit, PolicyFilter, PolicySummary,
+    PolicyVersion, Rollback, VersionDetail,
+};
+use toolgate_control_plane::servers::{Server, ServerSummary, ServerTool};
+use toolgate_control_plane::{Error, Page, PageRequest};
+use toolgate_core::ids::{PolicyId, ServerId};
+
+use super::Paging;
+use crate::failure::Reply;
+use crate::input::{Form, Id, Query};
+use crate::parameters;
+use crate::show::Text;
+use crate::visitor::Member;
+
+/// What the builder's script starts from.
+pub struct Editor {
+    pub server: ServerId,
+    pub text: String,
+    pub tools: Value,
+}
+
+impl Editor {
+    pub fn new(server: &Server, text: String) -> Self {
+        let describe = |ServerTool { tool, .. }: &ServerTool| {
+            json!({
+                "name": tool.name,
+                "shown": tool.name.brief(200),
+                "segment": tool.name.segment(),
+                "isPlain": toolgate_policy::is_plain_name(&tool.name),
+                "about": tool.description.brief(140),
+                "category": tool.rating.category,
+                "isFlagged": tool.rating.is_poisoned(),
+                "parameters": parameters::of(&tool.input_schema),
+            })
+        };
+        Self { server: server.summary.id, text, tools: server.tools.iter().map(describe).collect() }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Typed {
+    #[serde(default)]
+    document: String,
+}
+
+#[derive(Deserialize)]
+pub struct Saving {
+    name: String,
+    note: Option<String>,
+    base_version: i64,
+    /// Chosen after a conflict.
+    #[serde(default)]
+    overwrite: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Trial {
+    tool: String,
+    args: String,
+}
+
+#[derive(Deserialize)]
+pub struct Version {
+    version: Option<i64>,
+}
+
+pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
+    let policies = member
+        .plane
+        .list_policies(&member.actor, &PolicyFilter::default(), &paging.request())
+        .await?;
+    let servers = member.plane.list_servers(&member.actor, &PageRequest::largest()).await?.items;
+    page!("app/policies.html", member.frame("Policies"), policies: Page<PolicySummary>, servers: Vec<ServerSummary>)
+}
+
+pub async fn show(member: Member, Id(id): Id<PolicyId>) -> Reply {
+    let Policy { summary: policy, text, .. } = member.plane.policy(&member.actor, id).await?;
+    let server = member.plane.server(&member.actor, policy.server_id).await?;
+    let (editor, server) = (Editor::new(&server, text), server.summary);
+    page!("app/policy.html", member.frame(&policy.name), policy: PolicySummary, server: ServerSummary, editor: Editor)
+}
+
+pub async fn save(
+    member: Member,
+    Id(id): Id<PolicyId>,
+    Form(typed): Form<Typed>,
+    Form(saving): Form<Saving>,
+) -> Reply {
+    let base_version = Some(saving.base_version).filter(|_| !saving.overwrite);
+    let edit = PolicyEdit {
+        document: Document(typed.document),
+        name: Some(saving.name),
+        note: saving.note,
+        base_version,
+    };
+    let saved = member.plane.edit_policy(&member.actor, id, edit).await?;
+    member.saved(
+        &saved,
+        &format!("/policies/{id}"),
+        &format!("Version {} is saved, and the next call obeys it.", saved.value.summary.version),
+    )
+}
+
+pub async fn check(member: Member, Id(id): Id<ServerId>, Form(typed): Form<Typed>) -> Reply {
+    let request = CheckRequest { document: Document(typed.document), server_id: Some(id) };
+    Ok(Json(member.plane.check_policy(&member.actor, request).await?).into_response())
+}
+
+pub async fn try_call(
+    member: Member,
+    Id(id): Id<ServerId>,
+    Form(typed): Form<Typed>,
+    Form(Trial { tool, args }): Form<Trial>,
+) -> Reply {
+    let args = RawValue::from_string(args)
+        .map_err(|error| Error::invalid("args", format!("The arguments aren't JSON: {error}.")))?;
+    let request = EvalRequest {
+        document: Some(Document(typed.document)),
+        policy_id: None,
+        server_id: Some(id),
+        tool,
+        args: Some(args),
+        category: None,
+    };
+    Ok(Json(member.plane.evaluate_policy(&member.actor, request).await?).into_response())
+}
+
+pub async fn history(
+    member: Member,
+    Id(id): Id<PolicyId>,
+    Query(chosen): Query<Version>,
+    Query(paging): Query<Paging>,
+) -> Reply {
+    let policy = member.plane.policy(&member.actor, id).await?.summary;
+    let versions = member.plane.list_policy_versions(&member.actor, id, &paging.request()).await?;
+    let shown = chosen
+        .version
+        .or(versions.items.first().map(|newest| newest.version))
+        .unwrap_or(policy.version);
+    let shown = member.plane.policy_version(&member.actor, id, shown).await?;
+    page!("app/history.html", member.frame(&format!("History of {}", policy.name)), policy: PolicySummary, versions: Page<PolicyVersion>, shown: VersionDetail)
+}
+
+pub async fn roll_back(
+    member: Member,
+    Id(id): Id<PolicyId>,
+    Form(request): Form<Rollback>,
+) -> Reply {
+    let message = format!("Rolled back to version {}.", request.version);
+    member.saved(
+        &member.plane.roll_back_policy(&member.actor, id, request).await?,
+        &format!("/policies/{id}/history"),
+        &message,
+    )
+}
+
+pub async fn delete(member: Member, Id(id): Id<PolicyId>) -> Reply {
+    member.saved(
+        &member.plane.delete_policy(&member.actor, id).await?,
+        "/policies",
+        "The policy is deleted.",
+    )
+}

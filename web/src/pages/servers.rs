@@ -1,0 +1,220 @@
+//! Registered servers, their tools, and changes to review.
+
+use std::cmp::Reverse;
+
+use serde::Deserialize;
+use toolgate_control_plane::grants::{Grant, GrantFilter};
+use toolgate_control_plane::policies::{PolicyFilter, PolicySummary};
+use toolgate_control_plane::servers::{
+    ChangeFilter, ChangeState, Override, Server, ServerEdit, ServerSummary, ServerTool, ToolChange,
+};
+use toolgate_control_plane::{Error, Page, PageRequest, Role, Saved};
+use toolgate_core::ids::{ChangeId, ServerId};
+use toolgate_core::tool::Category;
+
+use super::setup::{Choice, Credential};
+use super::{Paging, ROWS};
+use crate::browser::Flash;
+use crate::failure::{Failure, Reply};
+use crate::input::{Form, Id, Params, Query, link};
+use crate::show::Text;
+use crate::tool_guide::ToolGuide;
+use crate::visitor::Member;
+
+#[derive(Deserialize)]
+pub struct Connection {
+    url: Option<String>,
+    #[serde(default)]
+    forget: bool,
+    /// Goes back to setting the server up.
+    #[serde(default)]
+    setup: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Correction {
+    category: Option<Category>,
+    reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Review {
+    accept: bool,
+}
+
+pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
+    let servers = member.plane.list_servers(&member.actor, &paging.request()).await?;
+    page!("app/servers.html", member.frame("Servers"), servers: Page<ServerSummary>)
+}
+
+pub async fn show(member: Member, Id(id): Id<ServerId>) -> Reply {
+    let (Member { plane, actor, .. }, server_id, first) =
+        (&member, Some(id), PageRequest::first(ROWS));
+    let mut server = plane.server(actor, id).await?;
+    server.tools.sort_by_key(|ServerTool { tool, .. }| {
+        Reverse((tool.rating.is_poisoned(), tool.rating.category, tool.rating.blast_radius))
+    });
+    let mut changes = plane
+        .list_tool_changes(
+            actor,
+            &ChangeFilter { server_id, state: Some(ChangeState::Held) },
+            &first,
+        )
+        .await?
+        .items;
+    let recent = plane
+        .list_tool_changes(actor, &ChangeFilter { server_id, state: None }, &PageRequest::first(10))
+        .await?
+        .items;
+    changes.extend(recent.into_iter().filter(|change| change.state != ChangeState::Held));
+    let policies = plane.list_policies(actor, &PolicyFilter { server_id }, &first).await?.items;
+    let grants =
+        plane.list_grants(actor, &GrantFilter { server_id, policy_id: None }, &first).await?.items;
+    page!("app/server.html", member.frame(&server.summary.name), server: Server, changes: Vec<ToolChange>, policies: Vec<PolicySummary>, grants: Vec<Grant>)
+}
+
+pub async fn edit(member: Member, Id(id): Id<ServerId>, Form(edit): Form<ServerEdit>) -> Reply {
+    member.saved(
+        &member.plane.edit_server(&member.actor, id, edit).await?,
+        &format!("/servers/{id}"),
+        "The server is saved.",
+    )
+}
+
+/// The page itself says what is wrong with a server that didn't answer.
+fn checked(member: &Member, saved: &Saved<Server>, path: &str) -> Reply {
+    let is_healthy = saved.value.summary.status == "ok";
+    member.show(
+        path,
+        Flash::of(
+            saved,
+            if is_healthy { "The server answered, and its tools are up to date." } else { "" },
+        ),
+    )
+}
+
+pub async fn reconnect(
+    member: Member,
+    Id(id): Id<ServerId>,
+    Form(connection): Form<Connection>,
+    Form(credential): Form<Credential>,
+    Form(choice): Form<Choice>,
+) -> Reply {
+    member.actor.require(Role::Admin)?;
+    // The form shows the URL with its query masked, which must not be saved.
+    let shown = member.plane.server(&member.actor, id).await?.summary.url;
+    let url = connection.url.filter(|url| *url != shown);
+    if url.as_ref().is_some_and(|url| url.contains("=…")) {
+        return Err(Error::invalid(
+            "url",
+            "The values in the URL's query are masked. Type them in again.",
+        )
+        .into());
+    }
+    let saved = match (url, credential.headers().or(connection.forget.then(Default::default))) {
+        (None, None) => member.plane.refresh_server(&member.actor, id).await?,
+        (url, headers) => {
+            member
+                .plane
+                .edit_server(
+                    &member.actor,
+                    id,
+                    ServerEdit { url, headers, ..ServerEdit::default() },
+                )
+                .await?
+        }
+    };
+    checked(
+        &member,
+        &saved,
+        &if connection.setup { choice.protect_path(id) } else { format!("/servers/{id}") },
+    )
+}
+
+pub async fn refresh(member: Member, Id(id): Id<ServerId>) -> Reply {
+    checked(
+        &member,
+        &member.plane.refresh_server(&member.actor, id).await?,
+        &format!("/servers/{id}"),
+    )
+}
+
+pub async fn delete(member: Member, Id(id): Id<ServerId>) -> Reply {
+    member.saved(
+        &member.plane.delete_server(&member.actor, id).await?,
+        "/servers",
+        "The server is deleted, and its grants are revoked.",
+    )
+}
+
+async fn find_tool(
+    member: &Member,
+    params: &Params,
+) -> Result<(ServerSummary, ServerTool), Failure> {
+    let Server { summary, tools, .. } =
+        member.plane.server(&member.actor, params.parse("id")?).await?;
+    Ok((
+        summary,
+        tools
+            .into_iter()
+            .find(|tool| tool.tool.name.segment() == params.text("tool"))
+            .ok_or(Error::NotFound("tool"))?,
+    ))
+}
+
+pub async fn tool(member: Member, params: Params) -> Reply {
+    let (server, ServerTool { tool, held, override_reason }) = find_tool(&member, &params).await?;
+    let server_link = format!("{}/servers/{}", member.base, server.id);
+    let policies = member
+        .plane
+        .list_policies(
+            &member.actor,
+            &PolicyFilter { server_id: Some(server.id) },
+            &PageRequest::first(1),
+        )
+        .await?;
+    let limit_link = match policies.items.first() {
+        _ if !member.actor.can(Role::PolicyManager) => String::new(),
+        Some(policy) => {
+            link(&format!("{}/policies/{}", member.base, policy.id), &[("find", &tool.name)])
+        }
+        None => link(&format!("{server_link}/protect"), &[("tool", params.text("tool"))]),
+    };
+    let guide = ToolGuide::new(tool, &server.name, server_link, limit_link);
+    page!("app/tool.html", member.frame(&guide.name), guide: ToolGuide, held: bool, override_reason: Option<String>)
+}
+
+pub async fn override_rating(
+    member: Member,
+    params: Params,
+    Form(Correction { category, reason }): Form<Correction>,
+) -> Reply {
+    let (server, found) = find_tool(&member, &params).await?;
+    let saved = member
+        .plane
+        .override_rating(
+            &member.actor,
+            server.id,
+            Override { tool: found.tool.name, category, reason },
+        )
+        .await?;
+    member.saved(
+        &saved,
+        &format!("/servers/{}/tools/{}", server.id, params.text("tool")),
+        "The rating is saved.",
+    )
+}
+
+pub async fn review(
+    member: Member,
+    Id(id): Id<ChangeId>,
+    Form(Review { accept }): Form<Review>,
+) -> Reply {
+    let saved = member.plane.review_tool_change(&member.actor, id, accept).await?;
+    let message = if accept {
+        "The change is accepted."
+    } else {
+        "The change is dismissed. It is held again if the server shows it again."
+    };
+    member.saved(&saved, &format!("/servers/{}", saved.value.server_id), message)
+}

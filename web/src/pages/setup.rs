@@ -1,0 +1,181 @@
+//! From a server's address to a proxy URL: register it, settle its policy, issue a grant.
+
+use std::collections::BTreeMap;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use toolgate_control_plane::catalog::{CatalogQuery, Record, RecordSummary};
+use toolgate_control_plane::grants::NewGrant;
+use toolgate_control_plane::policies::{Document, NewPolicy};
+use toolgate_control_plane::servers::{NewServer, Server};
+use toolgate_control_plane::{Page, PageRequest, Role};
+use toolgate_core::ids::ServerId;
+use toolgate_risk::{Tool, policy_for};
+
+use super::grants::hand_over;
+use super::policies::Editor;
+use crate::browser::Flash;
+use crate::failure::Reply;
+use crate::input::{Form, Id, Query, link};
+use crate::show::{Text, code};
+use crate::snippets::wrap_local;
+use crate::tool_guide::{calls_a_minute, limiting};
+use crate::visitor::Member;
+
+const SUGGESTIONS: u32 = 9;
+const FIRST_GRANT: &str = "My agent";
+
+#[derive(Deserialize)]
+pub struct Pick {
+    catalog: Option<String>,
+}
+
+/// The tool that someone set out to limit, as its segment of a path.
+#[derive(Deserialize)]
+pub struct Choice {
+    pub tool: Option<String>,
+    pub max: Option<u32>,
+}
+
+#[derive(Deserialize)]
+pub struct Address {
+    name: Option<String>,
+    url: String,
+}
+
+#[derive(Deserialize)]
+pub struct Credential {
+    header: Option<String>,
+    credential: Option<SecretString>,
+}
+
+#[derive(Deserialize)]
+pub struct Draft {
+    name: String,
+    document: String,
+    #[serde(default)]
+    with_grant: bool,
+}
+
+impl Credential {
+    /// People paste a bare token as often as one with its scheme.
+    pub fn headers(self) -> Option<BTreeMap<String, SecretString>> {
+        let (name, given) =
+            (self.header.unwrap_or_else(|| "Authorization".to_owned()), self.credential?);
+        let value = given.expose_secret().trim();
+        let is_bare = name.trim().eq_ignore_ascii_case("authorization") && !value.contains(' ');
+        Some([(name, if is_bare { format!("Bearer {value}").into() } else { given })].into())
+    }
+}
+
+impl Choice {
+    fn among<'a>(&self, tools: impl IntoIterator<Item = &'a Tool>) -> Option<&'a Tool> {
+        tools.into_iter().find(|tool| {
+            Some(tool.name.segment()) == self.tool && toolgate_policy::is_plain_name(&tool.name)
+        })
+    }
+
+    fn policy(&self, server: &Server) -> Option<String> {
+        let tools = || server.tools.iter().map(|tool| &tool.tool);
+        let chosen = self.among(tools())?;
+        Some(code(&limiting(tools(), chosen, self.max.unwrap_or(calls_a_minute(chosen)))))
+    }
+
+    pub fn protect_path(&self, id: ServerId) -> String {
+        let max = self.max.map(|max| max.to_string()).unwrap_or_default();
+        link(
+            &format!("/servers/{id}/protect"),
+            &[("tool", self.tool.as_deref().unwrap_or_default()), ("max", &max)],
+        )
+    }
+}
+
+pub async fn server_form(
+    member: Member,
+    Query(pick): Query<Pick>,
+    Query(query): Query<CatalogQuery>,
+    Query(choice): Query<Choice>,
+) -> Reply {
+    member.actor.require(Role::Admin)?;
+    let record = match &pick.catalog {
+        Some(slug) => Some(member.plane.record(slug).await?),
+        None => None,
+    };
+    let chosen = record.as_ref().and_then(|record| choice.among(&record.tools)).cloned();
+    let wrap = wrap_local(record.as_ref().and_then(|record| record.summary.package.as_ref()));
+    let records = member.plane.search_catalog(&query, &PageRequest::first(SUGGESTIONS)).await?;
+    page!("app/add_server.html", member.frame("Add a server"), record: Option<Record>, chosen: Option<Tool>, wrap: String, records: Page<RecordSummary>)
+}
+
+pub async fn register(
+    member: Member,
+    Form(address): Form<Address>,
+    Form(credential): Form<Credential>,
+    Form(choice): Form<Choice>,
+) -> Reply {
+    let host = || url::Url::parse(address.url.trim()).ok()?.host_str().map(str::to_owned);
+    let name = address.name.clone().or_else(host).unwrap_or_else(|| "Server".to_owned());
+    let new = NewServer { name, url: address.url, headers: credential.headers(), on_change: None };
+    let server = member.plane.register_server(&member.actor, new).await?.value;
+    match choice.policy(&server) {
+        Some(document) => {
+            create(
+                &member,
+                server.summary.id,
+                Draft { name: "Recommended".to_owned(), document, with_grant: true },
+            )
+            .await
+        }
+        None if choice.tool.is_some() && !server.tools.is_empty() => {
+            let message = "The server at that address doesn't have the tool that you chose. These are its tools.".to_owned();
+            member.show(
+                &choice.protect_path(server.summary.id),
+                Flash { message, is_warning: true, secret: None },
+            )
+        }
+        None => member.done(&choice.protect_path(server.summary.id), ""),
+    }
+}
+
+pub async fn policy_form(
+    member: Member,
+    Id(id): Id<ServerId>,
+    Query(choice): Query<Choice>,
+) -> Reply {
+    member.actor.require(Role::PolicyManager)?;
+    let server = member.plane.server(&member.actor, id).await?;
+    let text = choice
+        .policy(&server)
+        .unwrap_or_else(|| code(&policy_for(server.tools.iter().map(|tool| &tool.tool))));
+    let editor = Editor::new(&server, text);
+    page!("app/protect.html", member.frame(&format!("Protect {}", server.summary.name)), server: Server, editor: Editor)
+}
+
+async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
+    if draft.with_grant {
+        member.actor.require(Role::Admin)?;
+    }
+    let new = NewPolicy { server_id, name: draft.name, document: Document(draft.document) };
+    let policy = member.plane.create_policy(&member.actor, new).await?;
+    let id = policy.value.summary.id;
+    if !draft.with_grant {
+        return member.saved(
+            &policy,
+            &format!("/policies/{id}"),
+            "The policy is saved. Attach it to a grant to enforce it.",
+        );
+    }
+    let new = NewGrant {
+        server_id,
+        name: FIRST_GRANT.to_owned(),
+        policy_id: Some(id),
+        access: None,
+        mode: None,
+        expires_at: None,
+    };
+    hand_over(member, member.plane.issue_grant(&member.actor, new).await?)
+}
+
+pub async fn protect(member: Member, Id(id): Id<ServerId>, Form(draft): Form<Draft>) -> Reply {
+    create(&member, id, draft).await
+}

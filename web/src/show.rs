@@ -1,0 +1,180 @@
+//! How values read on a page.
+
+use std::fmt;
+
+use askama::filters::{Escaper, Html, HtmlSafe};
+use serde_json::Value;
+use toolgate_core::clock::{self, DateTime};
+use toolgate_core::text::{is_invisible, printable};
+use toolgate_core::token::fingerprint;
+
+/// HTML that a template doesn't escape.
+pub struct Markup(String);
+
+impl Markup {
+    /// Only for text that no outsider chose.
+    pub fn trusted(html: String) -> Self {
+        Self(html)
+    }
+}
+
+impl fmt::Display for Markup {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl HtmlSafe for Markup {}
+
+pub trait Text: AsRef<str> {
+    /// With invisible characters made visible, and its lines kept.
+    fn shown(&self) -> String {
+        let lines = self
+            .as_ref()
+            .lines()
+            .map(|line| printable(&line.replace('\t', "    "), usize::MAX).into_owned());
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    /// On one line, and cut short.
+    fn brief(&self, max_chars: usize) -> String {
+        printable(&self.as_ref().split_ascii_whitespace().collect::<Vec<_>>().join(" "), max_chars)
+            .into_owned()
+    }
+
+    /// Our own prose, where backticks mark code.
+    fn coded(&self) -> Markup {
+        let mut html = String::new();
+        for (index, part) in self.as_ref().split('`').enumerate() {
+            let (open, close) = if index % 2 == 1 { ("<code>", "</code>") } else { ("", "") };
+            html += open;
+            let _ = Html.write_escaped_str(&mut html, part);
+            html += close;
+        }
+        Markup(html)
+    }
+
+    /// A tool's name as one segment of a path. A name may hold anything, so an odd one goes by its digest.
+    fn segment(&self) -> String {
+        let name = self.as_ref();
+        let is_plain = name.len() <= 128
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        if is_plain && !name.trim_matches('.').is_empty() {
+            name.to_owned()
+        } else {
+            format!("~{}", fingerprint(name.as_bytes()))
+        }
+    }
+
+    /// The class of a line of a diff.
+    fn diff_class(&self) -> &'static str {
+        match self.as_ref().bytes().next() {
+            Some(b'+') => "added",
+            Some(b'-') => "removed",
+            Some(b'@') => "hunk",
+            _ => "same",
+        }
+    }
+}
+
+impl Text for str {}
+
+pub trait Word: fmt::Display {
+    /// `policy_manager` as `Policy manager`.
+    fn label(&self) -> String {
+        let words = self.to_string().replace('_', " ");
+if words == "ok" { return "OK".to_owned(); }
+        let mut letters = words.chars();
+        let capital = String::from_iter(
+            letters.next().into_iter().flat_map(char::to_uppercase).chain(letters),
+        );
+        capital
+            .replace("Url", "URL")
+            .replace("Sql", "SQL")
+            .replace("Oauth", "OAuth")
+            .replace("Tls", "TLS")
+    }
+}
+
+impl<T: fmt::Display + ?Sized> Word for T {}
+
+pub trait When {
+    /// Such as `5 min ago` or `in 2 days`.
+    fn relative(&self) -> Markup;
+    fn exact(&self) -> String;
+}
+
+impl When for DateTime {
+    fn relative(&self) -> Markup {
+        let seconds = (*self - clock::now()).num_seconds();
+        let span = match seconds.abs() {
+            seconds @ ..60 => format!("{seconds} s"),
+            seconds @ ..3600 => format!("{} min", seconds / 60),
+            seconds @ ..172_800 => format!("{} h", (seconds + 1800) / 3600),
+            seconds => format!("{} days", (seconds + 43_200) / 86_400),
+        };
+        let words = match seconds {
+            1.. => format!("in {span}"),
+            -59..=0 => "just now".to_owned(),
+            _ => format!("{span} ago"),
+        };
+        Markup(format!(
+            r#"<time datetime="{}" title="{}">{words}</time>"#,
+            self.format("%FT%TZ"),
+            self.exact()
+        ))
+    }
+
+    fn exact(&self) -> String {
+        self.format("%-d %b %Y, %T UTC").to_string()
+    }
+}
+
+pub trait Figure: fmt::Display {
+    /// With commas between thousands.
+    fn grouped(&self) -> String {
+        let text = self.to_string();
+        let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
+        let digits = whole.char_indices().flat_map(|(index, digit)| {
+            (index > 0 && (whole.len() - index) % 3 == 0).then_some(',').into_iter().chain([digit])
+        });
+        String::from_iter(digits) + fraction
+    }
+
+    /// `1 tool`, `2 tools`.
+    fn of(&self, thing: &str) -> String {
+        let number = self.grouped();
+        format!("{number} {thing}{}", if number == "1" { "" } else { "s" })
+    }
+
+    /// A number of milliseconds, to a sensible precision.
+    fn duration(&self) -> String {
+        match self.to_string().parse::<f64>().unwrap_or_default() {
+            millis @ ..10.0 => format!("{millis:.1} ms"),
+            millis @ ..1000.0 => format!("{millis:.0} ms"),
+            millis => format!("{:.1} s", millis / 1000.0),
+        }
+    }
+}
+
+impl Figure for i64 {}
+impl Figure for usize {}
+impl Figure for f64 {}
+impl Figure for serde_json::Number {}
+
+/// JSON text that means the same, with its invisible characters as escapes.
+pub fn visible_json(json: &str) -> String {
+    let mut text = String::new();
+    for c in json.chars() {
+        if is_invisible(c) && !c.is_ascii_whitespace() {
+            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| text += &format!("\\u{unit:04x}"));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+pub fn code(value: &Value) -> String {
+    visible_json(&format!("{value:#}"))
+}
