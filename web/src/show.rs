@@ -83,7 +83,9 @@ pub trait Word: fmt::Display {
     /// `policy_manager` as `Policy manager`.
     fn label(&self) -> String {
         let words = self.to_string().replace('_', " ");
-if words == "ok" { return "OK".to_owned(); }
+        if words == "ok" {
+            return "OK".to_owned();
+        }
         let mut letters = words.chars();
         let capital = String::from_iter(
             letters.next().into_iter().flat_map(char::to_uppercase).chain(letters),

@@ -2,6 +2,7 @@
 //! release build.
 
 mod limits;
+mod log;
 
 use std::fs;
 

@@ -33,7 +33,8 @@ pub(super) fn terms(text: &str) -> Vec<String> {
     let variants = |word: &str| {
         let cuts = word.char_indices().filter(|_| FUZZY_CHARS.contains(&word.chars().count()));
         cuts.map(|(at, c)| [&word[..at], &word[at + c.len_utf8()..]].concat())
-            .chain([word.to_owned()]).chain(word.char_indices().nth(STEM_CHARS).map(|(at, _)| format!("{}*", &word[..at])))
+            .chain([word.to_owned()])
+            .chain(word.char_indices().nth(STEM_CHARS).map(|(at, _)| format!("{}*", &word[..at])))
             .collect::<Vec<_>>()
     };
     words(text).flat_map(variants).collect()

@@ -1,0 +1,92 @@
+//! How the pages and a replay do on a large call log.
+
+use std::time::Instant;
+
+use sqlx::{AssertSqlSafe, PgConnection};
+
+use crate::harness::*;
+
+const RUNS: usize = 7;
+
+/// One organization with 5 servers, 20 grants and 50 tools.
+async fn organization(stack: &Stack) -> Setup {
+    let tools = (0..50).map(|n| tool(&format!("get_thing{n}"), "Gets a thing.")).collect();
+    let setup = Setup::on(stack, json!({"default": "allow"}), tools).await;
+    let mut servers = vec![(setup.server.clone(), setup.policy.clone())];
+    for _ in 1..5 {
+        let server = setup.org.register(&setup.upstream.url).await.id();
+        servers
+            .push((server.clone(), setup.org.policy(&server, json!({"default": "allow"})).await));
+    }
+    for (server, policy) in servers.iter().cycle().skip(1).take(19) {
+        setup.org.grant(server, policy).await;
+    }
+    setup
+}
+
+async fn run_sql(db: &mut PgConnection, sql: &str) {
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(db).await.unwrap();
+}
+
+/// Spreads calls evenly over 30 days, the grants and the tools, with one in 19 refused.
+async fn fill(stack: &Stack, calls: usize) {
+    let mut db = stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    run_sql(&mut db, "select add_call_partitions(current_date - n) from generate_series(0, 31) n")
+        .await;
+    let filling = format!(
+        r#"with grants as (select *, row_number() over () - 1 as place from grants), calls as (
+               insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, method, tool, decision, code, rule, arguments)
+               select org_id, date_trunc('milliseconds', now() - interval '30 days' * (1 - n::float8 / {calls})), 2 * n, lpad(to_hex(n), 32, '0')::uuid, id, server_id, policy_id, 1,
+                   'tools/call', 'get_thing' || n / 20 % 50, case when n % 19 = 0 then 'deny' else 'allow' end, case when n % 19 = 0 then 'limit' end, '/default', '["amount","note"]'
+               from generate_series(1, {calls}) n, lateral (select * from grants where place = n % 20 limit 1) chosen returning *
+           )
+           insert into outcomes (org_id, call_at, seq, id, at, duration_us, status, outcome)
+           select org_id, at, seq + 1, id, at, 1000 + seq % 997 * 500, 200, 'ok' from calls where code is null;
+
+           insert into call_rollups select org_id, date_trunc('minute', at), grant_id, tool, decision, count(*), max(at) from decisions group by 1, 2, 3, 4, 5;
+           insert into hourly_rollups select org_id, date_trunc('hour', at, 'UTC'), server_id, tool, decision, count(*) from decisions group by 1, 2, 3, 4, 5;
+           insert into latency_rollups select org_id, 60, date_trunc('hour', at, 'UTC'), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes group by 1, 2, 3, 4;
+           insert into latency_rollups select org_id, 1, date_trunc('minute', at), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes
+           where at > now() - interval '1 day' group by 1, 2, 3, 4"#
+    );
+    run_sql(&mut db, "set work_mem = '256MB'").await;
+    run_sql(&mut db, &filling).await;
+    run_sql(&mut stack.postgres("TOOLGATE_OWNER_DATABASE_URL").await, "vacuum analyze").await;
+}
+
+#[tokio::test]
+#[ignore = "a measurement"]
+async fn pages() {
+    let stack = Stack::start(&[]);
+    let Setup { org, server, proxy, .. } = &organization(&stack).await;
+    fill(&stack, 5_000_000).await;
+    let (mut visitor, home) =
+        (Visitor::signed_in_as(org).await, org.get("/me").await.string("/organization/id"));
+    let (grant, weeks_ago) =
+        (&proxy.id, toolgate_core::clock::now().timestamp_millis() - 20 * 86_400_000);
+    for path in [
+        "?period=hour".to_owned(),
+        "?period=day".to_owned(),
+        "?period=week".to_owned(),
+        "?period=month".to_owned(),
+        "/calls".to_owned(),
+        format!("/calls?cursor={weeks_ago}-0"),
+        "/calls?decision=deny".to_owned(),
+        "/calls?decision=approve".to_owned(),
+        "/calls?tool=never_called".to_owned(),
+        "/calls?method=resources/read".to_owned(),
+        format!("/calls?server_id={server}&tool=get_thing7"),
+        format!("/calls?grant_id={grant}&tool=get_thing7&decision=deny"),
+        "/grants".to_owned(),
+        format!("/grants/{grant}"),
+    ] {
+        let mut times = Vec::new();
+        for _ in 0..RUNS {
+            let started = Instant::now();
+            visitor.get(&format!("/o/{home}{path}")).await.expect(200);
+            times.push(started.elapsed().as_millis());
+        }
+        times.sort_unstable();
+        println!("{path}: median {} ms, slowest {} ms", times[RUNS / 2], times[RUNS - 1]);
+    }
+}
