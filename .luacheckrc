@@ -4,11 +4,12 @@ max_line_length = 120
 read_globals = { 'redis', 'KEYS', 'ARGV', 'now' }
 
 files['crates/ledger/src/scripts/common.lua'] = {
-  ignore = { '211/epoch_in', '211/count_of', '211/save_counts', '211/record', '211/save_records', '211/take' },
+  ignore = { '211/epoch_in', '211/count_of', '211/save_counts', '211/record', '211/save_records', '211/take',
+    '211/approval_under', '211/open_approval' },
 }
 files['crates/ledger/src/scripts'] = {
   read_globals = {
     'prefix', 'run_id', 'position', 'fields', 'epoch_in', 'period', 'count_of', 'save_counts', 'record',
-    'save_records', 'take',
+    'save_records', 'take', 'approval_under', 'open_approval',
   },
 }

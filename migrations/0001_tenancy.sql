@@ -77,7 +77,10 @@ create table activity (
     api_key_id uuid,
     action text not null,
     subject_id uuid not null,
-    summary text not null
+    summary text not null,
+    seq bigint not null,
+    hash bytea not null,
+    unique (org_id, seq)
 );
 create index on activity (org_id, id);
 call isolate('activity', 'select, insert');

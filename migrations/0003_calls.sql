@@ -7,12 +7,31 @@ create table drain_positions (
 insert into drain_positions (shard) select generate_series(0, 15);
 grant select, update on drain_positions to toolgate_jobs;
 
--- Decisions and outcomes share one sequence of numbers in each organization.
+-- The end of each hash chain: an organization's `calls`, where decisions and outcomes share one
+-- sequence of numbers, and its `activity`.
 create table log_heads (
-    org_id uuid primary key references organizations on delete cascade,
-    seq bigint not null default 0
-);
-call isolate('log_heads', 'select');
+    org_id uuid not null references organizations on delete cascade,
+    log text not null,
+    seq bigint not null default 0,
+    hash bytea not null default decode(repeat('00', 32), 'hex'),
+    -- Made with a key that Postgres never has, so a chain that is rewritten here can't be signed.
+    seal bytea,
+    -- The last record that is past its retention.
+    dropped_seq bigint not null default 0,
+    dropped_hash bytea not null default decode(repeat('00', 32), 'hex'),
+    primary key (org_id, log)
+) with (fillfactor = 70);
+call isolate('log_heads', 'select, update (seq, hash, seal)');
+
+-- Each day's last record of calls, which the chain starts from once that day is dropped.
+create table log_days (
+    org_id uuid not null references organizations on delete cascade,
+    day date not null,
+    seq bigint not null,
+    hash bytea not null,
+    primary key (org_id, day)
+) with (fillfactor = 70);
+call isolate('log_days', '');
 
 create table decisions (
     org_id uuid not null,
@@ -31,7 +50,12 @@ create table decisions (
     rule text,
     -- JSON: the names of the arguments, and the charges.
     arguments text,
-    charges text
+    charges text,
+    session text,
+    approval_id uuid,
+    is_shadow boolean not null default false,
+    sealed_values bytea,
+    hash bytea not null
 ) partition by range (at);
 create index on decisions (org_id, at, seq);
 create index on decisions (grant_id, at, seq);
@@ -42,19 +66,19 @@ create index on decisions (org_id, method, at, seq) where method <> 'tools/call'
 create index on decisions (org_id, code, at, seq) where code is not null;
 call isolate('decisions', 'select');
 
--- In the partition of its decision, so that both are dropped together.
+-- By its own time, like a decision, so that dropping a day takes only the start of a chain.
 create table outcomes (
     org_id uuid not null,
-    call_at timestamptz not null,
     seq bigint not null,
     id uuid not null,
     at timestamptz not null,
     duration_us bigint not null,
     status smallint,
     outcome text not null,
-    refunds text
-) partition by range (call_at);
-create index on outcomes (id);
+    refunds text,
+    hash bytea not null
+) partition by range (at);
+create index on outcomes (org_id, id);
 call isolate('outcomes', 'select');
 
 revoke update on decisions, outcomes from toolgate_jobs;
@@ -73,17 +97,19 @@ create table call_rollups (
 create index on call_rollups (grant_id, minute);
 call isolate('call_rollups', 'select');
 
--- The same by the hour and the server, for longer charts. It leaves out what was allowed and is no tool call.
-create table hourly_rollups (
+-- The same for each server, by the hour and by the day, for longer charts. It leaves out what was
+-- allowed and is no tool call.
+create table server_rollups (
     org_id uuid not null references organizations on delete cascade,
-    hour timestamptz not null,
+    hours smallint not null,
+    start timestamptz not null,
     server_id uuid not null,
     tool text not null,
     decision text not null,
     calls bigint not null,
-    primary key (org_id, hour, server_id, tool, decision)
+    primary key (org_id, hours, start, server_id, tool, decision)
 ) with (fillfactor = 70);
-call isolate('hourly_rollups', 'select');
+call isolate('server_rollups', 'select');
 
 -- How long tool calls took, by the minute and by the hour.
 create table latency_rollups (

@@ -46,6 +46,11 @@ async fn every_page_is_accessible_wide_and_narrow_light_and_dark() {
 }
 
 #[tokio::test]
+async fn a_call_is_approved_on_a_phone_and_a_policy_is_suggested_and_replayed() {
+    on_the_demo("approve").await;
+}
+
+#[tokio::test]
 async fn an_invited_viewer_can_change_nothing() {
     on_a_setup("team", &Setup::new(limited(5)).await).await;
 }

@@ -3,17 +3,21 @@
 #![cfg(test)]
 
 mod accounts;
+mod approvals;
+mod audit;
 mod browser;
 mod catalog;
 mod changes;
 mod conformance;
 mod counters;
 mod discovery;
+mod folder;
 mod harness;
 mod limits;
 mod local;
 #[cfg(target_os = "linux")]
 mod measure;
+mod notices;
 mod pages;
 mod policies;
 mod rest;
@@ -21,4 +25,5 @@ mod sdks;
 mod spine;
 mod teams;
 mod tenancy;
+mod tightening;
 mod wire;

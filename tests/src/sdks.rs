@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use crate::harness::*;
 use crate::local::Demo;
 
-const CLIENTS: [[&str; 3]; 4] = [
+pub const CLIENTS: [[&str; 3]; 4] = [
     ["node", "tests/sdk/client.mjs", "1"],
     ["node", "tests/sdk/client.mjs", "2"],
     ["python", "tests/sdk/client.py", "legacy"],

@@ -145,16 +145,6 @@ async fn a_grant_ends_when_it_expires_or_its_server_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_call_that_needs_approval_is_not_sent() {
-    let setup =
-        Setup::new(json!({"default": "deny", "tools": {"ok": {"action": "require_approval"}}}))
-            .await;
-    assert_eq!(setup.proxy.call("ok", json!({})).await.decision()["code"], "approval_pending");
-    setup.upstream.assert_untouched();
-    setup.org.calls("decision=approve", 1).await;
-}
-
-#[tokio::test]
 async fn an_unreachable_upstream_is_explained_and_its_charge_given_back() {
     let setup = Setup::new(limited(1)).await;
     let closed = format!("http://127.0.0.1:{}/mcp", free_port());

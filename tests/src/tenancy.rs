@@ -87,8 +87,9 @@ async fn each_route_takes_its_role_and_each_change_is_in_the_activity_log() {
         assert_eq!(latest().await, before, "{name}");
         let answer = world.ask(&callers[least], route).await;
         assert!((200..300).contains(&answer.status), "{name}: {}", answer.text);
-        let is_logged =
-            least > 0 && (route.method != "GET" || route.path == "/organization/export");
+        let is_logged = least > 0
+            && !route.path.ends_with("/test")
+            && (route.method != "GET" || route.path == "/organization/export");
         assert_eq!(latest().await != before, is_logged, "{name}");
     }
 }
@@ -172,5 +173,9 @@ async fn no_secret_is_stored_or_shown_in_the_clear() {
         );
     }
     let for_gateways = std::fs::read_to_string(stack().dir.path().join("gateway.env")).unwrap();
-    assert!(!for_gateways.contains("postgres://") && !for_gateways.contains("STORAGE_KEYS"));
+    assert!(
+        !for_gateways.contains("postgres://")
+            && !for_gateways.contains("STORAGE_KEYS")
+            && !for_gateways.contains("AUDIT_KEYS")
+    );
 }

@@ -9,12 +9,20 @@ function isInUse(region) {
   return region.contains(document.activeElement) || (!selection.isCollapsed && region.contains(selection.anchorNode));
 }
 
+/** Adds at the end and greys out what has gone, so that no button moves under a finger. */
+function merge(region, fresh) {
+  const ids = [...fresh.children].map(({ id }) => id);
+  for (const item of region.children) item.inert = !ids.includes(item.id);
+  region.append(...[...fresh.children].filter(({ id }) => !document.getElementById(id)));
+}
+
 async function refresh() {
   const response = await fetch(location.href, { headers: SCRIPT });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const region of all("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (fresh && !isInUse(region) && fresh.innerHTML !== region.innerHTML) region.replaceChildren(...fresh.childNodes);
+    if (fresh && region.dataset.live === "keyed") merge(region, fresh);
+    else if (fresh && !isInUse(region) && fresh.innerHTML !== region.innerHTML) region.replaceChildren(...fresh.childNodes);
   }
 }
 

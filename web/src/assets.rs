@@ -36,6 +36,7 @@ const FILES: &[(&str, &str)] = &files![
     "builder/custom.js",
     "builder/editor.js",
     "builder/model.js",
+    "builder/replay.js",
     "builder/rows.js",
     "builder/trial.js"
 ];

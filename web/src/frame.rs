@@ -39,11 +39,12 @@ pub struct Frame {
     pub flash: Flash,
     /// Empty for someone who isn't signed in.
     pub email: String,
-    /// These four are set within an organization.
+    /// These five are set within an organization.
     pub base: String,
     pub organization: String,
     pub role: Role,
     pub memberships: Vec<Membership>,
+    pub pending_approvals: i64,
     pub csrf_token: String,
 }
 
@@ -58,6 +59,7 @@ impl Frame {
             organization: String::new(),
             role: Role::Viewer,
             memberships: Vec::new(),
+            pending_approvals: 0,
             csrf_token: browser.csrf(),
         }
     }
@@ -81,10 +83,11 @@ impl Frame {
             ("policies", "Policies"),
             ("grants", "Grants"),
             ("calls", "Calls"),
+            ("approvals", "Approvals"),
             ("team", "Team"),
             ("activity", "Activity"),
         ];
-        let own = [("keys", "API keys"), ("settings", "Settings")];
+        let own = [("notices", "Notices"), ("keys", "API keys"), ("settings", "Settings")];
         shared.into_iter().chain(own.into_iter().filter(|_| self.is_admin())).collect()
     }
 

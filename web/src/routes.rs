@@ -4,8 +4,8 @@ use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
 use crate::pages::{
-    account, calls, catalog, entry, grants, guides, overview, policies, recovery, servers,
-    settings, setup, team,
+    account, approvals, calls, catalog, entry, grants, guides, notices, overview, policies,
+    recovery, servers, settings, setup, team,
 };
 use crate::{Site, assets};
 
@@ -76,6 +76,7 @@ fn of_an_organization() -> Vec<Route> {
         post("/servers/{id}/protect", setup::protect),
         post("/servers/{id}/check", policies::check),
         post("/servers/{id}/try", policies::try_call),
+        post("/servers/{id}/replay", policies::replay),
         get("/policies", policies::list),
         get("/policies/{id}", policies::show),
         post("/policies/{id}", policies::save),
@@ -90,6 +91,15 @@ fn of_an_organization() -> Vec<Route> {
         post("/grants/{id}/reset", grants::reset_counters),
         post("/grants/{id}/rotate", grants::rotate),
         post("/grants/{id}/revoke", grants::revoke),
+        get("/grants/{id}/suggestion", setup::suggestion),
+        get("/approvals", approvals::inbox),
+        get("/approvals/{id}", approvals::show),
+        post("/approvals/{id}", approvals::decide),
+        get("/notices", notices::show),
+        post("/channels", notices::create),
+        post("/channels/{id}/test", notices::test),
+        post("/channels/{id}/delete", notices::delete),
+        get("/download/{log}", settings::export_log),
         get("/calls", calls::list),
         get("/calls/download", calls::download),
         get("/calls/{id}", calls::show),

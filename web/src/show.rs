@@ -4,7 +4,9 @@ use std::fmt;
 
 use askama::filters::{Escaper, Html, HtmlSafe};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use toolgate_core::clock::{self, DateTime};
+use toolgate_core::json::{Document, Json, Rules, quote};
 use toolgate_core::text::{is_invisible, printable};
 use toolgate_core::token::fingerprint;
 
@@ -179,4 +181,38 @@ pub fn visible_json(json: &str) -> String {
 
 pub fn code(value: &Value) -> String {
     visible_json(&format!("{value:#}"))
+}
+
+fn write_indented(value: Json<'_>, indent: &str, out: &mut String) {
+    let (items, brackets): (Vec<_>, _) = match (value.members(), value.elements()) {
+        (Some(members), _) => (
+            members.map(|member| (format!("{}: ", quote(&member.key)), member.value)).collect(),
+            ('{', '}'),
+        ),
+        (_, Some(elements)) => {
+            (elements.map(|element| (String::new(), element)).collect(), ('[', ']'))
+        }
+        _ => return out.push_str(value.raw()),
+    };
+    // Past some depth, indenting would multiply the size.
+    let inner = if indent.len() < 16 { format!("{indent}  ") } else { indent.to_owned() };
+    out.push(brackets.0);
+    for (index, (key, item)) in items.iter().enumerate() {
+        *out += &format!("{}\n{inner}{key}", if index == 0 { "" } else { "," });
+        write_indented(*item, &inner, out);
+    }
+    if !items.is_empty() {
+        *out += &format!("\n{indent}");
+    }
+    out.push(brackets.1);
+}
+
+/// A call's arguments, with every digit as it was sent and nothing invisible.
+pub fn arguments(json: &RawValue) -> String {
+    let mut text = String::new();
+    match Document::parse(json.get().as_bytes(), Rules::strict(512)) {
+        Ok(document) => write_indented(document.root(), "", &mut text),
+        Err(_) => text += json.get(),
+    }
+    visible_json(&text)
 }

@@ -107,6 +107,7 @@ pub struct Member {
     /// What the organization's paths start with.
     pub base: String,
     pub signed_in: SignedIn,
+    pending_approvals: i64,
 }
 
 impl FromRequestParts<Site> for Member {
@@ -119,7 +120,15 @@ impl FromRequestParts<Site> for Member {
         let actor = org
             .and_then(|org| Ok(signed_in.person.acting_in(&signed_in.memberships, Some(org))?));
         let actor = actor.map_err(IntoResponse::into_response)?;
-        Ok(Self { plane: site.plane.clone(), base: format!("/o/{}", actor.org), actor, signed_in })
+        let pending_approvals =
+            site.plane.count_pending_approvals(&actor).await.unwrap_or_default();
+        Ok(Self {
+            pending_approvals,
+            plane: site.plane.clone(),
+            base: format!("/o/{}", actor.org),
+            actor,
+            signed_in,
+        })
     }
 }
 
@@ -132,6 +141,7 @@ impl Member {
             organization: current.map(|membership| membership.name.clone()).unwrap_or_default(),
             role: self.actor.role,
             memberships: memberships.clone(),
+            pending_approvals: self.pending_approvals,
             ..visitor.frame(title)
         }
     }

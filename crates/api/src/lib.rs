@@ -1,10 +1,13 @@
 //! The REST API: a thin face on the control plane's operations, described by OpenAPI.
 
 mod accounts;
+mod approvals;
+mod audit;
 mod calls;
 mod catalog;
 mod extract;
 mod grants;
+mod notices;
 mod openapi;
 mod organization;
 mod policies;
@@ -37,6 +40,9 @@ fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
         policies::routes,
         grants::routes,
         calls::routes,
+        audit::routes,
+        approvals::routes,
+        notices::routes,
     ];
     let all = subjects.into_iter().fold(Routes::new(), |all, routes| all.merge(routes()));
     let (router, description) = Routes::new().nest(PREFIX, all).split_for_parts();

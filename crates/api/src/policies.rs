@@ -5,10 +5,10 @@ use axum::extract::State;
 use serde_json::Value;
 use toolgate_control_plane::policies::{
     CheckRequest, CheckResult, EvalRequest, NewPolicy, Policy, PolicyEdit, PolicyFilter,
-    PolicySummary, PolicyVersion, Rollback, VersionDetail,
+    PolicySummary, PolicyVersion, ReplayRequest, Report, Rollback, Since, VersionDetail,
 };
 use toolgate_control_plane::{ControlPlane, Page, PageRequest, Saved};
-use toolgate_core::ids::PolicyId;
+use toolgate_core::ids::{GrantId, PolicyId};
 use toolgate_policy::Evaluation;
 use utoipa_axum::routes;
 
@@ -18,6 +18,8 @@ use crate::reply::{Deleted, Reply, StatusReply, changed, created, deleted};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(replay_policy))
+        .routes(routes!(suggest_policy))
         .routes(routes!(roll_back_policy))
         .routes(routes!(list_policies, create_policy))
         .routes(routes!(get_policy, edit_policy, delete_policy))
@@ -178,4 +180,33 @@ async fn roll_back_policy(
     Body(body): Body<Rollback>,
 ) -> StatusReply<Saved<Policy>> {
     changed(plane.roll_back_policy(&actor, id, body).await?)
+}
+
+/// Replay a draft over recorded calls.
+///
+/// Says which decisions would change. Nothing is saved.
+#[utoipa::path(
+    post, path = "/policies/replay", tag = "Policies", request_body = ReplayRequest,
+    responses((status = 200, body = Report)),
+)]
+async fn replay_policy(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Body(body): Body<ReplayRequest>,
+) -> Reply<Report> {
+    Ok(Json(plane.replay_policy(&actor, body).await?))
+}
+
+/// Draft the least policy that would have allowed a grant's traffic.
+#[utoipa::path(
+    get, path = "/grants/{id}/suggested-policy", tag = "Policies", params(("id" = GrantId, Path), Since),
+    responses((status = 200, body = Object)),
+)]
+async fn suggest_policy(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Path(id): Path<GrantId>,
+    Query(since): Query<Since>,
+) -> Reply<Value> {
+    Ok(Json(plane.suggest_policy(&actor, id, &since).await?))
 }

@@ -62,6 +62,9 @@ pub struct Options {
     /// Keys that encrypt the credentials which are published to gateways
     #[arg(long, env = "TOOLGATE_PUBLISH_KEYS", hide_env_values = true, value_name = "KEYS")]
     publish_keys: String,
+    /// Keys that sign the logs' checkpoints; never give them to a gateway
+    #[arg(long, env = "TOOLGATE_AUDIT_KEYS", hide_env_values = true, value_name = "KEYS")]
+    audit_keys: String,
     #[command(flatten)]
     accounts: AccountSettings,
     #[command(flatten)]
@@ -132,6 +135,7 @@ impl Options {
             egress: self.shared.egress()?,
             storage_keys: keyring(&self.storage_keys, "TOOLGATE_STORAGE_KEYS")?,
             publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,
+            audit_keys: keyring(&self.audit_keys, "TOOLGATE_AUDIT_KEYS")?,
             public_url: origin(
                 &self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?,
             ),

@@ -29,6 +29,9 @@ pub struct Options {
     /// Where clients reach the gateways
     #[arg(long, env = "TOOLGATE_GATEWAY_URL", value_name = "URL", value_parser = settings::public_url)]
     gateway_url: Option<Url>,
+    /// Where people reach the control plane, for links to approvals
+    #[arg(long, env = "TOOLGATE_PUBLIC_URL", value_name = "URL", value_parser = settings::public_url)]
+    public_url: Option<Url>,
     /// The Redis that both planes share
     #[arg(long, env = "TOOLGATE_REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: String,
@@ -62,6 +65,12 @@ pub struct GatewayTuning {
     /// How long an upstream may be silent during a call
     #[arg(long, env = "TOOLGATE_UPSTREAM_SILENCE_SECONDS", default_value = "600", value_name = "N", value_parser = seconds)]
     upstream_silence_seconds: Duration,
+    /// How long a call waits for its approval; clients give up at 60
+    #[arg(long, env = "TOOLGATE_APPROVAL_HOLD_SECONDS", default_value = "45", value_name = "N")]
+    approval_hold_seconds: u16,
+    /// Requests for approval that one grant may have open
+    #[arg(long, env = "TOOLGATE_MAX_OPEN_APPROVALS", default_value = "25", value_name = "N")]
+    max_open_approvals: u32,
     /// One organization's call records waiting in Redis
     #[arg(long, env = "TOOLGATE_MAX_BACKLOG_BYTES", default_value = "256MiB", value_name = "SIZE", value_parser = size)]
     max_backlog_bytes: usize,
@@ -97,7 +106,10 @@ impl Options {
             hosts: self.shared.hosts(address, &public_url),
             publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,
             state_keys: keyring(&self.state_keys, "TOOLGATE_STATE_KEYS")?,
+            public_url: self.public_url.map(|url| url.origin().ascii_serialization()),
             limits: Limits {
+                approval_hold: Duration::from_secs(tuning.approval_hold_seconds.into()),
+                open_approvals: tuning.max_open_approvals,
                 message_bytes: tuning.max_message_bytes,
                 message_depth: tuning.max_message_depth.into(),
                 reply_bytes: self.shared.max_reply_bytes,

@@ -2,10 +2,12 @@
 //! on wrong usage.
 
 mod account;
+mod audit;
 mod catalog;
 mod control_plane;
 mod demo;
 mod files;
+mod folder;
 mod gateway;
 mod listen;
 mod local;
@@ -43,6 +45,15 @@ enum Command {
     Policy(policy::Command),
     /// Rate the tools of a server, a stdio command or a saved list
     Scan(scan::Scan),
+    /// Write an organization's policies into a folder
+    Pull(folder::Options),
+    /// Show what applying a folder would change, and replay each change over recorded calls
+    Plan(folder::Options),
+    /// Save a folder's changed policies
+    Apply(folder::Options),
+    /// Check an exported log
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Fill the public catalog
     #[command(subcommand)]
     Catalog(Box<catalog::Command>),
@@ -68,6 +79,10 @@ fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
+        Command::Pull(options) => options.run(folder::pull),
+        Command::Plan(options) => options.run(folder::plan),
+        Command::Apply(options) => options.run(folder::apply),
+        Command::Audit(command) => command.run(),
         Command::Catalog(command) => command.run(),
         Command::Account(command) => command.run(),
     }

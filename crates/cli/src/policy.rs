@@ -145,7 +145,7 @@ fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn refuse<T>(path: &Path, invalid: &Invalid) -> anyhow::Result<T> {
+pub fn refuse<T>(path: &Path, invalid: &Invalid) -> anyhow::Result<T> {
     invalid
         .diagnostics
         .iter()

@@ -13,13 +13,12 @@ use serde::Serialize;
 use serde_json::Value;
 use toolgate_core::text::printable;
 use toolgate_core::tool::{Risk, ToolDefinition};
-use toolgate_egress::{Egress, Guard};
 use toolgate_mcp::client::{AuthPosture, Discovery, DiscoveryLimits, discover, discover_command};
 use toolgate_risk::{Finding, Summary, Tool, policy_for};
 use url::Url;
 
 use crate::files::{self, print};
-use crate::settings::seconds;
+use crate::settings::{own_egress, seconds};
 
 pub const LIST_BYTES: usize = 64 << 20;
 const NAME_COLUMN: usize = 48;
@@ -166,15 +165,7 @@ impl Scan {
             .ok()
             .filter(|url| url.scheme().starts_with("http"))
             .context("the URL must be an http or https one")?;
-        // The user chose this address for their own machine to dial, so private networks are open.
-        let allow =
-            ["0.0.0.0/0", "::/0"].iter().filter_map(|network| network.parse().ok()).collect();
-        let guard = Guard { allow, deny: Vec::new() };
-        let egress = Egress::new(toolgate_egress::Settings {
-            guard,
-            connect_timeout: Duration::from_secs(10),
-            ca_file: self.ca_file.clone(),
-        })?;
+        let egress = own_egress(self.ca_file.clone())?;
         let header = |line: &String| {
             let (name, value) = line.split_once(':')?;
             Some((

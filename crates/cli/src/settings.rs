@@ -177,3 +177,14 @@ pub fn url_of(mut address: SocketAddr) -> anyhow::Result<Url> {
 pub fn keyring(setting: &str, name: &str) -> anyhow::Result<Keyring> {
     setting.parse().with_context(|| format!("{name} is not valid"))
 }
+
+/// For an address that the user chose for their own machine to dial, so private networks are open.
+pub fn own_egress(ca_file: Option<PathBuf>) -> anyhow::Result<Egress> {
+    let allow = ["0.0.0.0/0", "::/0"].iter().filter_map(|network| network.parse().ok()).collect();
+    let guard = Guard { allow, deny: Vec::new() };
+    Ok(Egress::new(toolgate_egress::Settings {
+        guard,
+        connect_timeout: Duration::from_secs(10),
+        ca_file,
+    })?)
+}

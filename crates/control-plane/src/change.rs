@@ -7,8 +7,11 @@ use toolgate_core::text::cause_chain;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::audit::{ActivityEntry, Head, Log};
 use crate::database::Transaction;
 use crate::{Actor, ControlPlane, Error, Result, Role};
+use toolgate_core::clock;
+use toolgate_core::seal::Keyring;
 
 /// The result of a change that gateways have to obey.
 #[derive(Debug, Serialize, ToSchema)]
@@ -46,22 +49,38 @@ impl Deed {
         if touched.is_empty() { String::new() } else { format!(" ({})", touched.join(", ")) }
     }
 
-    pub async fn log(self, db: &mut PgConnection, actor: &Actor) -> Result<()> {
+    pub async fn log(self, db: &mut PgConnection, keys: &Keyring, actor: &Actor) -> Result<()> {
+        let mut heads = Head::lock(db, keys, Log::Activity, &[actor.org.0]).await?;
+        let entry = ActivityEntry {
+            id: ids::generate(),
+            at: clock::from_millis(clock::now().timestamp_millis()),
+            actor: &actor.email,
+            user_id: Some(actor.user.0),
+            api_key_id: actor.api_key.map(|key| key.0),
+            action: self.action,
+            subject_id: self.subject,
+            summary: &self.summary,
+        };
+        let (seq, hash) =
+            heads.get_mut(&actor.org).ok_or(Error::NotFound("organization"))?.append(&entry);
         sqlx::query!(
-            "insert into activity (id, org_id, actor, user_id, api_key_id, action, subject_id, summary)
-             values ($1, $2, $3, $4, $5, $6, $7, $8)",
-            ids::generate::<Uuid>(),
+            "insert into activity (id, org_id, at, actor, user_id, api_key_id, action, subject_id, summary, seq, hash)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+            entry.id,
             actor.org.0,
-            actor.email,
-            actor.user.0,
-            actor.api_key.map(|key| key.0),
-            self.action,
-            self.subject,
-            self.summary,
+            entry.at,
+            entry.actor,
+            entry.user_id,
+            entry.api_key_id,
+            entry.action,
+            entry.subject_id,
+            entry.summary,
+            seq,
+            &hash,
         )
-        .execute(db)
+        .execute(&mut *db)
         .await?;
-        Ok(())
+        Ok(Head::save(db, keys, &heads).await?)
     }
 }
 
@@ -89,7 +108,7 @@ impl Change<'_> {
         &mut self.transaction
     }
 
-    /// Has these grants, policies or servers published once the change is committed.
+    /// Has these grants, policies, servers or approvals published once the change is committed.
     pub async fn publish(&mut self, subjects: &[Uuid]) -> Result<()> {
         self.publishes = true;
         let org = self.actor.org.0;
@@ -115,7 +134,7 @@ impl Change<'_> {
     /// For jobs, which often find nothing to report. Gives whether the change is enforced.
     pub async fn commit_routine(mut self, deed: Option<Deed>) -> Result<bool> {
         if let Some(deed) = deed {
-            deed.log(&mut self.transaction, self.actor).await?;
+            deed.log(&mut self.transaction, &self.plane.settings.audit_keys, self.actor).await?;
         }
         self.transaction.commit().await?;
         let published =

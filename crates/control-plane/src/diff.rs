@@ -5,7 +5,7 @@ use std::time::Duration;
 use toolgate_core::text::printable;
 
 /// A unified diff, with invisible characters made visible.
-pub(crate) fn unified(before: &str, after: &str) -> String {
+pub fn unified(before: &str, after: &str) -> String {
     let shown = |text: &str| {
         String::from_iter(
             text.lines()

@@ -35,6 +35,9 @@ impl ControlPlane {
                 DRAIN_INTERVAL,
                 move |plane| async move { plane.drain(shard).await },
             );
+            jobs.repeat("approvals", DRAIN_INTERVAL, move |plane| async move {
+                plane.take_approval_events(shard).await
+            });
             jobs.repeat("events", DRAIN_INTERVAL, move |plane| async move {
                 plane.take_events(shard).await
             });
@@ -45,6 +48,11 @@ impl ControlPlane {
         jobs.repeat("seed", SEED_INTERVAL, |plane| async move { plane.seed_catalog().await });
         jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });
         jobs.repeat("upkeep", UPKEEP_INTERVAL, |plane| async move { plane.keep_call_log().await });
+        jobs.repeat(
+            "notices",
+            OUTBOX_INTERVAL,
+            |plane| async move { plane.deliver_notices().await },
+        );
         jobs.repeat("sweep", SWEEP_INTERVAL, |plane| async move { plane.sweep_accounts().await });
         if self.settings.mailer.is_some() {
             jobs.repeat(

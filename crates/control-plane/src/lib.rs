@@ -3,20 +3,24 @@
 
 pub mod accounts;
 mod actor;
+pub mod approvals;
+pub mod audit;
 pub mod calls;
 pub mod catalog;
 mod change;
 pub mod database;
-mod diff;
+pub mod diff;
 mod download;
 mod error;
 pub mod grants;
 mod input;
 mod jobs;
 mod mail;
+pub mod notices;
 mod page;
 pub mod policies;
 mod publishing;
+mod scans;
 pub mod servers;
 mod settings;
 mod throttle;
@@ -37,6 +41,7 @@ pub struct Shared {
     database: database::Database,
     pub settings: Settings,
     passwords: accounts::Passwords,
+    scans: scans::Scans,
 }
 
 #[derive(Clone)]
@@ -52,7 +57,12 @@ impl Deref for ControlPlane {
 
 impl ControlPlane {
     pub fn new(database: database::Database, settings: Settings) -> Self {
-        Self(Arc::new(Shared { database, settings, passwords: Default::default() }))
+        Self(Arc::new(Shared {
+            database,
+            settings,
+            passwords: Default::default(),
+            scans: Default::default(),
+        }))
     }
 
     /// Succeeds if both stores answer, and Redis has been published to.

@@ -17,6 +17,8 @@ pub struct Settings {
     pub storage_keys: Keyring,
     /// Encrypts the credentials that are published to gateways.
     pub publish_keys: Keyring,
+    /// Signs the logs' checkpoints. Gateways never have it.
+    pub audit_keys: Keyring,
     /// Where people reach the control plane, with no trailing slash.
     pub public_url: String,
     /// Where clients reach the gateways, likewise.

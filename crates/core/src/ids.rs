@@ -66,7 +66,20 @@ macro_rules! ids {
     )+};
 }
 
-ids!(OrgId, UserId, ApiKeyId, ServerId, PolicyId, GrantId, CallId, ChangeId, InvitationId);
+ids!(
+    OrgId,
+    UserId,
+    ApiKeyId,
+    ServerId,
+    PolicyId,
+    GrantId,
+    CallId,
+    ChangeId,
+    InvitationId,
+    ApprovalId,
+    ChannelId,
+    DeliveryId
+);
 
 /// A new id. Ids sort by the time they were made, which lists use as their order.
 pub fn generate<Id: From<Uuid>>() -> Id {

@@ -34,6 +34,7 @@ struct Key {
     version: u16,
     cipher: XChaCha20Poly1305,
     nonce_mac: Hmac<Sha256>,
+    signing_seed: [u8; 32],
 }
 
 impl Key {
@@ -47,6 +48,7 @@ impl Key {
         };
         Some(Self {
             version: version.parse().ok()?,
+            signing_seed: derive(b"signing")?.into(),
             cipher: XChaCha20Poly1305::new_from_slice(&derive(b"cipher")?).ok()?,
             nonce_mac: Hmac::new_from_slice(&derive(b"nonce")?).ok()?,
         })
@@ -68,6 +70,11 @@ impl Keyring {
     /// A new keyring of one key, as it is written in a setting.
     pub fn generate_setting() -> String {
         format!("1:{}", URL_SAFE_NO_PAD.encode(random_bytes::<32>()))
+    }
+
+    /// For a keyring that signs: the private half of its newest key.
+    pub fn signing_seed(&self) -> &[u8; 32] {
+        &self.0[0].signing_seed
     }
 
     pub fn seal(&self, context: &[&[u8]], plain: &[u8]) -> Vec<u8> {

@@ -95,6 +95,10 @@ pub(crate) fn events(status: StatusCode, body: Body) -> Response {
 }
 
 pub(crate) fn unauthorized(has_token: bool) -> Response {
+    unauthorized_under(has_token, None)
+}
+
+pub(crate) fn unauthorized_under(has_token: bool, id: Option<&str>) -> Response {
     let (message, challenge) = if has_token {
         (
             "The token is wrong, expired or revoked, or belongs to another URL.",
@@ -104,7 +108,7 @@ pub(crate) fn unauthorized(has_token: bool) -> Response {
         ("Send the grant's token in the header `Authorization: Bearer <token>`.", "Bearer")
     };
     let mut response =
-        Rejection(StatusCode::UNAUTHORIZED, Fault::new(UNAUTHORIZED, message)).under(None);
+        Rejection(StatusCode::UNAUTHORIZED, Fault::new(UNAUTHORIZED, message)).under(id);
     response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
     response
 }

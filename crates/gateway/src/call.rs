@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use toolgate_core::ids::GrantId;
 use toolgate_core::text::byte_size;
 use toolgate_core::token::{TokenHash, fingerprint};
-use toolgate_ledger::{Permit, Unavailable};
+use toolgate_ledger::{OpenApproval, Permit, Unavailable};
 use toolgate_mcp::body::Encoding;
 use toolgate_mcp::message::Unreadable;
 use toolgate_mcp::{Message, headers};
@@ -32,6 +32,25 @@ const MAX_RELOADS: usize = 8;
 /// What was read: nothing for a GET or a DELETE.
 type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
 
+/// An authenticated request, with its body.
+pub(crate) struct Visit {
+    pub grant: GrantId,
+    pub token: TokenHash,
+    pub request: Parts,
+    pub body: Bytes,
+    /// Taken when the request is forwarded.
+    lease: Option<Lease>,
+}
+
+pub(crate) enum Passage {
+    Answered(Response),
+    Unauthorized,
+    /// It has a request for approval, which is open or rejected.
+    Undecided(Arc<Route>, Box<Refused>),
+    /// The approval that it waited for is gone.
+    Spent,
+}
+
 impl Gateway {
     pub(crate) async fn serve_call(
         &self,
@@ -39,7 +58,7 @@ impl Gateway {
         token: TokenHash,
         request: Request<Body>,
     ) -> Response {
-        let mut route = self.routes.authenticate(grant, token).await;
+        let route = self.routes.authenticate(grant, token).await;
         let lease = match &route {
             Ok(route) => route.tenant.open(),
             Err(NoRoute::Unauthorized) => return answers::unauthorized(true),
@@ -56,31 +75,56 @@ impl Gateway {
             Ok(body) => body,
             Err(response) => return response,
         };
+        let mut visit = Visit { grant, token, request, body, lease: Some(lease) };
+        match self.pass(&mut visit, route, None).await {
+            Passage::Answered(response) => response,
+            Passage::Unauthorized | Passage::Spent => answers::unauthorized(true),
+            Passage::Undecided(route, refused) => Box::pin(self.hold(visit, route, refused)).await,
+        }
+    }
+
+    /// Reads, decides, admits and forwards. `awaited` is the approval that the call has waited for.
+    pub(crate) async fn pass(
+        &self,
+        visit: &mut Visit,
+        mut route: Result<Arc<Route>, NoRoute>,
+        awaited: Option<&OpenApproval>,
+    ) -> Passage {
+        let Visit { grant, token, request, body, lease } = visit;
         let read: Read<'_> = match request.method {
-            Method::POST => Message::read(&body, self.limits.message_depth).map(Some),
+            Method::POST => Message::read(body, self.limits.message_depth).map(Some),
             _ => Ok(None),
         };
         let message = read.as_ref().ok().and_then(Option::as_ref);
+        let unavailable = |why, request: &Parts| {
+            Passage::Answered(refuse(&Refused::unavailable(why), request, message))
+        };
 
         for _ in 0..MAX_RELOADS {
             let current = match route {
                 Ok(current) => current,
-                Err(NoRoute::Unauthorized) => return answers::unauthorized(true),
-                Err(NoRoute::Unavailable(why)) => {
-                    return refuse(&Refused::unavailable(why), &request, message);
-                }
+                Err(NoRoute::Unauthorized) => return Passage::Unauthorized,
+                Err(NoRoute::Unavailable(why)) => return unavailable(why, request),
             };
-            match self.judge(&current, &request, &read).await {
-                Step::Answer(response) => return response,
-                Step::Reload => route = Box::pin(self.routes.reload(grant, token)).await,
+            match self.judge(&current, request, &read, awaited).await {
+                Step::Answer(response) => return Passage::Answered(response),
+                Step::Reload => route = Box::pin(self.routes.reload(*grant, *token)).await,
+                Step::Spent => return Passage::Spent,
+                Step::Wait(refused) => return Passage::Undecided(current, Box::new(refused)),
                 Step::Forward(permit, handles) => {
+                    let Some(lease) = lease.take() else { break };
+                    if let Some(cancellation) =
+                        message.filter(|message| message.method_name == "notifications/cancelled")
+                    {
+                        Box::pin(self.cancel_hold(*grant, request, cancellation)).await;
+                    }
                     let exchange =
-                        Exchange::new(self, current, permit, lease, message, &body, handles);
-                    return exchange.forward(&request).await;
+                        Exchange::new(self, current, permit, lease, message, body, handles);
+                    return Passage::Answered(exchange.forward(request).await);
                 }
             }
         }
-        refuse(&Refused::unavailable(Unavailable::NotReady), &request, message)
+        unavailable(Unavailable::NotReady, request)
     }
 
     async fn read_body(
@@ -121,7 +165,13 @@ impl Gateway {
 
     /// Decides and admits. What breaks the protocol is admitted too, as a refusal, so that it is
     /// logged and a revoked token learns nothing from it.
-    async fn judge(&self, route: &Arc<Route>, request: &Parts, read: &Read<'_>) -> Step {
+    async fn judge(
+        &self,
+        route: &Arc<Route>,
+        request: &Parts,
+        read: &Read<'_>,
+        awaited: Option<&OpenApproval>,
+    ) -> Step {
         let message = read.as_ref().ok().and_then(Option::as_ref);
         let handles = match read {
             Ok(_) => self.open_handles(route, request, message),
@@ -135,12 +185,17 @@ impl Gateway {
         let opened = handles.as_ref().ok();
         let session = opened
             .and_then(|handles| handles.session.as_ref())
-            .filter(|_| !decision.charges.is_empty());
+            .filter(|_| message.and_then(Message::tool).is_some());
         let session = session.map(|session| fingerprint(session.upstream.as_bytes()));
         let round = opened.and_then(|handles| handles.round.as_ref());
         let case = Case {
             session: session.as_deref(),
-            round: round.map(|round| Round { first: round.first, once: round.once.clone() }),
+            round: round.map(|round| Round {
+                first: round.first,
+                once: round.once.clone(),
+                is_approved: round.is_approved,
+            }),
+            awaited,
             ..message.map_or_else(
                 || Case { method: request.method.as_str(), ..Case::default() },
                 Case::of,
@@ -155,6 +210,8 @@ impl Gateway {
             (Judged::Stale, _) => Step::Reload,
             (_, Err(rejection)) => Step::Answer(rejection.under(id)),
             (Judged::Permitted(permit), Ok(handles)) => Step::Forward(permit, handles),
+            (Judged::Refused(refused), _) if refused.approval.is_some() => Step::Wait(refused),
+            (Judged::Replayed, _) if awaited.is_some() => Step::Spent,
             (Judged::Refused(refused), _) => Step::Answer(refuse(&refused, request, message)),
             (Judged::Replayed, _) => {
                 Step::Answer(unusable_round("has already been used").under(id))
@@ -191,10 +248,16 @@ impl Gateway {
 enum Step {
     Forward(Permit, Handles),
     Answer(Response),
+    Wait(Refused),
+    Spent,
     Reload,
 }
 
-fn refuse(refused: &Refused, request: &Parts, message: Option<&Message<'_>>) -> Response {
+pub(crate) fn refuse(
+    refused: &Refused,
+    request: &Parts,
+    message: Option<&Message<'_>>,
+) -> Response {
     match message {
         Some(message) => answers::refusal(refused, message, &request.headers),
         None => answers::try_later(refused),

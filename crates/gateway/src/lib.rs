@@ -6,6 +6,7 @@ mod answers;
 mod call;
 mod forward;
 mod handles;
+mod hold;
 mod load;
 mod reading;
 mod relay;

@@ -49,6 +49,7 @@ pub(crate) struct Routes {
     pub admitter: Admitter,
     pub tenants: Tenants,
     publish_keys: Keyring,
+    open_approvals: u32,
     routes: Cache<GrantId, Arc<Route>>,
     upstreams: Cache<(ServerId, i64), Arc<Upstream>>,
     policies: Cache<(PolicyId, i64), Compiled>,
@@ -64,6 +65,7 @@ impl Routes {
         Self {
             admitter: Admitter::start(&ledger, limits.ledger),
             tenants: Tenants::new(limits),
+            open_approvals: limits.open_approvals,
             ledger,
             publish_keys,
             routes: Cache::builder().max_capacity(MAX_ROUTES).time_to_idle(IDLE).build(),
@@ -125,13 +127,15 @@ impl Routes {
         }
         let holds = self.ledger.holds(grant.org, grant.server).await?;
         basis.push((Holds::id(grant.server), holds.version));
-        let identity = Identity::new(grant.org, grant.server, id, policy_version);
+        let identity = Identity::new(id, &grant, policy_version);
         Ok(Route {
             rules: Rulebook {
                 identity,
                 policy,
                 tools: upstream.tools.clone(),
                 fresh_holds: holds.tools,
+                publish_keys: self.publish_keys.clone(),
+                open_approvals: self.open_approvals,
             },
             admitter: self.admitter.for_grant(grant.org, id, version, &basis[1..]),
             tenant: self.tenants.get(Some(grant.org)),

@@ -36,6 +36,7 @@ pub struct Shared {
     pub(crate) watcher: Watcher,
     pub(crate) egress: Egress,
     pub(crate) limits: Limits,
+    pub(crate) public_url: Option<String>,
     state_keys: Keyring,
     hosts: HostGuard,
     stopping: CancellationToken,
@@ -55,10 +56,19 @@ impl Deref for Gateway {
 impl Gateway {
     /// Once `stopping` is cancelled it reports that it isn't ready, and ends idle streams.
     pub fn start(settings: Settings, stopping: CancellationToken) -> Self {
-        let Settings { ledger, egress, hosts, publish_keys, state_keys, limits } = settings;
+        let Settings { ledger, egress, hosts, publish_keys, state_keys, public_url, limits } =
+            settings;
         let (routes, watcher) = (Routes::new(ledger, publish_keys, limits), Watcher::default());
-        let gateway =
-            Self(Arc::new(Shared { routes, watcher, egress, limits, state_keys, hosts, stopping }));
+        let gateway = Self(Arc::new(Shared {
+            routes,
+            watcher,
+            egress,
+            limits,
+            public_url,
+            state_keys,
+            hosts,
+            stopping,
+        }));
         let own = gateway.clone();
         tokio::spawn(async move { own.watcher.run(&own.routes, &own.stopping).await });
         gateway

@@ -15,6 +15,8 @@ pub struct Settings {
     pub publish_keys: Keyring,
     /// Seals the protocol state that clients carry.
     pub state_keys: Keyring,
+    /// Where people reach the dashboard, for links to approvals.
+    pub public_url: Option<String>,
     pub limits: Limits,
 }
 
@@ -30,5 +32,9 @@ pub struct Limits {
     pub open_requests: usize,
     pub body_timeout: Duration,
     pub upstream_silence: Duration,
+    /// How long a call waits for its approval.
+    pub approval_hold: Duration,
+    /// Requests for approval that one grant may have open.
+    pub open_approvals: u32,
     pub ledger: Bounds,
 }

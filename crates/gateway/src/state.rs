@@ -41,6 +41,8 @@ pub(crate) struct RoundState {
     pub request: String,
     pub expires_ms: i64,
     pub once: SingleUse,
+    /// A person approved its first round.
+    pub is_approved: bool,
     pub refundable: Vec<Charged>,
     /// The server's own state, as JSON text.
     pub upstream: Option<String>,

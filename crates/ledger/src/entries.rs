@@ -35,6 +35,7 @@ pub struct GrantEntry {
     pub policy: Option<PolicyId>,
     pub token_hash: TokenHash,
     pub expires_at: Option<DateTime>,
+    pub is_shadow: bool,
 }
 
 /// Its entry's version is the policy's own.
@@ -59,6 +60,7 @@ pub struct ServerTools {
     /// The digests of definitions that wait for review.
     pub held: HashMap<String, Vec<String>>,
     pub on_change: OnChange,
+    pub records_arguments: bool,
 }
 
 impl ServerEntry {

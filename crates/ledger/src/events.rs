@@ -23,16 +23,21 @@ pub struct Sighting {
 }
 
 impl Ledger {
-    /// The oldest events, each after its id. One that this release can't read is `None`.
-    pub async fn read_events(&self, shard: Shard) -> Result<Vec<(String, Option<Event>)>, Error> {
+    pub(crate) async fn read_stream<T>(
+        &self,
+        shard: Shard,
+        stream: &str,
+        count: usize,
+        parse: fn(&[Vec<u8>]) -> Option<T>,
+    ) -> Result<Vec<(String, Option<T>)>, Error> {
         let read = |Link { mut connection, .. }| async move {
             let mut range = redis::cmd("XRANGE");
-            range.arg(key(shard, "events")).arg(&["-", "+", "COUNT"]).arg(EVENTS_PER_READ);
+            range.arg(key(shard, stream)).arg(&["-", "+", "COUNT"]).arg(count);
             range.query_async::<Vec<redis::Value>>(&mut connection).await
         };
         let entry = |value| {
             let (id, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(value).ok()?;
-            Some((id, fields.last().and_then(|json| from_json(json))))
+            Some((id, parse(&fields)))
         };
         self.run(PATIENT, read)
             .await?
@@ -42,11 +47,25 @@ impl Ledger {
             .ok_or(Error::Unreadable)
     }
 
-    /// Call only once they have been acted on.
-    pub async fn finish_events(&self, shard: Shard, ids: &[String]) -> Result<(), Error> {
+    pub(crate) async fn delete_from_stream(
+        &self,
+        shard: Shard,
+        stream: &str,
+        ids: &[String],
+    ) -> Result<(), Error> {
         let delete = |Link { mut connection, .. }| async move {
-            redis::cmd("XDEL").arg(key(shard, "events")).arg(ids).exec_async(&mut connection).await
+            redis::cmd("XDEL").arg(key(shard, stream)).arg(ids).exec_async(&mut connection).await
         };
         if ids.is_empty() { Ok(()) } else { self.run(PATIENT, delete).await }
+    }
+
+    /// The oldest events, each after its id. One that this release can't read is `None`.
+    pub async fn read_events(&self, shard: Shard) -> Result<Vec<(String, Option<Event>)>, Error> {
+        self.read_stream(shard, "events", EVENTS_PER_READ, |fields| from_json(fields.last()?)).await
+    }
+
+    /// Call only once they have been acted on.
+    pub async fn finish_events(&self, shard: Shard, ids: &[String]) -> Result<(), Error> {
+        self.delete_from_stream(shard, "events", ids).await
     }
 }

@@ -11,10 +11,14 @@
 //! | `once:<name>` | something single-use that has been used |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
 //! | `holds:<id>`, `seen:<id>` | changed tools that gateways have held, and changes just reported |
+//! | `approval:<digest>`, `asking:<grant>` | a request for approval, and a grant's open ones |
+//! | `approvals` | the stream of those that were opened and used |
+//! | `cancelled:<request>` | a request that its client has just cancelled |
 //! | `events` | the stream of what gateways ask of the control plane |
 //! | `calls`, `backlog` | the stream of records, and its size for each organization |
 
 mod admit;
+mod approvals;
 mod connection;
 mod counters;
 mod drain;
@@ -31,12 +35,14 @@ pub use admit::{
     Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, Permit, Refund,
     SingleUse, Unavailable,
 };
+pub use approvals::{ApprovalEvent, ApprovalRequest, Ask, OpenApproval, Ruled, Waiting};
 pub use connection::{Error, Ledger};
 pub use drain::{Batch, Position};
 pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, ServerTools};
 pub use events::{Event, Sighting};
 pub use holds::Holds;
 pub use records::{
-    ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord, Record, RefundRecord,
+    ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord,
+    Record, RefundRecord, Values,
 };
 pub use recovery::{Recovery, Total};

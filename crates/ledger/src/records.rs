@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use toolgate_core::ids::{self, CallId, GrantId, OrgId, PolicyId, ServerId};
+use serde_json::value::RawValue;
+use toolgate_core::ids::{self, ApprovalId, CallId, GrantId, OrgId, PolicyId, ServerId};
 use toolgate_core::word_enum;
 use toolgate_policy::{Amount, Code, Ruling, Window};
 
@@ -11,6 +12,8 @@ use crate::entries::from_json;
 
 /// How many characters of a method's or tool's name a record keeps.
 pub const NAME_LOGGED: usize = 200;
+/// How many of a call's arguments it names.
+pub const ARGUMENTS_LOGGED: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DecisionRecord<'a> {
@@ -23,7 +26,7 @@ pub struct DecisionRecord<'a> {
     pub method: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<Cow<'a, str>>,
-    /// Names only, never values.
+    /// Their names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arguments: Vec<Cow<'a, str>>,
     pub decision: Ruling,
@@ -36,6 +39,27 @@ pub struct DecisionRecord<'a> {
     pub continues: Option<CallId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charges: Vec<ChargeRecord<'a>>,
+    /// Names the protocol session, so that limits of that scope can be replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Cow<'a, str>>,
+    /// `Values`, sealed with the publish keys to the call's id, where its server records them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values: Option<String>,
+    /// It was forwarded, whatever the decision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shadow: bool,
+    /// Redis decides this, so it travels beside the record.
+    #[serde(skip)]
+    pub approval: Option<ApprovalId>,
+}
+
+/// A call's arguments, as far as they are kept.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Values {
+    pub arguments: Box<RawValue>,
+    /// The arguments that are masked or left out, wholly or in part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 impl<'a> DecisionRecord<'a> {
@@ -59,6 +83,10 @@ impl<'a> DecisionRecord<'a> {
             code: None,
             rule: None,
             continues: None,
+            session: None,
+            values: None,
+            is_shadow: false,
+            approval: None,
             charges,
         }
     }
@@ -131,6 +159,7 @@ pub struct RefundRecord {
 }
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "half of all records are decisions")]
 pub enum Fact {
     /// As it finally stood: `charges` are those that were made.
     Decision(DecisionRecord<'static>),
@@ -159,11 +188,32 @@ impl Record {
     pub(crate) fn read(at_ms: i64, heading: &str, body: &[u8]) -> Option<Self> {
         let mut words = heading.split(' ');
         let (org, kind) = (words.next()?.parse().ok()?, words.next()?);
+        let approval = match kind {
+            "pending" | "rejected" | "approved" => Some(words.next()?.parse().ok()?),
+            _ => None,
+        };
+        let refused = |decision, code| {
+            Some(Fact::Decision(DecisionRecord {
+                decision,
+                code: Some(code),
+                approval,
+                charges: Vec::new(),
+                ..from_json(body)?
+            }))
+        };
         let mut number = || words.next()?.parse::<i64>().ok();
         let text = || str::from_utf8(body).ok();
         let fact = match kind {
-            "admitted" => {
-                let mut decision: DecisionRecord = from_json(body)?;
+            "pending" => refused(Ruling::Approve, Code::ApprovalPending)?,
+            "rejected" => refused(Ruling::Deny, Code::ApprovalRejected)?,
+            "crowded" => refused(Ruling::Deny, Code::Limit)?,
+            "admitted" | "approved" => {
+                let mut decision = DecisionRecord {
+                    decision: Ruling::Allow,
+                    code: None,
+                    approval,
+                    ..from_json(body)?
+                };
                 for charge in &mut decision.charges {
                     charge.since_ms = number()?;
                 }

@@ -4,6 +4,9 @@ use toolgate_core::ids::Shard;
 use toolgate_core::token::{hex, random_bytes};
 use toolgate_policy::{Count, Window};
 
+use toolgate_core::clock::DateTime;
+
+use crate::approvals::OpenApproval;
 use crate::connection::{Error, Ledger, PATIENT};
 use crate::drain::Position;
 
@@ -39,6 +42,19 @@ impl Recovery<'_> {
             }
         });
         restoring.await?.map(drop).ok_or(Error::NotReady)
+    }
+
+    pub async fn reopen(&self, approvals: &[(OpenApproval, DateTime)]) -> Result<(), Error> {
+        let reopening = self.step("reopen", |command| {
+            for (OpenApproval { id, grant, digest }, expires_at) in approvals {
+                command
+                    .arg(digest)
+                    .arg(id.to_string())
+                    .arg(grant.to_string())
+                    .arg(expires_at.timestamp_millis());
+            }
+        });
+        reopening.await?.map(drop).ok_or(Error::NotReady)
     }
 
     /// Opens the shard to gateways. `stored` is the last stream entry that Postgres holds.

@@ -16,6 +16,7 @@ pub(crate) struct Script {
 #[derive(Debug)]
 pub(crate) struct Scripts {
     pub admit: Script,
+    pub approvals: Script,
     pub changes: Script,
     pub counters: Script,
     pub entries: Script,
@@ -32,6 +33,7 @@ impl Scripts {
         };
         Self {
             admit: script(include_str!("scripts/admit.lua")),
+            approvals: script(include_str!("scripts/approvals.lua")),
             changes: script(include_str!("scripts/changes.lua")),
             throttle: script(include_str!("scripts/throttle.lua")),
             counters: script(include_str!("scripts/counters.lua")),

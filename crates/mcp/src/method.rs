@@ -28,7 +28,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub(crate) fn of_request(name: &str) -> Self {
+    pub fn of_request(name: &str) -> Self {
         match name {
             "tools/call" => Self::CallTool,
             "tools/list" => Self::ListTools,

@@ -16,6 +16,8 @@ pub struct Owners<'a> {
     pub grant: &'a str,
     pub user: Option<&'a str>,
     pub session: Option<&'a str>,
+    /// A grant in shadow mode has counts of its own, in every scope.
+    pub is_shadow: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

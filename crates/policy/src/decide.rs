@@ -116,9 +116,9 @@ impl<'p> Decision<'p> {
 }
 
 /// The rules that apply to a tool, in the order they are asked, and what admitted it.
-struct Applicable<'p> {
+pub(crate) struct Applicable<'p> {
     admitted_by: &'p str,
-    rules: Vec<&'p Rule>,
+    pub rules: Vec<&'p Rule>,
 }
 
 type Objection<'p> = Option<(&'p Origin, String)>;
@@ -180,7 +180,7 @@ impl Policy {
             .is_ok_and(|applicable| !applicable.rules.iter().any(refuses_all))
     }
 
-    fn applicable(
+    pub(crate) fn applicable(
         &self,
         tool: &str,
         facts: Option<&ToolFacts>,
@@ -232,7 +232,7 @@ impl Policy {
     }
 }
 
-fn denied_outright<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
+pub(crate) fn denied_outright<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
     let origin = rule.action(ActionKind::Deny)?;
     Some((
         origin,
@@ -240,7 +240,7 @@ fn denied_outright<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
     ))
 }
 
-fn extra_argument<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
+pub(crate) fn extra_argument<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
     let (allowed, origin) = rule.only_args.as_ref()?;
     let extra = call
         .arguments

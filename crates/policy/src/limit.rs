@@ -51,7 +51,7 @@ impl Limit {
     /// The name of this limit's count. It leaves out the policy's version, so a save resets nothing.
     pub fn key(&self, owners: &Owners<'_>) -> String {
         let (window, name) = (self.window.code(), &self.counter);
-        match (self.scope, owners.user, owners.session) {
+        let key = match (self.scope, owners.user, owners.session) {
             (Scope::User, Some(user), _) => format!("u:{}/{user}:{window}:{name}", owners.server),
             (Scope::Session, _, Some(session)) => {
                 format!("n:{}/{session}:{window}:{name}", owners.grant)
@@ -62,7 +62,8 @@ impl Limit {
             (Scope::Policy, ..) => format!("p:{}:{window}:{name}", owners.policy),
             (Scope::Server, ..) => format!("s:{}:{window}:{name}", owners.server),
             (Scope::Organization, ..) => format!("o:{}:{window}:{name}", owners.organization),
-        }
+        };
+        owners.apart(key)
     }
 
     /// The counter's name in a count's key.
@@ -97,9 +98,14 @@ impl Limit {
 }
 
 impl Owners<'_> {
+    fn apart(&self, key: String) -> String {
+        if self.is_shadow { format!("shadow/{}/{key}", self.grant) } else { key }
+    }
+
     /// What the keys of counts for one person, or one session, start with.
     pub fn holder_prefixes(&self) -> [String; 2] {
         [format!("u:{}/", self.server), format!("n:{}/", self.grant)]
+            .map(|prefix| self.apart(prefix))
     }
 }
 

@@ -3,15 +3,16 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { api, callTools, checkAccessibility, finish, newPage, report, see, signIn } from "./harness.mjs";
+import { api, callTools, checkAccessibility, finish, newPage, press, report, see, settings, signIn } from "./harness.mjs";
 
 const pictures = process.env.TOOLGATE_SCREENSHOTS;
 const LOOKS = [["wide", "light"], ["narrow", "dark"], ...(pictures ? [["wide", "dark"], ["narrow", "light"]] : [])];
 const SIZES = { wide: { width: 1280, height: 800 }, narrow: { width: 375, height: 740 } };
 
-async function inspect(page, name, path) {
+async function inspect(page, name, path, prepare) {
   await page.goto(path);
   if (await page.locator("#editor").count()) await page.locator("#rules > li").first().waitFor();
+  await prepare?.();
   for (const [size, colorScheme] of LOOKS) {
     await page.setViewportSize(SIZES[size]);
     await page.emulateMedia({ colorScheme });
@@ -50,6 +51,16 @@ await see(page, "get_journal");
 const refusal = (await api("GET", "/calls?code=rule")).items[0].id;
 const invitation = (await api("POST", "/invitations", { email: "viewer@example.com", role: "viewer" })).link;
 
+const waiting = fetch(settings.url, {
+  method: "POST",
+  headers: { Authorization: `Bearer ${settings.token}`, "Content-Type": "application/json" },
+  body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "pay_pledge", arguments: { amount: 40 } } }),
+});
+await (await waiting).body.cancel();
+const approval = (await api("GET", "/approvals")).items[0].id;
+const channel = await api("POST", "/channels", { kind: "webhook", address: `${settings.site}/hook` });
+await api("POST", `/channels/${channel.id}/test`);
+
 const open = {
   landing: "/",
   catalog: "/catalog",
@@ -79,6 +90,10 @@ const inside = {
   grant: `/grants/${grant}`,
   calls: "/calls",
   call: `/calls/${refusal}`,
+  approvals: "/approvals",
+  approval: `/approvals/${approval}`,
+  notices: "/notices",
+  suggestion: `/grants/${grant}/suggestion`,
   overview: "?period=hour",
   team: "/team",
   activity: "/activity",
@@ -88,5 +103,23 @@ const inside = {
 const stranger = await newPage();
 for (const [name, path] of Object.entries(open)) await inspect(stranger, name, path);
 for (const [name, path] of Object.entries(inside)) await inspect(page, name, home + path);
+const tab = (name) => page.getByRole("tab", { name }).click();
+await inspect(page, "raw", home + inside.policy, async () => {
+  await tab("Raw");
+  await page.locator("#source").fill("default: deny\ntools:\n  log_journal:\n    limts: []\n");
+  await see(page, "Error, line 4");
+});
+page.on("dialog", (dialog) => dialog.accept());
+await inspect(page, "trial", home + inside.policy, async () => {
+  await tab("Try a call");
+  await press(page, "Try it");
+  await page.locator("#trial-result p").waitFor();
+});
+await inspect(page, "replay", home + inside.policy, async () => {
+  await page.getByRole("radiogroup", { name: "list_habits" }).getByLabel("Deny").check();
+  await tab("Replay");
+  await press(page, "Run the replay");
+  await see(page, "9 would change");
+});
 await inspect(page, "account", "/account");
 await finish(/no-such-page: Failed to load resource/);

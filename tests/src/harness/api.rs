@@ -194,6 +194,26 @@ impl Org {
         Proxy::new(grant.id(), grant.string("/token"), self.gateways.clone())
     }
 
+    /// Waits for the one open request for approval.
+    pub async fn pending(&self) -> Value {
+        eventually("one open request", async || {
+            match self.get("/approvals?status=pending").await.items() {
+                [request] => Some(request.clone()),
+                _ => None,
+            }
+        })
+        .await
+    }
+
+    /// `verdict` is `approve` or `reject`.
+    pub async fn decide(&self, id: &Value, verdict: &str) -> Answer {
+        self.post(
+            &format!("/approvals/{}/{verdict}", id.as_str().unwrap()),
+            json!({"note": "As discussed."}),
+        )
+        .await
+    }
+
     /// Waits until exactly this many calls match, each with its outcome.
     pub async fn calls(&self, query: &str, count: usize) -> Vec<Value> {
         eventually(&format!("{count} calls with {query}"), async || {

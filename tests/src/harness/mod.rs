@@ -103,3 +103,9 @@ pub async fn start_of_a_window() {
 pub fn assert_contains(text: impl std::fmt::Display, part: &str) {
     assert!(text.to_string().contains(part), "{part:?} is not in {text}");
 }
+
+/// A policy under which `ok` needs approval, with more keys in its rule.
+pub fn needing_approval(mut rule: Value) -> Value {
+    rule["action"] = "require_approval".into();
+    json!({"default": "deny", "tools": {"ok": rule}})
+}

@@ -22,12 +22,13 @@ pub struct Stack {
     pub control: Replica,
     _stores: Process,
     pub dir: TempDir,
+    settings: Vec<(String, String)>,
 }
 
 /// Shared by the tests that break nothing; each has an organization of its own.
 pub fn stack() -> &'static Stack {
     static SHARED: LazyLock<(Stack, std::process::Child)> = LazyLock::new(|| {
-        let stack = Stack::start(&[]);
+        let stack = Stack::start(&[("TOOLGATE_APPROVAL_HOLD_SECONDS", "0")]);
         let mut sweeper = Command::new("sh");
         sweeper.args(["-c", r#"read -r _; sleep 3; rm -rf "$0""#]).arg(stack.dir.path());
         (
@@ -75,16 +76,33 @@ impl Replica {
 
 impl Stack {
     pub fn start(settings: &[(&str, &str)]) -> Self {
-        let (dir, ports) = (TempDir::new().unwrap(), [free_port(), free_port(), free_port()]);
+        let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        Self::start_in(
+            TempDir::new().unwrap(),
+            [free_port(), free_port(), free_port()],
+            settings.collect(),
+        )
+    }
+
+    fn start_in(dir: TempDir, ports: [u16; 3], settings: Vec<(String, String)>) -> Self {
         let mut up = toolgate();
         up.args(["up", "--stores-only", "--listen", &format!("127.0.0.1:{}", ports[0])]);
         up.args(["--gateway-listen", &format!("127.0.0.1:{}", ports[1]), "--data-dir"])
             .arg(dir.path());
-        let stores = Process::start(up.envs(settings.iter().copied())).wait_for("are ready");
+        let stores = Process::start(up.envs(settings.clone())).wait_for("are ready");
         let control = replica(&dir, "control-plane", ports[0], &[]).ready();
         let gateways =
             ports[1..].iter().map(|port| replica(&dir, "gateway", *port, &[]).ready()).collect();
-        Self { gateways, control, _stores: stores, dir }
+        Self { gateways, control, _stores: stores, dir, settings }
+    }
+
+    /// Kills the planes, stops the stores, and starts it all again on the same data and ports.
+    pub fn restart(self) -> Self {
+        let port = |replica: &Replica| replica.url.rsplit(':').next().unwrap().parse().unwrap();
+        let ports = [&self.control, &self.gateways[0], &self.gateways[1]].map(port);
+        let Self { gateways, control, _stores: stores, dir, settings } = self;
+        drop((gateways, control, stores));
+        Self::start_in(dir, ports, settings)
     }
 
     /// One more gateway or control plane, with some settings changed.

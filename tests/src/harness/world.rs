@@ -33,6 +33,17 @@ impl World {
         let setup = Setup::new(limited(5)).await;
         let (org, server) = (&setup.org, setup.server.clone());
         setup.proxy.call("ok", json!({})).await;
+        let call = org.calls("", 1).await[0]["id"].as_str().unwrap().to_owned();
+        let asking =
+            org.grant(&server, &org.policy(&server, needing_approval(json!({}))).await).await;
+        let ask = async |n: u8| {
+            asking.call("ok", json!({"n": n})).await.decision()["approval_id"]
+                .as_str()
+                .unwrap()
+                .to_owned()
+        };
+        let approvals = [("{approval}", ask(1).await), ("{other_approval}", ask(2).await)];
+        let channel = json!({"kind": "webhook", "address": setup.upstream.url});
         setup
             .upstream
             .set_tools(vec![tool("ok", "Deletes a thing."), tool("secret", "Deletes another.")]);
@@ -45,7 +56,8 @@ impl World {
             ("{attached_policy}", setup.policy.clone()),
             ("{grant}", setup.proxy.id.clone()),
             ("{key}", org.post("/api-keys", json!({"name": "Spare"})).await.id()),
-            ("{call}", org.calls("", 1).await[0]["id"].as_str().unwrap().to_owned()),
+            ("{call}", call),
+            ("{channel}", org.post("/channels", channel).await.id()),
             ("{member}", org.member("viewer").await.get("/me").await.string("/user_id")),
             (
                 "{invitation}",
@@ -55,7 +67,7 @@ impl World {
             ),
             ("{server}", server),
         ];
-        Self { setup, ids }
+        Self { setup, ids: [ids, approvals.into()].concat() }
     }
 
     pub fn fill(&self, text: &str) -> String {

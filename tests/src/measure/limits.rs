@@ -77,7 +77,7 @@ async fn limits() {
         !proxy.through(url).list().await.text.contains(r#""error""#)
     };
     row(
-        "A list that is filtered",
+        "A list of tools that are all new, which the gateway rates",
         "gateway",
         32 << 20,
         |size| fill(size - 20, ends, described),

@@ -4,6 +4,10 @@ use std::time::Instant;
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use toolgate_core::ids::{self, CallId};
+use toolgate_core::seal::Keyring;
+
+use super::peak_mib;
 use crate::harness::*;
 
 const RUNS: usize = 7;
@@ -35,16 +39,17 @@ async fn fill(stack: &Stack, calls: usize) {
         .await;
     let filling = format!(
         r#"with grants as (select *, row_number() over () - 1 as place from grants), calls as (
-               insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, method, tool, decision, code, rule, arguments)
+               insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, method, tool, decision, code, rule, arguments, hash)
                select org_id, date_trunc('milliseconds', now() - interval '30 days' * (1 - n::float8 / {calls})), 2 * n, lpad(to_hex(n), 32, '0')::uuid, id, server_id, policy_id, 1,
-                   'tools/call', 'get_thing' || n / 20 % 50, case when n % 19 = 0 then 'deny' else 'allow' end, case when n % 19 = 0 then 'limit' end, '/default', '["amount","note"]'
+                   'tools/call', 'get_thing' || n / 20 % 50, case when n % 19 = 0 then 'deny' else 'allow' end, case when n % 19 = 0 then 'limit' end, '/default', '["amount","note"]', sha256('')
                from generate_series(1, {calls}) n, lateral (select * from grants where place = n % 20 limit 1) chosen returning *
            )
-           insert into outcomes (org_id, call_at, seq, id, at, duration_us, status, outcome)
-           select org_id, at, seq + 1, id, at, 1000 + seq % 997 * 500, 200, 'ok' from calls where code is null;
+           insert into outcomes (org_id, seq, id, at, duration_us, status, outcome, hash)
+           select org_id, seq + 1, id, at, 1000 + seq % 997 * 500, 200, 'ok', hash from calls where code is null;
 
            insert into call_rollups select org_id, date_trunc('minute', at), grant_id, tool, decision, count(*), max(at) from decisions group by 1, 2, 3, 4, 5;
-           insert into hourly_rollups select org_id, date_trunc('hour', at, 'UTC'), server_id, tool, decision, count(*) from decisions group by 1, 2, 3, 4, 5;
+           insert into server_rollups select org_id, hours, date_bin(hours * interval '1 hour', at, 'epoch'), server_id, tool, decision, count(*)
+           from decisions, unnest(array[1, 24]) hours group by 1, 2, 3, 4, 5, 6;
            insert into latency_rollups select org_id, 60, date_trunc('hour', at, 'UTC'), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes group by 1, 2, 3, 4;
            insert into latency_rollups select org_id, 1, date_trunc('minute', at), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes
            where at > now() - interval '1 day' group by 1, 2, 3, 4"#
@@ -88,5 +93,60 @@ async fn pages() {
         }
         times.sort_unstable();
         println!("{path}: median {} ms, slowest {} ms", times[RUNS / 2], times[RUNS - 1]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "a measurement"]
+async fn replay() {
+    let stack = Stack::start(&[]);
+    let Setup { org, server, proxy, .. } = &organization(&stack).await;
+    let (mut db, keys) = (
+        stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await,
+        stack.setting("TOOLGATE_STORAGE_KEYS").parse::<Keyring>().unwrap(),
+    );
+    run_sql(&mut db, "select add_call_partitions(current_date - n) from generate_series(0, 31) n")
+        .await;
+    for start in (0..1_000_000_i64).step_by(50_000) {
+        let calls = Vec::from_iter((0..50_000).map(|_| ids::generate::<CallId>().0));
+        let seal = |(id, n): (&sqlx::types::Uuid, i64)| {
+            let values = format!(
+                r#"{{"arguments":{{"amount":{},"note":"A refund for the order number {n}"}}}}"#,
+                n % 1000
+            );
+            keys.seal(&[b"values", id.as_bytes()], values.as_bytes())
+        };
+        let inserting = sqlx::query(
+            "insert into decisions (org_id, at, seq, id, grant_id, server_id, method, tool, decision, sealed_values, hash)
+             select org_id, now() - interval '2 seconds' * (1000000 - $3 - n), $3 + n, call, id, server_id, 'tools/call', 'get_thing' || n % 50, 'allow', sealed, sha256('')
+             from unnest($1::uuid[], $2::bytea[]) with ordinality as new (call, sealed, n), grants where id = $4::uuid",
+        );
+        inserting
+            .bind(&calls)
+            .bind(Vec::from_iter(calls.iter().zip(start..).map(seal)))
+            .bind(start)
+            .bind(&proxy.id)
+            .execute(&mut db)
+            .await
+            .unwrap();
+    }
+    run_sql(&mut stack.postgres("TOOLGATE_OWNER_DATABASE_URL").await, "vacuum analyze").await;
+    let limits = json!([{"counter": "calls", "window": "minute", "max": 28}, {"counter": "spent", "window": "hour", "max": 700_000, "increment_from": "args.amount"}]);
+    let draft = json!({"default": "allow", "all_tools": {"deny_if": [{"conditions": [{"path": "args.amount", "op": "gt", "value": 950}]}], "limits": limits}});
+    let control = stack.replica("control-plane", &[]).ready();
+    let (org, before) =
+        (Org { control: control.url.clone(), ..org.clone() }, peak_mib(&control.process));
+    for _ in 0..3 {
+        let started = Instant::now();
+        let report = org
+            .post("/policies/replay", json!({"server_id": server, "document": draft}))
+            .await
+            .expect(200);
+        let (seconds, growth) =
+            (started.elapsed().as_secs_f64(), peak_mib(&control.process) - before);
+        println!(
+            "{} calls, {} changed, {} undetermined: {seconds:.1} s, {growth:.0} MiB more memory",
+            report["calls"], report["changed"], report["undetermined"]
+        );
     }
 }

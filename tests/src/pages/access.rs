@@ -15,7 +15,12 @@ async fn org_id(member: &Org) -> String {
 }
 
 fn path(world: &World, org: &str, route: &Route) -> String {
-    world.fill(&route.path).replace("{org}", org).replace("{tool}", "ok").replace("{rest}", "calls")
+    world
+        .fill(&route.path)
+        .replace("{org}", org)
+        .replace("{tool}", "ok")
+        .replace("{rest}", "calls")
+        .replace("{log}", "calls")
 }
 
 async fn ask(world: &World, visitor: &mut Visitor, org: &str, route: &Route) -> Answer {
@@ -93,7 +98,7 @@ async fn each_page_takes_its_role_and_shuts_out_outsiders_and_forged_forms() {
         let answer = ask(&world, &mut members[least], &org, route).await;
         assert_eq!(
             latest().await != before,
-            least > 0 && route.method == "POST",
+            least > 0 && route.method == "POST" && !route.path.ends_with("/test"),
             "{name}: {}",
             answer.text
         );

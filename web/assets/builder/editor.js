@@ -3,6 +3,7 @@
 import { coded, make, one, post } from "../dom.js";
 import { choose } from "../tabs.js";
 import { digits, keepsDigits, Model, parse } from "./model.js";
+import { startReplay } from "./replay.js";
 import { Rows } from "./rows.js";
 import { startTrial } from "./trial.js";
 
@@ -10,7 +11,8 @@ const PAUSE_MS = 300;
 const DIAGNOSTICS_SHOWN = 50;
 const { dataset } = one("#editor");
 const [source, gutter, tools] = [one("#source"), one("#gutter"), parse(dataset.tools)];
-const ask = (path, fields) => post(`${dataset.server}/${path}`, { csrf: one("#editor-csrf").value, document: source.value, ...fields }, parse);
+const ask = (path, fields, read = parse) =>
+  post(`${dataset.server}/${path}`, { csrf: one("#editor-csrf").value, document: source.value, ...fields }, read);
 const rows = new Rows(tools, { server: dataset.server, isLocked: "locked" in dataset, changed: writeText });
 
 let savedText = source.value;
@@ -96,6 +98,7 @@ source.onscroll = () => (gutter.scrollTop = source.scrollTop);
 one("#raw").addEventListener("shown", drawGutter);
 one("#policy")?.addEventListener("saved", () => (savedText = source.value));
 addEventListener("beforeunload", (event) => source.value !== savedText && event.preventDefault());
+startReplay((scope) => ask("replay", scope, JSON.parse));
 startTrial(tools, (call) => ask("try", call));
 
 one("#find").value = new URLSearchParams(location.search).get("find") ?? "";

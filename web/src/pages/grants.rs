@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use toolgate_control_plane::calls::{Call, CallFilter};
 use toolgate_control_plane::grants::{
-    Counter, CounterReset, Grant, GrantEdit, GrantFilter, IssuedGrant, NewGrant,
+    Counter, CounterReset, Grant, GrantEdit, GrantFilter, IssuedGrant, Mode, NewGrant,
 };
 use toolgate_control_plane::policies::{PolicyFilter, PolicySummary};
 use toolgate_control_plane::servers::ServerSummary;
@@ -29,6 +29,7 @@ pub struct Terms {
 
 #[derive(Deserialize)]
 pub struct Attachment {
+    mode: Option<Mode>,
     policy_id: Option<PolicyId>,
 }
 
@@ -137,9 +138,9 @@ pub async fn edit(member: Member, Id(id): Id<GrantId>, Form(terms): Form<Terms>)
 pub async fn attach(
     member: Member,
     Id(id): Id<GrantId>,
-    Form(Attachment { policy_id }): Form<Attachment>,
+    Form(Attachment { mode, policy_id }): Form<Attachment>,
 ) -> Reply {
-    apply(&member, id, GrantEdit { policy_id: Some(policy_id), ..GrantEdit::default() }).await
+    apply(&member, id, GrantEdit { mode, policy_id: Some(policy_id), ..GrantEdit::default() }).await
 }
 
 pub async fn reset_counters(

@@ -1,11 +1,13 @@
 //! The handlers, a file for each part of the site.
 
 pub mod account;
+pub mod approvals;
 pub mod calls;
 pub mod catalog;
 pub mod entry;
 pub mod grants;
 pub mod guides;
+pub mod notices;
 pub mod overview;
 pub mod policies;
 pub mod recovery;

@@ -2,16 +2,18 @@
 
 use axum::Json;
 use axum::response::IntoResponse;
+use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use toolgate_control_plane::policies::{
     CheckRequest, Document, EvalRequest, Policy, PolicyEdit, PolicyFilter, PolicySummary,
-    PolicyVersion, Rollback, VersionDetail,
+    PolicyVersion, ReplayRequest, Rollback, VersionDetail,
 };
 use toolgate_control_plane::servers::{Server, ServerSummary, ServerTool};
 use toolgate_control_plane::{Error, Page, PageRequest};
-use toolgate_core::ids::{PolicyId, ServerId};
+use toolgate_core::clock;
+use toolgate_core::ids::{GrantId, PolicyId, ServerId};
 
 use super::Paging;
 use crate::failure::Reply;
@@ -25,6 +27,9 @@ pub struct Editor {
     pub server: ServerId,
     pub text: String,
     pub tools: Value,
+    /// The calls that a replay offers first, as a form field and in words.
+    pub own_calls: Option<(String, &'static str)>,
+    pub records_arguments: bool,
 }
 
 impl Editor {
@@ -41,7 +46,13 @@ impl Editor {
                 "parameters": parameters::of(&tool.input_schema),
             })
         };
-        Self { server: server.summary.id, text, tools: server.tools.iter().map(describe).collect() }
+        Self {
+            own_calls: None,
+            records_arguments: server.summary.record_arguments,
+            server: server.summary.id,
+            text,
+            tools: server.tools.iter().map(describe).collect(),
+        }
     }
 }
 
@@ -67,6 +78,14 @@ pub struct Trial {
     args: String,
 }
 
+/// Which calls to replay.
+#[derive(Deserialize)]
+pub struct Scope {
+    days: Option<u16>,
+    policy_id: Option<PolicyId>,
+    grant_id: Option<GrantId>,
+}
+
 #[derive(Deserialize)]
 pub struct Version {
     version: Option<i64>,
@@ -84,7 +103,8 @@ pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
 pub async fn show(member: Member, Id(id): Id<PolicyId>) -> Reply {
     let Policy { summary: policy, text, .. } = member.plane.policy(&member.actor, id).await?;
     let server = member.plane.server(&member.actor, policy.server_id).await?;
-    let (editor, server) = (Editor::new(&server, text), server.summary);
+    let own_calls = Some((format!("policy_id={id}"), "Calls under this policy"));
+    let (editor, server) = (Editor { own_calls, ..Editor::new(&server, text) }, server.summary);
     page!("app/policy.html", member.frame(&policy.name), policy: PolicySummary, server: ServerSummary, editor: Editor)
 }
 
@@ -131,6 +151,23 @@ pub async fn try_call(
         category: None,
     };
     Ok(Json(member.plane.evaluate_policy(&member.actor, request).await?).into_response())
+}
+
+pub async fn replay(
+    member: Member,
+    Id(id): Id<ServerId>,
+    Form(typed): Form<Typed>,
+    Form(scope): Form<Scope>,
+) -> Reply {
+    let since = scope.days.map(|days| clock::now() - TimeDelta::days(days.into()));
+    let request = ReplayRequest {
+        document: Some(Document(typed.document)),
+        server_id: Some(id),
+        policy_id: scope.policy_id,
+        grant_id: scope.grant_id,
+        since,
+    };
+    Ok(Json(member.plane.replay_policy(&member.actor, request).await?).into_response())
 }
 
 pub async fn history(

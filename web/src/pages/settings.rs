@@ -8,7 +8,7 @@ use toolgate_core::ids::ApiKeyId;
 use super::{Paging, expiry, file};
 use crate::browser::Flash;
 use crate::failure::Reply;
-use crate::input::{Form, Id, Query};
+use crate::input::{Form, Id, Params, Query};
 use crate::visitor::Member;
 
 #[derive(Deserialize)]
@@ -20,7 +20,12 @@ pub struct KeyTerms {
 
 pub async fn activity(member: Member, Query(paging): Query<Paging>) -> Reply {
     let activity = member.plane.list_activity(&member.actor, &paging.request()).await?;
-    page!("app/activity.html", member.frame("Activity"), activity: Page<Activity>)
+    let fingerprint = member.plane.signing_key()?.fingerprint;
+    page!("app/activity.html", member.frame("Activity"), activity: Page<Activity>, fingerprint: String)
+}
+
+pub async fn export_log(member: Member, params: Params) -> Reply {
+    file(member.plane.export_log(&member.actor, params.parse("log")?).await?)
 }
 
 pub async fn keys(member: Member, Query(paging): Query<Paging>) -> Reply {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use toolgate_control_plane::catalog::{CatalogQuery, Record, RecordSummary};
-use toolgate_control_plane::grants::NewGrant;
-use toolgate_control_plane::policies::{Document, NewPolicy};
+use toolgate_control_plane::grants::{Grant, GrantEdit, NewGrant};
+use toolgate_control_plane::policies::{Document, NewPolicy, Since};
 use toolgate_control_plane::servers::{NewServer, Server};
 use toolgate_control_plane::{Page, PageRequest, Role};
-use toolgate_core::ids::ServerId;
+use toolgate_core::ids::{GrantId, ServerId};
 use toolgate_risk::{Tool, policy_for};
 
 use super::grants::hand_over;
@@ -55,6 +55,8 @@ pub struct Draft {
     document: String,
     #[serde(default)]
     with_grant: bool,
+    /// Also attaches it to this grant.
+    grant_id: Option<GrantId>,
 }
 
 impl Credential {
@@ -115,14 +117,25 @@ pub async fn register(
 ) -> Reply {
     let host = || url::Url::parse(address.url.trim()).ok()?.host_str().map(str::to_owned);
     let name = address.name.clone().or_else(host).unwrap_or_else(|| "Server".to_owned());
-    let new = NewServer { name, url: address.url, headers: credential.headers(), on_change: None };
+    let new = NewServer {
+        name,
+        url: address.url,
+        headers: credential.headers(),
+        on_change: None,
+        record_arguments: None,
+    };
     let server = member.plane.register_server(&member.actor, new).await?.value;
     match choice.policy(&server) {
         Some(document) => {
             create(
                 &member,
                 server.summary.id,
-                Draft { name: "Recommended".to_owned(), document, with_grant: true },
+                Draft {
+                    name: "Recommended".to_owned(),
+                    document,
+                    with_grant: true,
+                    grant_id: None,
+                },
             )
             .await
         }
@@ -151,6 +164,20 @@ pub async fn policy_form(
     page!("app/protect.html", member.frame(&format!("Protect {}", server.summary.name)), server: Server, editor: Editor)
 }
 
+pub async fn suggestion(member: Member, Id(id): Id<GrantId>) -> Reply {
+    member.actor.require(Role::PolicyManager)?;
+    let (grant, policy) = (
+        member.plane.grant(&member.actor, id).await?,
+        member.plane.suggest_policy(&member.actor, id, &Since::default()).await?,
+    );
+    let own_calls = Some((format!("grant_id={id}"), "This grant's calls"));
+    let editor = Editor {
+        own_calls,
+        ..Editor::new(&member.plane.server(&member.actor, grant.server_id).await?, code(&policy))
+    };
+    page!("app/suggestion.html", member.frame("Suggested policy"), grant: Grant, editor: Editor)
+}
+
 async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
     if draft.with_grant {
         member.actor.require(Role::Admin)?;
@@ -158,7 +185,21 @@ async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
     let new = NewPolicy { server_id, name: draft.name, document: Document(draft.document) };
     let policy = member.plane.create_policy(&member.actor, new).await?;
     let id = policy.value.summary.id;
-    if !draft.with_grant {
+    if let Some(grant) = draft.grant_id {
+        let saved = member
+            .plane
+            .edit_grant(
+                &member.actor,
+                grant,
+                GrantEdit { policy_id: Some(Some(id)), ..GrantEdit::default() },
+            )
+            .await?;
+        return member.saved(
+            &saved,
+            &format!("/grants/{grant}"),
+            "The policy is saved and attached.",
+        );
+    } else if !draft.with_grant {
         return member.saved(
             &policy,
             &format!("/policies/{id}"),

@@ -22,6 +22,7 @@ pub struct Secrets {
     storage_keys: String,
     publish_keys: String,
     state_keys: String,
+    audit_keys: String,
 }
 
 /// The same port as last time if it is free, so that running planes find their stores again.
@@ -59,6 +60,7 @@ impl Secrets {
             storage_keys: Keyring::generate_setting(),
             publish_keys: Keyring::generate_setting(),
             state_keys: Keyring::generate_setting(),
+            audit_keys: Keyring::generate_setting(),
         }
     }
 
@@ -104,6 +106,7 @@ impl Secrets {
             ("TOOLGATE_STORAGE_KEYS", self.storage_keys.clone()),
             ("TOOLGATE_PUBLISH_KEYS", self.publish_keys.clone()),
             ("TOOLGATE_STATE_KEYS", self.state_keys.clone()),
+            ("TOOLGATE_AUDIT_KEYS", self.audit_keys.clone()),
         ]
     }
 }

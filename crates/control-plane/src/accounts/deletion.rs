@@ -34,6 +34,8 @@ impl ControlPlane {
             "with organization as (update organizations set name = '', deleted_at = now() where id = $1),
              members as (delete from memberships where org_id = $1),
              activity as (delete from activity where org_id = $1),
+             approvals as (delete from approvals where org_id = $1),
+             channels as (delete from channels where org_id = $1),
              tools as (delete from tools where org_id = $1),
              changes as (delete from tool_changes where org_id = $1),
              versions as (update policy_versions set text = '', note = null, author = '' where org_id = $1),
@@ -76,8 +78,9 @@ impl ControlPlane {
         sqlx::query!(
             "with decisions as (delete from decisions where org_id = $1),
              outcomes as (delete from outcomes where org_id = $1),
+             days as (delete from log_days where org_id = $1),
              minutes as (delete from call_rollups where org_id = $1),
-             hours as (delete from hourly_rollups where org_id = $1),
+             hours as (delete from server_rollups where org_id = $1),
              latency as (delete from latency_rollups where org_id = $1)
              delete from counter_totals where org_id = $1",
             org,

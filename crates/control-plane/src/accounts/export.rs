@@ -9,7 +9,14 @@ use crate::{Actor, ControlPlane, Download, Result, Role};
 
 /// Writes `{"type": kind, kind: item}`.
 fn line<T: Serialize>(kind: &'static str) -> impl Fn(T, &mut Vec<u8>) -> Result<()> {
-    move |item, text| json_line(&json!({"type": kind, kind: item}), text)
+    move |item, text| {
+        // Straight to text, so that no number passes through a float.
+        text.extend(
+            format!("{{\"type\":\"{kind}\",\"{kind}\":{}}}\n", serde_json::to_string(&item)?)
+                .bytes(),
+        );
+        Ok(())
+    }
 }
 
 impl ControlPlane {
@@ -81,6 +88,16 @@ impl ControlPlane {
         sink.send_all(
             |page| async move { self.list_tool_changes(actor, &Default::default(), &page).await },
             line("tool_change"),
+        )
+        .await?;
+        sink.send_all(
+            |page| async move { self.list_channels(actor, &page).await },
+            line("channel"),
+        )
+        .await?;
+        sink.send_all(
+            |page| async move { self.list_approvals(actor, &Default::default(), &page).await },
+            line("approval"),
         )
         .await?;
         sink.send_all(

@@ -229,7 +229,7 @@ impl ControlPlane {
         .await?;
         let actor = Actor { org, role, user, email, api_key: None };
         Deed::new("member.joined", user.0, format!("Joined as {role}"))
-            .log(&mut db, &actor)
+            .log(&mut db, &self.settings.audit_keys, &actor)
             .await?;
         let session = sessions::open(&mut db, user).await?;
         db.commit().await?;

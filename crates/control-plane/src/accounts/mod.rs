@@ -21,4 +21,5 @@ pub use organizations::{Identity, Membership, Organization, OrganizationName};
 pub(crate) use passwords::Passwords;
 pub use resets::{PasswordChange, PasswordReset, ResetRequest};
 pub use sessions::{Person, SESSION_DAYS, Session, SignIn};
+pub(crate) use sign_up::email;
 pub use sign_up::{Arrival, SignUp, SignUpRule, SignedUp, Verification};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::ids::{self, OrgId, UserId};
+use toolgate_core::seal::Keyring;
 use utoipa::ToSchema;
 
 use super::sessions::Person;
@@ -44,6 +45,7 @@ pub struct Membership {
 /// Makes an organization with this person as its admin.
 pub(super) async fn found(
     db: &mut PgConnection,
+    keys: &Keyring,
     name: &str,
     user: UserId,
     email: &str,
@@ -51,7 +53,7 @@ pub(super) async fn found(
     let org: OrgId = ids::generate();
     sqlx::query!(
         "with organization as (insert into organizations (id, name, shard) values ($1, $2, $3)),
-              head as (insert into log_heads (org_id) values ($1))
+              head as (insert into log_heads (org_id, log) values ($1, 'calls'), ($1, 'activity'))
          insert into memberships (org_id, user_id, role) values ($1, $4, 'admin')",
         org.0,
         name,
@@ -62,7 +64,7 @@ pub(super) async fn found(
     .await?;
     let actor = Actor { org, role: Role::Admin, user, email: email.to_owned(), api_key: None };
     Deed::new("organization.created", org.0, format!("Created the organization {name}"))
-        .log(db, &actor)
+        .log(db, keys, &actor)
         .await?;
     Ok(actor)
 }
@@ -114,7 +116,8 @@ impl ControlPlane {
         let name = input::name("name", &request.name)?;
         self.throttle(&format!("organizations {}", person.id), 86_400, ORGANIZATIONS_A_DAY).await?;
         let mut db = self.database.across_tenants().begin().await?;
-        let actor = found(&mut db, name, person.id, &person.email).await?;
+        let actor =
+            found(&mut db, &self.settings.audit_keys, name, person.id, &person.email).await?;
         db.commit().await?;
         Ok(Membership { id: actor.org, name: name.to_owned(), role: actor.role })
     }

@@ -154,13 +154,15 @@ impl ControlPlane {
         sqlx::query!("delete from pending_sign_ups where email = $1", founder.email)
             .execute(&mut *db)
             .await?;
-        let actor = found(&mut db, &founder.organization, user, &founder.email).await?;
+        let actor =
+            found(&mut db, &self.settings.audit_keys, &founder.organization, user, &founder.email)
+                .await?;
         let secret = if in_browser {
             sessions::open(&mut db, user).await?.token
         } else {
             let first_key = NewKey { name: "First key".to_owned(), role: None, expires_at: None };
             let (key, deed) = keys::issue(&mut db, &actor, &first_key).await?;
-            deed.log(&mut db, &actor).await?;
+            deed.log(&mut db, &self.settings.audit_keys, &actor).await?;
             key.api_key
         };
         db.commit().await?;

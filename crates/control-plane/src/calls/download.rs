@@ -9,7 +9,7 @@ use super::view::{Call, CallFilter};
 use crate::download::json_line;
 use crate::{Actor, ControlPlane, Download, Error, PageRequest, Result};
 
-const COLUMNS: &str = "at,id,grant_id,grant_name,server_id,server_name,method,tool,argument_names,decision,code,rule,policy_id,policy_version,outcome,upstream_status,duration_ms";
+const COLUMNS: &str = "at,id,grant_id,grant_name,server_id,server_name,method,tool,argument_names,mode,decision,code,rule,approval_id,policy_id,policy_version,outcome,upstream_status,duration_ms";
 
 word_enum! {
     pub enum Format {
@@ -41,7 +41,7 @@ fn cell(value: &Value) -> String {
 }
 
 fn csv_line(call: Call, text: &mut Vec<u8>) -> Result<()> {
-    let call = serde_json::to_value(call)?;
+    let call = serde_json::to_value(Call { arguments: None, ..call })?;
     // Quoting every cell keeps it whole where a spreadsheet also splits at semicolons.
     let mut writer =
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(text);

@@ -1,17 +1,19 @@
 //! Moving a shard's records into Postgres, each exactly once: a batch and the position after it
 //! commit together, and only then leave Redis.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use sqlx::{Connection, PgConnection};
 use toolgate_core::clock;
-use toolgate_core::ids::{OrgId, Shard};
-use toolgate_ledger::{Batch, Fact, Position, Record};
+use toolgate_core::ids::Shard;
+use toolgate_ledger::{Batch, Position, Record};
 
+use super::alarms;
 use super::rows::Rows;
 use super::sums::Sums;
+use crate::audit::{Head, Log};
 use crate::jobs::Next;
-use crate::{ControlPlane, Error, Result};
+use crate::{ControlPlane, Error, Result, Settings};
 
 /// The first half of the advisory lock's key; the shard is the second.
 const DRAIN_LOCK: i32 = 0x7467_6472;
@@ -61,9 +63,9 @@ impl ControlPlane {
                 Err(raw) => set_aside(&mut db, shard, "it can't be read", &raw).await?,
             }
         }
-        if try_store(&mut db, &records).await?.is_some() {
+        if try_store(&mut db, &self.settings, &records).await?.is_some() {
             add_partitions(&mut db, &records).await?;
-            store_what_fits(&mut db, shard, &records).await?;
+            store_what_fits(&mut db, &self.settings, shard, &records).await?;
         }
         let Position { millis, sequence } = last.max(stored);
         sqlx::query!(
@@ -81,10 +83,7 @@ impl ControlPlane {
 
 /// Partitions are made ahead, so this is for records that waited long or a clock that is far off.
 async fn add_partitions(db: &mut PgConnection, records: &[Record]) -> Result<()> {
-    let day = |record: &Record| match &record.fact {
-        Fact::Outcome(outcome) => clock::from_millis(outcome.call_at_ms).date_naive(),
-        _ => clock::from_millis(record.at_ms).date_naive(),
-    };
+    let day = |record: &Record| clock::from_millis(record.at_ms).date_naive();
     let days = Vec::from_iter(records.iter().map(day).collect::<BTreeSet<_>>());
     sqlx::query!("select from unnest($1::date[]) as day, add_call_partitions(day)", &days)
         .execute(db)
@@ -93,10 +92,15 @@ async fn add_partitions(db: &mut PgConnection, records: &[Record]) -> Result<()>
 }
 
 /// Halves the records until those that Postgres refuses stand alone.
-async fn store_what_fits(db: &mut PgConnection, shard: Shard, records: &[Record]) -> Result<()> {
+async fn store_what_fits(
+    db: &mut PgConnection,
+    settings: &Settings,
+    shard: Shard,
+    records: &[Record],
+) -> Result<()> {
     let mut parts = vec![records];
     while let Some(part) = parts.pop() {
-        match (try_store(db, part).await?, part) {
+        match (try_store(db, settings, part).await?, part) {
             (None, _) => {}
             (Some(reason), [record]) => {
                 set_aside(db, shard, &reason, format!("{record:?}").as_bytes()).await?
@@ -108,9 +112,13 @@ async fn store_what_fits(db: &mut PgConnection, shard: Shard, records: &[Record]
 }
 
 /// Stores all the records or none. Gives Postgres's reason if it refused them for what they hold.
-async fn try_store(db: &mut PgConnection, records: &[Record]) -> Result<Option<String>> {
+async fn try_store(
+    db: &mut PgConnection,
+    settings: &Settings,
+    records: &[Record],
+) -> Result<Option<String>> {
     let mut savepoint = db.begin().await?;
-    let Err(error) = store(&mut savepoint, records).await else {
+    let Err(error) = store(&mut savepoint, settings, records).await else {
         return Ok(savepoint.commit().await.map(|()| None)?);
     };
     savepoint.rollback().await?;
@@ -123,36 +131,21 @@ async fn try_store(db: &mut PgConnection, records: &[Record]) -> Result<Option<S
     }
 }
 
-async fn store(db: &mut PgConnection, records: &[Record]) -> sqlx::Result<()> {
+async fn store(db: &mut PgConnection, settings: &Settings, records: &[Record]) -> sqlx::Result<()> {
     let orgs = Vec::from_iter(records.iter().map(|record| record.org.0).collect::<BTreeSet<_>>());
-    let heads = sqlx::query!(
-        "select org_id, seq from log_heads where org_id = any($1) for no key update",
-        &orgs
-    )
-    .fetch_all(&mut *db)
-    .await?;
-    let mut heads: HashMap<OrgId, i64> =
-        heads.into_iter().map(|head| (head.org_id.into(), head.seq)).collect();
+    let mut heads = Head::lock(db, &settings.audit_keys, Log::Calls, &orgs).await?;
     let (mut rows, mut sums) = (Rows::default(), Sums::default());
     for record in records {
         // An organization with no head has been deleted.
-        if let Some(seq) = heads.get_mut(&record.org) {
-            rows.add(record, seq);
+        if let Some(head) = heads.get_mut(&record.org) {
+            rows.add(record, head, settings);
             sums.add(record);
         }
     }
     rows.insert(db).await?;
     sums.store(db).await?;
-    let (orgs, seqs): (Vec<_>, Vec<_>) = heads.into_iter().map(|(org, seq)| (org.0, seq)).unzip();
-    sqlx::query!(
-        "update log_heads set seq = new.seq from unnest($1::uuid[], $2::bigint[]) as new (org_id, seq)
-         where log_heads.org_id = new.org_id",
-        &orgs,
-        &seqs,
-    )
-    .execute(db)
-    .await?;
-    Ok(())
+    alarms::raise(db, records).await?;
+    Head::save(db, &settings.audit_keys, &heads).await
 }
 
 async fn set_aside(db: &mut PgConnection, shard: Shard, reason: &str, record: &[u8]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The call log: drained from Redis, stored, summed up, read, and dropped when it is old.
 
+mod alarms;
 mod download;
 mod drain;
 mod overview;
@@ -11,4 +12,5 @@ mod view;
 pub use download::{Format, FormatChoice};
 pub(crate) use drain::stored_position;
 pub use overview::{Overview, Period, PeriodChoice, Slot};
+pub(crate) use view::open_values;
 pub use view::{Call, CallCharge, CallFilter};

@@ -113,7 +113,8 @@ impl Overview {
                    select minute as at, g.server_id, tool, decision, calls from call_rollups join grants g on g.id = grant_id
                    where $3 and minute >= $1 and (tool <> '' or decision <> 'allow')
                    union all
-                   select hour, server_id, tool, decision, calls from hourly_rollups where not $3 and hour >= $1
+                   select start, server_id, tool, decision, calls from server_rollups
+                   where not $3 and hours = case when $2::bigint = 86400 then 24 else 1 end and start >= $1
                )
                select date_bin($2::bigint * interval '1 second', at, $1) as start, decision,
                    null::uuid as server_id, null::text as server_name, null::text as tool, sum(calls)::bigint as "calls!", 0::bigint as "denied!"

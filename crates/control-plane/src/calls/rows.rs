@@ -1,28 +1,35 @@
-//! A batch's decisions and outcomes, column by column, for one insert each.
+//! A batch's decisions and outcomes, linked into their chains and inserted column by column.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
 
+use chrono::NaiveDate;
 use serde::Serialize;
 use sqlx::PgConnection;
-use toolgate_core::clock::{DateTime, from_millis};
+use toolgate_core::clock::from_millis;
+use toolgate_core::ids::OrgId;
 use toolgate_core::text::printable;
 use toolgate_ledger::{DecisionRecord, Fact, OutcomeRecord, Record};
-use uuid::Uuid;
+
+use crate::Settings;
+use crate::audit::{DecisionEntry, Head, OutcomeEntry};
 
 const RULE_STORED: usize = 1000;
 
-/// A record with its number in its organization's log.
-struct Numbered<'a, T> {
-    org: Uuid,
-    at: DateTime,
+/// An entry with its place in its organization's chain.
+struct Linked<T> {
+    org: OrgId,
     seq: i64,
-    fact: &'a T,
+    hash: [u8; 32],
+    entry: T,
 }
 
 #[derive(Default)]
 pub(super) struct Rows<'a> {
-    decisions: Vec<Numbered<'a, DecisionRecord<'static>>>,
-    outcomes: Vec<Numbered<'a, OutcomeRecord>>,
+    decisions: Vec<Linked<DecisionEntry<'a>>>,
+    /// One for each decision.
+    sealed_values: Vec<Option<Vec<u8>>>,
+    outcomes: Vec<Linked<OutcomeEntry<'a>>>,
+    last_of_day: HashMap<(OrgId, NaiveDate), (i64, [u8; 32])>,
 }
 
 fn column<'r, Row, T>(rows: &'r [Row], value: impl Fn(&'r Row) -> T) -> Vec<T> {
@@ -33,53 +40,118 @@ fn json_list<T: Serialize>(items: impl ExactSizeIterator<Item = T>) -> Option<St
     (items.len() > 0).then(|| serde_json::to_string(&items.collect::<Vec<_>>()).unwrap_or_default())
 }
 
+fn decision_entry<'a>(at_ms: i64, fact: &'a DecisionRecord<'_>) -> DecisionEntry<'a> {
+    DecisionEntry {
+        id: fact.id.0,
+        at: from_millis(at_ms),
+        grant_id: fact.grant.0,
+        server_id: fact.server.0,
+        method: &fact.method,
+        tool: fact.tool.as_deref(),
+        decision: fact.decision.as_str(),
+        code: fact.code.map(|code| code.as_str()),
+        rule: fact.rule.as_deref().map(|rule| printable(rule, RULE_STORED)),
+        policy_id: fact.policy.map(|(id, _)| id.0),
+        policy_version: fact.policy.map(|(_, version)| version),
+        argument_names: json_list(fact.arguments.iter()),
+        charges: json_list(
+            fact.charges.iter().map(|charge| (&charge.key, charge.since_ms, charge.amount)),
+        ),
+        continues: fact.continues.map(|id| id.0),
+        session: fact.session.as_deref(),
+        approval_id: fact.approval.map(|id| id.0),
+        shadow: fact.is_shadow,
+    }
+}
+
+fn outcome_entry(at_ms: i64, fact: &OutcomeRecord) -> OutcomeEntry<'static> {
+    OutcomeEntry {
+        id: fact.id.0,
+        at: from_millis(at_ms),
+        outcome: fact.outcome.as_str(),
+        upstream_status: fact.status.map(|status| status as i16),
+        duration_us: fact.duration_us as i64,
+        refunds: json_list(
+            fact.refunds.iter().map(|refund| (&refund.key, refund.since_ms, refund.amount)),
+        ),
+    }
+}
+
 impl<'a> Rows<'a> {
-    /// `last_seq` is the organization's last number, and moves on.
-    pub fn add(&mut self, record: &'a Record, last_seq: &mut i64) {
-        let (org, at, seq) = (record.org.0, from_millis(record.at_ms), *last_seq + 1);
+    fn link<T: Serialize>(&mut self, record: &Record, entry: T, head: &mut Head) -> Linked<T> {
+        let (seq, hash) = head.append(&entry);
+        self.last_of_day.insert((record.org, from_millis(record.at_ms).date_naive()), (seq, hash));
+        Linked { org: record.org, seq, hash, entry }
+    }
+
+    pub fn add(&mut self, record: &'a Record, head: &mut Head, settings: &Settings) {
         match &record.fact {
-            Fact::Decision(fact) => self.decisions.push(Numbered { org, at, seq, fact }),
-            Fact::Outcome(fact) => self.outcomes.push(Numbered { org, at, seq, fact }),
-            Fact::Tally { .. } | Fact::Reset { .. } => return,
+            Fact::Decision(fact) => {
+                let linked = self.link(record, decision_entry(record.at_ms, fact), head);
+                self.decisions.push(linked);
+                // Gateways hold the publish keys, so what is stored goes under the others.
+                let context: [&[u8]; 2] = [b"values", fact.id.0.as_bytes()];
+                let values = fact
+                    .values
+                    .as_ref()
+                    .and_then(|sealed| settings.publish_keys.open_text(&context, sealed).ok());
+                self.sealed_values
+                    .push(values.map(|json| settings.storage_keys.seal(&context, &json)));
+            }
+            Fact::Outcome(fact) => {
+                let linked = self.link(record, outcome_entry(record.at_ms, fact), head);
+                self.outcomes.push(linked);
+            }
+            Fact::Tally { .. } | Fact::Reset { .. } => {}
         }
-        *last_seq = seq;
     }
 
     pub async fn insert(&self, db: &mut PgConnection) -> sqlx::Result<()> {
         self.insert_decisions(db).await?;
         self.insert_outcomes(db).await?;
-        self.mark_refused_credentials(db).await
+        let days = &self.last_of_day;
+        sqlx::query!(
+            "insert into log_days (org_id, day, seq, hash) select * from unnest($1::uuid[], $2::date[], $3::bigint[], $4::bytea[])
+             on conflict (org_id, day) do update set seq = excluded.seq, hash = excluded.hash",
+            &Vec::from_iter(days.keys().map(|(org, _)| org.0)),
+            &Vec::from_iter(days.keys().map(|(_, day)| *day)),
+            &Vec::from_iter(days.values().map(|(seq, _)| *seq)),
+            &Vec::from_iter(days.values().map(|(_, hash)| &hash[..])) as _,
+        )
+        .execute(db)
+        .await?;
+        Ok(())
     }
 
     async fn insert_decisions(&self, db: &mut PgConnection) -> sqlx::Result<()> {
         let rows = &self.decisions;
-        let charges = |decision: &DecisionRecord<'_>| {
-            json_list(
-                decision.charges.iter().map(|charge| (&charge.key, charge.since_ms, charge.amount)),
-            )
-        };
         sqlx::query!(
-            "insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, continues,
-                 method, tool, decision, code, rule, arguments, charges)
-             select * from unnest($1::uuid[], $2::timestamptz[], $3::bigint[], $4::uuid[], $5::uuid[], $6::uuid[],
-                 $7::uuid[], $8::bigint[], $9::uuid[], $10::text[], $11::text[], $12::text[], $13::text[],
-                 $14::text[], $15::text[], $16::text[])",
-            &column(rows, |row| row.org),
-            &column(rows, |row| row.at),
+            "insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, continues, method, tool,
+                                    decision, code, rule, arguments, charges, session, approval_id, is_shadow, sealed_values, hash)
+             select * from unnest($1::uuid[], $2::timestamptz[], $3::bigint[], $4::uuid[], $5::uuid[], $6::uuid[], $7::uuid[],
+                                  $8::bigint[], $9::uuid[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[],
+                                  $15::text[], $16::text[], $17::text[], $18::uuid[], $19::boolean[], $20::bytea[], $21::bytea[])",
+            &column(rows, |row| row.org.0),
+            &column(rows, |row| row.entry.at),
             &column(rows, |row| row.seq),
-            &column(rows, |row| row.fact.id.0),
-            &column(rows, |row| row.fact.grant.0),
-            &column(rows, |row| row.fact.server.0),
-            &column(rows, |row| row.fact.policy.map(|(id, _)| id.0)) as _,
-            &column(rows, |row| row.fact.policy.map(|(_, version)| version)) as _,
-            &column(rows, |row| row.fact.continues.map(|id| id.0)) as _,
-            &column(rows, |row| &*row.fact.method) as _,
-            &column(rows, |row| row.fact.tool.as_deref()) as _,
-            &column(rows, |row| row.fact.decision.as_str()) as _,
-            &column(rows, |row| row.fact.code.map(|code| code.as_str())) as _,
-            &column(rows, |row| row.fact.rule.as_deref().map(|rule| printable(rule, RULE_STORED))) as &[Option<Cow<'_, str>>],
-            &column(rows, |row| json_list(row.fact.arguments.iter())) as _,
-            &column(rows, |row| charges(row.fact)) as _,
+            &column(rows, |row| row.entry.id),
+            &column(rows, |row| row.entry.grant_id),
+            &column(rows, |row| row.entry.server_id),
+            &column(rows, |row| row.entry.policy_id) as _,
+            &column(rows, |row| row.entry.policy_version) as _,
+            &column(rows, |row| row.entry.continues) as _,
+            &column(rows, |row| row.entry.method) as _,
+            &column(rows, |row| row.entry.tool) as _,
+            &column(rows, |row| row.entry.decision) as _,
+            &column(rows, |row| row.entry.code) as _,
+            &column(rows, |row| row.entry.rule.as_deref()) as _,
+            &column(rows, |row| row.entry.argument_names.as_deref()) as _,
+            &column(rows, |row| row.entry.charges.as_deref()) as _,
+            &column(rows, |row| row.entry.session) as _,
+            &column(rows, |row| row.entry.approval_id) as _,
+            &column(rows, |row| row.entry.shadow),
+            &self.sealed_values as _,
+            &column(rows, |row| &row.hash[..]) as _,
         )
         .execute(db)
         .await?;
@@ -88,51 +160,18 @@ impl<'a> Rows<'a> {
 
     async fn insert_outcomes(&self, db: &mut PgConnection) -> sqlx::Result<()> {
         let rows = &self.outcomes;
-        let refunds = |outcome: &OutcomeRecord| {
-            json_list(
-                outcome.refunds.iter().map(|refund| (&refund.key, refund.since_ms, refund.amount)),
-            )
-        };
         sqlx::query!(
-            "insert into outcomes (org_id, at, seq, id, call_at, duration_us, status, outcome, refunds)
-             select * from unnest($1::uuid[], $2::timestamptz[], $3::bigint[], $4::uuid[], $5::timestamptz[],
-                 $6::bigint[], $7::smallint[], $8::text[], $9::text[])",
-            &column(rows, |row| row.org),
-            &column(rows, |row| row.at),
+            "insert into outcomes (org_id, at, seq, id, duration_us, status, outcome, refunds, hash)
+             select * from unnest($1::uuid[], $2::timestamptz[], $3::bigint[], $4::uuid[], $5::bigint[], $6::smallint[], $7::text[], $8::text[], $9::bytea[])",
+            &column(rows, |row| row.org.0),
+            &column(rows, |row| row.entry.at),
             &column(rows, |row| row.seq),
-            &column(rows, |row| row.fact.id.0),
-            &column(rows, |row| from_millis(row.fact.call_at_ms)),
-            &column(rows, |row| row.fact.duration_us as i64),
-            &column(rows, |row| row.fact.status.map(|status| status as i16)) as _,
-            &column(rows, |row| row.fact.outcome.as_str()) as _,
-            &column(rows, |row| refunds(row.fact)) as _,
-        )
-        .execute(db)
-        .await?;
-        Ok(())
-    }
-
-    /// Shows a stale credential on its server, until the server is next checked.
-    async fn mark_refused_credentials(&self, db: &mut PgConnection) -> sqlx::Result<()> {
-        let refused = Vec::from_iter(
-            self.outcomes.iter().filter(|row| matches!(row.fact.status, Some(401 | 407))),
-        );
-        if refused.is_empty() {
-            return Ok(());
-        }
-        // A server that is being edited is skipped, so that the log never waits for a person.
-        sqlx::query!(
-            "update servers set health = 'unauthorized',
-                 problem = 'the server refused its stored credential during a call; update its headers'
-             where id in (
-                 select s.id from unnest($1::uuid[], $2::timestamptz[], $3::uuid[]) as call (org_id, at, id)
-                 join decisions d using (org_id, at, id) join servers s on s.id = d.server_id
-                 where s.health <> 'unauthorized' and d.at >= date_trunc('milliseconds', s.checked_at)
-                 for no key update of s skip locked
-             )",
-            &column(&refused, |row| row.org),
-            &column(&refused, |row| from_millis(row.fact.call_at_ms)),
-            &column(&refused, |row| row.fact.id.0),
+            &column(rows, |row| row.entry.id),
+            &column(rows, |row| row.entry.duration_us),
+            &column(rows, |row| row.entry.upstream_status) as _,
+            &column(rows, |row| row.entry.outcome) as _,
+            &column(rows, |row| row.entry.refunds.as_deref()) as _,
+            &column(rows, |row| &row.hash[..]) as _,
         )
         .execute(db)
         .await?;

@@ -136,10 +136,11 @@ impl<'a> Sums<'a> {
             "with new (org_id, minute, grant_id, tool, decision, calls, last_at) as (
                  select * from unnest($1::uuid[], $2::timestamptz[], $3::uuid[], $4::text[], $5::text[], $6::bigint[], $7::timestamptz[])
              ), hours as (
-                 insert into hourly_rollups as r (org_id, hour, server_id, tool, decision, calls)
-                 select new.org_id, date_trunc('hour', minute, 'UTC'), server_id, tool, decision, sum(calls)
-                 from new join grants on grants.id = grant_id where tool <> '' or decision <> 'allow' group by 1, 2, 3, 4, 5
-                 on conflict (org_id, hour, server_id, tool, decision) do update set calls = r.calls + excluded.calls
+                 insert into server_rollups as r (org_id, hours, start, server_id, tool, decision, calls)
+                 select new.org_id, hours, date_bin(hours * interval '1 hour', minute, 'epoch'), server_id, tool, decision, sum(calls)
+                 from new join grants on grants.id = grant_id, unnest('{1,24}'::smallint[]) as hours
+                 where tool <> '' or decision <> 'allow' group by 1, 2, 3, 4, 5, 6
+                 on conflict (org_id, hours, start, server_id, tool, decision) do update set calls = r.calls + excluded.calls
              )
              insert into call_rollups as r (org_id, minute, grant_id, tool, decision, calls, last_at) table new
              on conflict (org_id, minute, grant_id, tool, decision)

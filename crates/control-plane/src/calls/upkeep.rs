@@ -21,14 +21,26 @@ impl ControlPlane {
         let oldest = now
             .checked_sub_days(Days::new(self.settings.limits.retention_days.into()))
             .unwrap_or_default();
+        // First, so that no export starts from a record that is gone.
+        sqlx::query!(
+            "with old as (delete from log_days where day < $1 returning org_id, seq, hash)
+             update log_heads h set dropped_seq = last.seq, dropped_hash = last.hash
+             from (select distinct on (org_id) * from old order by org_id, seq desc) last
+             where h.org_id = last.org_id and h.log = 'calls' and last.seq > h.dropped_seq",
+            oldest.date_naive(),
+        )
+        .execute(db)
+        .await?;
         sqlx::query!("select from drop_call_partitions($1)", oldest.date_naive())
             .execute(db)
             .await?;
         sqlx::query!(
             "with rollups as (delete from call_rollups where minute < $1),
-             hours as (delete from hourly_rollups where hour < $1),
+             hours as (delete from server_rollups where start < $1),
              latency as (delete from latency_rollups where start < $1 or (minutes = 1 and start < now() - interval '1 day')),
-                  set_aside as (delete from set_aside_records where at < $1)
+                  approvals as (delete from approvals where expires_at < $1),
+             deliveries as (delete from deliveries where created_at < $1),
+             set_aside as (delete from set_aside_records where at < $1)
              delete from counter_totals where (org_id, key) in (
                  select org_id, key from counter_totals where ends_at < now() - interval '1 hour' for update skip locked
              )",

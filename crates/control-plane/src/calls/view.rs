@@ -7,14 +7,17 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::{DateTime, from_millis};
-use toolgate_core::ids::{CallId, GrantId, PolicyId, ServerId};
+use toolgate_core::ids::{ApprovalId, CallId, GrantId, PolicyId, ServerId};
 use toolgate_core::text::printable;
-use toolgate_ledger::{NAME_LOGGED, Outcome};
+use toolgate_ledger::{NAME_LOGGED, Outcome, Values};
 use toolgate_policy::{Amount, Code, Limit, Ruling};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::grants::require_grant;
+use crate::grants::{Mode, require_grant};
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+use serde_json::value::RawValue;
+use toolgate_core::seal::Keyring;
+use uuid::Uuid;
 
 /// The last millisecond of the year 9999.
 const END_OF_TIME_MS: i64 = 253_402_300_799_999;
@@ -49,6 +52,14 @@ pub struct Call {
     pub method: String,
     pub tool: Option<String>,
     pub argument_names: Vec<String>,
+    /// Where its server records them, with evident secrets masked.
+    #[schema(value_type = Option<Object>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Box<RawValue>>,
+    /// In `shadow` mode it was forwarded, whatever the decision.
+    pub mode: Mode,
+    /// The approval that it waited for, or used.
+    pub approval_id: Option<ApprovalId>,
     pub decision: Ruling,
     /// Null when the call was allowed.
     pub code: Option<Code>,
@@ -106,8 +117,13 @@ fn charges(charged: Option<String>, refunded: Option<String>) -> Result<Vec<Call
     Ok(list(charged)?.into_iter().map(charge).collect())
 }
 
+pub(crate) fn open_values(keys: &Keyring, call: Uuid, sealed: Option<&[u8]>) -> Option<Values> {
+    serde_json::from_slice(&keys.open(&[b"values", call.as_bytes()], sealed?).ok()?).ok()
+}
+
 async fn calls(
     db: &mut PgConnection,
+    keys: &Keyring,
     filter: &CallFilter,
     only: Option<CallId>,
     before: Option<Cursor>,
@@ -122,7 +138,7 @@ async fn calls(
     sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
     let rows = sqlx::query!(
         r#"select d.id, d.at, d.seq, d.grant_id, d.server_id, d.method, d.tool, d.arguments, d.decision, d.code, d.rule,
-               d.policy_id, d.policy_version, d.continues, d.charges,
+               d.policy_id, d.policy_version, d.continues, d.charges, d.is_shadow, d.approval_id, d.sealed_values,
                o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds,
                (select name from grants where id = d.grant_id) as grant_name, (select name from servers where id = d.server_id) as server_name
            from (
@@ -133,7 +149,7 @@ async fn calls(
                    and ($9::text is null or code = $9) and ($10::uuid is null or id = $10)
                order by at desc, seq desc limit $11
            ) d
-           left join lateral (select * from outcomes where id = d.id and call_at = d.at limit 1) o on true
+           left join lateral (select * from outcomes where id = d.id and at between d.at - interval '1 minute' and d.at + interval '2 days' limit 1) o on true
            order by d.at desc, d.seq desc"#,
         filter.since.unwrap_or_default(),
         before.at,
@@ -154,7 +170,7 @@ async fn calls(
             Ok(Call {
                 outcome: match row.outcome {
                     Some(outcome) => outcome.parse()?,
-                    None if row.code.is_some() => Outcome::Refused,
+                    None if row.code.is_some() && !row.is_shadow => Outcome::Refused,
                     None => Outcome::Unknown,
                 },
                 id: row.id.into(),
@@ -167,6 +183,10 @@ async fn calls(
                 method: row.method,
                 tool: row.tool,
                 argument_names: list(row.arguments)?,
+                arguments: open_values(keys, row.id, row.sealed_values.as_deref())
+                    .map(|values| values.arguments),
+                mode: if row.is_shadow { Mode::Shadow } else { Mode::Enforce },
+                approval_id: row.approval_id.map(ApprovalId),
                 decision: row.decision.parse()?,
                 code: row.code.map(|code| code.parse()).transpose()?,
                 rule: row.rule,
@@ -196,7 +216,9 @@ impl ControlPlane {
             let known = sqlx::query_scalar!("select id from servers where id = $1", server.0);
             known.fetch_optional(&mut *db).await?.ok_or(Error::NotFound("server"))?;
         }
-        let calls = calls(&mut db, filter, None, page.cursor()?, page.rows()?).await?;
+        let calls =
+            calls(&mut db, &self.settings.storage_keys, filter, None, page.cursor()?, page.rows()?)
+                .await?;
         page.page(calls.into_iter().map(Ok), |call| Cursor { at: call.at, seq: call.seq })
     }
 
@@ -212,7 +234,9 @@ impl ControlPlane {
                 until: Some(made + margin),
                 ..CallFilter::default()
             };
-            if let Some(call) = calls(&mut db, &around, Some(id), None, 1).await?.pop() {
+            if let Some(call) =
+                calls(&mut db, &self.settings.storage_keys, &around, Some(id), None, 1).await?.pop()
+            {
                 return Ok(call);
             }
         }

@@ -7,7 +7,7 @@ use toolgate_core::ids::GrantId;
 use toolgate_policy::{Amount, Count, Limit, Owners, Scope, Window};
 use utoipa::ToSchema;
 
-use super::view::Grant;
+use super::view::{Grant, Mode};
 use crate::change::Deed;
 use crate::policies::current_text;
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, off_thread};
@@ -86,6 +86,7 @@ impl ControlPlane {
             server: &server,
             policy: &policy,
             grant: &own,
+            is_shadow: grant.mode == Mode::Shadow,
             ..Owners::default()
         };
         // Redis isn't searched: the log knows which sessions and people have a count.

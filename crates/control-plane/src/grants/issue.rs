@@ -30,6 +30,7 @@ pub struct NewGrant {
 #[serde(deny_unknown_fields)]
 pub struct GrantEdit {
     pub name: Option<String>,
+    pub mode: Option<Mode>,
     /// Null detaches the policy.
     #[serde(default, deserialize_with = "input::nullable")]
     #[schema(value_type = Option<PolicyId>)]
@@ -93,17 +94,12 @@ impl ControlPlane {
                 "access",
                 "`access: team` isn't available in this release. Use `token`.",
             ));
-        } else if new.mode == Some(Mode::Shadow) {
-            return Err(Error::invalid(
-                "mode",
-                "`mode: shadow` isn't available in this release. Use `enforce`.",
-            ));
         }
         self.check_grant_quota(change.db()).await?;
         let (id, token) = (GrantId::generate_for(actor.org), Token::generate(TokenKind::Grant));
         sqlx::query!(
-            "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at, mode)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
             id.0,
             actor.org.0,
             new.server_id.0,
@@ -113,6 +109,7 @@ impl ControlPlane {
             token.hint(),
             actor.user.0,
             input::expiry(new.expires_at)?,
+            new.mode.unwrap_or(Mode::Enforce).as_str(),
         )
         .execute(change.db())
         .await?;
@@ -126,7 +123,7 @@ impl ControlPlane {
         change.commit(deed, IssuedGrant { grant, token: token.reveal().to_owned() }).await
     }
 
-    /// A policy manager may attach a policy; the rest takes an admin.
+    /// A policy manager may attach a policy and set the mode; the rest takes an admin.
     pub async fn edit_grant(
         &self,
         actor: &Actor,
@@ -146,18 +143,21 @@ impl ControlPlane {
             self.check_grant_quota(change.db()).await?;
         }
         sqlx::query!(
-            "update grants set name = coalesce($2, name), policy_id = $3, expires_at = $4, version = version + 1 where id = $1",
+            "update grants set name = coalesce($2, name), policy_id = $3, expires_at = $4, mode = $5, version = version + 1 where id = $1",
             id.0,
             input::optional_name("name", &edit.name)?,
             policy.map(|id| id.0),
             edit.expires_at.map_or(Ok(before.expires_at), input::expiry)?,
+            edit.mode.unwrap_or(before.mode).as_str(),
         )
         .execute(change.db())
         .await?;
         change.publish(&[id.0]).await?;
         let grant = self.load_grant(change.db(), id).await?;
         let attached = format!("policy, now {}", grant.policy_name.as_deref().unwrap_or("none"));
+        let mode = format!("mode, now {}", grant.mode);
         let parts = [
+            (&*mode, edit.mode.is_some()),
             ("name", edit.name.is_some()),
             ("expiry", edit.expires_at.is_some()),
             (&attached, edit.policy_id.is_some()),

@@ -84,7 +84,7 @@ impl ControlPlane {
     ) -> Result<Vec<Grant>> {
         let rows = sqlx::query!(
             r#"select g.id, g.name, g.server_id, s.name as server_name, g.policy_id, p.name as "policy_name?",
-                   g.token_hint, g.created_at, g.expires_at, g.revoked_at,
+                   g.mode, g.token_hint, g.created_at, g.expires_at, g.revoked_at,
                    (select max(last_at) from call_rollups where grant_id = g.id
                         and minute = (select max(minute) from call_rollups where grant_id = g.id)) as last_used_at
                from grants g join servers s on s.id = g.server_id left join policies p on p.id = g.policy_id
@@ -107,7 +107,7 @@ impl ControlPlane {
             policy_id: row.policy_id.map(PolicyId),
             policy_name: row.policy_name,
             access: Access::Token,
-            mode: Mode::Enforce,
+            mode: if row.mode == Mode::Shadow.as_str() { Mode::Shadow } else { Mode::Enforce },
             status: match (row.revoked_at, row.expires_at) {
                 (Some(_), _) => GrantStatus::Revoked,
                 (_, Some(end)) if end <= clock::now() => GrantStatus::Expired,

@@ -2,13 +2,19 @@
 
 mod document;
 mod history;
+mod replay;
+mod report;
 mod save;
+mod suggest;
 mod trial;
 mod view;
 
 pub use document::Document;
 pub use history::{Rollback, VersionDetail};
+pub use replay::ReplayRequest;
+pub use report::{Difference, Report};
 pub use save::{NewPolicy, PolicyEdit};
+pub use suggest::Since;
 pub use trial::{CheckRequest, CheckResult, EvalRequest};
 pub use view::{Policy, PolicyFilter, PolicySummary, PolicyVersion};
 pub(crate) use view::{current_text, load_version, require_policy};

@@ -38,7 +38,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Vec<Publication>> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, deleted_at from servers where id = any($1)", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, record_arguments, deleted_at from servers where id = any($1)", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Vec::new();
@@ -53,7 +53,8 @@ impl ControlPlane {
             ) {
                 _ if row.deleted_at.is_some() => None,
                 Ok(Endpoint { url, headers }) => {
-                    let tools = published_tools(db, id, &row.on_change).await?;
+                    let tools =
+                        published_tools(db, id, &row.on_change, row.record_arguments).await?;
                     Some(Entry::Server(ServerEntry::new(
                         id,
                         url,
@@ -95,7 +96,7 @@ async fn policy_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<
 
 async fn grant_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
     let rows = sqlx::query!(
-        "select id, org_id, version, server_id, policy_id, token_hash, expires_at, revoked_at from grants where id = any($1)",
+        "select id, org_id, version, server_id, policy_id, token_hash, mode, expires_at, revoked_at from grants where id = any($1)",
         ids,
     )
     .fetch_all(db)
@@ -108,6 +109,7 @@ async fn grant_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<P
                 policy: row.policy_id.map(PolicyId),
                 token_hash: TokenHash(row.token_hash[..].try_into().map_err(Error::internal)?),
                 expires_at: row.expires_at,
+                is_shadow: row.mode == crate::grants::Mode::Shadow.as_str(),
             };
             Ok(Publication {
                 id: row.id,

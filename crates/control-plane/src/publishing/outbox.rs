@@ -22,8 +22,12 @@ impl ControlPlane {
             let (rows, subjects): (Vec<_>, Vec<_>) =
                 rows.into_iter().map(|row| (row.id, row.subject_id)).unzip();
             let publications = self.publications(&mut db, &subjects).await?;
+            let rulings = crate::approvals::rulings(&mut db, &subjects).await?;
             db.commit().await?;
             self.settings.ledger.publish(org.shard(), &publications).await?;
+            for ruling in &rulings {
+                self.settings.ledger.publish_ruling(ruling).await?;
+            }
             sqlx::query!("delete from outbox where id in (select id from outbox where id = any($1) for update skip locked)", &rows)
                 .execute(self.database.across_tenants())
                 .await?;

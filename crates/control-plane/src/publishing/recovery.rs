@@ -16,6 +16,7 @@ impl ControlPlane {
     pub(crate) async fn recover(&self, shard: Shard) -> Result<()> {
         let ledger = &self.settings.ledger;
         let Some(recovery) = ledger.begin_recovery(shard).await? else { return Ok(()) };
+        self.recover_approvals(shard, &recovery).await?;
         let (mut db, index) = (self.snapshot().await?, i16::from(shard.index()));
         let large = sqlx::query_scalar!(
             r#"select e.id as "id!" from (select org_id, id from servers union all select org_id, id from policies) e

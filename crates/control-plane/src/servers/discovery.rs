@@ -11,6 +11,7 @@ use toolgate_mcp::client::{AuthPosture, Discovery, DiscoveryError, discover};
 use super::endpoint::Endpoint;
 use super::pinning::{Noticed, Showing, observe};
 use crate::change::Change;
+use crate::notices::Notice;
 use crate::{ControlPlane, Error, Result};
 
 word_enum! {
@@ -77,6 +78,16 @@ impl ControlPlane {
         survey: Survey,
     ) -> Result<Noticed> {
         let (failure, found) = (survey.discovery.as_ref().err(), survey.discovery.as_ref().ok());
+        if failure.map(Health::of) == Some(Health::Unauthorized) {
+            let working = sqlx::query_scalar!(
+                "select name from servers where id = $1 and health <> 'unauthorized' and pinned_at is not null",
+                id.0
+            );
+            if let Some(name) = working.fetch_optional(change.db()).await? {
+                let org = change.org();
+                Notice::credential_failing(id, &name).queue(change.db(), org).await?;
+            }
+        }
         sqlx::query!(
             "update servers set checked_at = now(), health = $2, problem = $3, auth = coalesce(nullif($4, 'unknown'), auth),
                  warnings = coalesce($5, warnings), protocol_versions = coalesce($6, protocol_versions),

@@ -11,6 +11,7 @@ use toolgate_risk::{Rating, concerns, is_held, rate_all};
 use super::changes::{NewChange, record_changes};
 use super::tools::{StoredTool, load_all_tools, republish, save_tools};
 use crate::change::Change;
+use crate::notices::Notice;
 use crate::{Result, off_thread};
 
 const DIGESTS_KEPT: usize = 64;
@@ -136,7 +137,7 @@ pub(super) async fn observe(
     showing: Showing,
 ) -> Result<Noticed> {
     let (org, is_whole, max_tools) = (change.org(), showing.is_whole, showing.max_tools);
-    let server = sqlx::query!("select on_change, pinned_at from servers where id = $1", id.0)
+    let server = sqlx::query!("select name, on_change, pinned_at from servers where id = $1", id.0)
         .fetch_one(change.db())
         .await?;
     let is_first = is_whole && server.pinned_at.is_none();
@@ -155,6 +156,9 @@ pub(super) async fn observe(
     );
     save_tools(change.db(), org, id, &altered).await?;
     let noticed = record_changes(change.db(), org, id, &changes).await?;
+    if noticed.held > 0 {
+        Notice::tools_held(id, &server.name, noticed.held).queue(change.db(), org).await?;
+    }
     if is_first || !altered.is_empty() || noticed.held > 0 {
         sqlx::query!(
             "with forgotten as (

@@ -27,6 +27,8 @@ pub struct NewServer {
     pub headers: Option<BTreeMap<String, SecretString>>,
     /// `hold_risky` unless given.
     pub on_change: Option<OnChange>,
+    /// Also logs the values of arguments, for replay: encrypted, with evident secrets masked.
+    pub record_arguments: Option<bool>,
 }
 
 /// What is left out stays as it is.
@@ -40,6 +42,7 @@ pub struct ServerEdit {
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
     pub on_change: Option<OnChange>,
+    pub record_arguments: Option<bool>,
 }
 
 /// Where a server is, as stored.
@@ -94,8 +97,8 @@ impl ControlPlane {
         let mut change = self.change(actor, Role::Admin).await?;
         self.check_server_quota(change.db()).await?;
         sqlx::query!(
-            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change)
-             values ($1, $2, $3, $4, $5, $6, $7)",
+            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments)
+             values ($1, $2, $3, $4, $5, $6, $7, $8)",
             id.0,
             actor.org.0,
             name,
@@ -103,6 +106,7 @@ impl ControlPlane {
             &endpoint.header_names(),
             endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
             new.on_change.unwrap_or(OnChange::HoldRisky).as_str(),
+            new.record_arguments.unwrap_or(false),
         )
         .execute(change.db())
         .await?;
@@ -133,7 +137,7 @@ impl ControlPlane {
 
         let mut change = self.change(actor, Role::Admin).await?;
         confirm_address(change.db(), id, &stored).await?;
-        sqlx::query!("update servers set name = coalesce($2, name), on_change = coalesce($3, on_change) where id = $1", id.0, name, edit.on_change.map(OnChange::as_str))
+        sqlx::query!("update servers set name = coalesce($2, name), on_change = coalesce($3, on_change), record_arguments = coalesce($4, record_arguments) where id = $1", id.0, name, edit.on_change.map(OnChange::as_str), edit.record_arguments)
             .execute(change.db())
             .await?;
         if let Some((survey, endpoint)) = moved {
@@ -155,6 +159,7 @@ impl ControlPlane {
             ("URL", edit.url.is_some()),
             ("headers", edit.headers.is_some()),
             ("handling of changes", edit.on_change.is_some()),
+            ("recording of arguments", edit.record_arguments.is_some()),
         ];
         let summary = format!("Edited the server {}{}", server.summary.name, Deed::parts(&parts));
         change.commit(Deed::new("server.edited", id.0, summary), server).await

@@ -51,7 +51,7 @@ pub struct Override {
     pub reason: Option<String>,
 }
 
-pub(super) fn key(name: &str) -> String {
+pub(crate) fn key(name: &str) -> String {
     fingerprint(name.as_bytes())
 }
 
@@ -154,6 +154,7 @@ pub(crate) async fn published_tools(
     db: &mut PgConnection,
     server: ServerId,
     on_change: &str,
+    records_arguments: bool,
 ) -> Result<ServerTools> {
     let tools = load_all_tools(db, server).await?;
     Ok(ServerTools {
@@ -161,6 +162,7 @@ pub(crate) async fn published_tools(
         pins: tools.iter().map(|tool| (tool.definition.name().to_owned(), tool.pin())).collect(),
         held: held_digests(db, server).await?,
         on_change: on_change.parse()?,
+        records_arguments,
     })
 }
 

@@ -33,6 +33,8 @@ pub struct ServerSummary {
     pub grade: Option<Grade>,
     pub tool_count: i64,
     pub on_change: OnChange,
+    /// Whether the log keeps the values of arguments.
+    pub record_arguments: bool,
     /// Changes to its tools that wait for review.
     pub held_changes: i64,
     pub checked_at: DateTime,
@@ -61,7 +63,7 @@ async fn summaries(
     rows: i64,
 ) -> Result<Vec<ServerSummary>> {
     let rows = sqlx::query!(
-        r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, checked_at, created_at,
+        r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at,
                (select count(*) from tools where server_id = servers.id and is_listed) as "tool_count!",
                (select count(*) from tool_changes where server_id = servers.id and state = 'held') as "held_changes!"
            from servers where deleted_at is null and id between $1 and $2
@@ -88,6 +90,7 @@ async fn summaries(
                 grade: row.grade.map(|grade| grade.parse()).transpose()?,
                 tool_count: row.tool_count,
                 on_change: row.on_change.parse()?,
+                record_arguments: row.record_arguments,
                 held_changes: row.held_changes,
                 checked_at: row.checked_at,
                 created_at: row.created_at,

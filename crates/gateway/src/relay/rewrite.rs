@@ -126,6 +126,8 @@ impl Exchange {
         let (permit, earlier) = (self.permit.as_ref()?, self.handles.round.as_ref());
         let (once, refundable) = permit.continuation();
         let state = RoundState {
+            is_approved: self.handles.round.as_ref().is_some_and(|round| round.is_approved)
+                || self.permit.as_ref().is_some_and(toolgate_ledger::Permit::is_approved),
             first: earlier.map_or(permit.call_id(), |round| round.first),
             rounds: earlier.map_or(0, |round| round.rounds) + 1,
             request: request_digest(&message),

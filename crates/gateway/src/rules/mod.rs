@@ -1,15 +1,19 @@
 //! Deciding, admitting and filtering, whatever carries the messages.
 
+mod asking;
 mod filter;
 mod judge;
 mod pins;
 mod refusal;
+mod values;
 
 use std::sync::Arc;
 
 use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId};
+use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
-use toolgate_ledger::{NAME_LOGGED, ServerTools};
+use toolgate_core::token::TokenHash;
+use toolgate_ledger::{GrantEntry, NAME_LOGGED, ServerTools};
 use toolgate_mcp::{Message, Method};
 use toolgate_policy::{Call, Code, Decision, Owners, Policy, Surface, Verdict};
 
@@ -21,8 +25,12 @@ pub use self::refusal::Refused;
 /// Whose calls these are, for the log and for counters.
 #[derive(Debug, Clone)]
 pub struct Identity {
+    pub org: OrgId,
     pub server: ServerId,
     pub grant: GrantId,
+    pub caller: TokenHash,
+    /// Whatever the policy refuses is logged as such, and forwarded.
+    pub is_shadow: bool,
     /// The policy and its version.
     pub policy: Option<(PolicyId, i64)>,
     /// The organization, server, policy and grant as text, made once.
@@ -30,30 +38,36 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(
-        org: OrgId,
-        server: ServerId,
-        grant: GrantId,
-        policy: Option<(PolicyId, i64)>,
-    ) -> Self {
+    pub fn new(grant: GrantId, entry: &GrantEntry, policy: Option<(PolicyId, i64)>) -> Self {
+        let GrantEntry { org, server, token_hash, is_shadow, .. } = *entry;
         let policy_name = policy.map(|(id, _)| id.to_string()).unwrap_or_default();
         let names = [org.to_string(), server.to_string(), policy_name, grant.to_string()];
-        Self { server, grant, policy, names }
+        Self { org, server, grant, caller: token_hash, policy, is_shadow, names }
     }
 
     fn owners<'a>(&'a self, session: Option<&'a str>) -> Owners<'a> {
         let [organization, server, policy, grant] = &self.names;
-        Owners { organization, server, policy, grant, user: None, session }
+        Owners {
+            organization,
+            server,
+            policy,
+            grant,
+            user: None,
+            session,
+            is_shadow: self.is_shadow,
+        }
     }
 }
 
-#[derive(Debug)]
 pub struct Rulebook {
     pub identity: Identity,
     pub policy: Option<Arc<Policy>>,
     pub tools: Arc<ServerTools>,
     /// Tools that a gateway has held, and the control plane has yet to hear of.
     pub fresh_holds: Vec<String>,
+    /// Seals arguments on their way to the control plane.
+    pub publish_keys: Keyring,
+    pub open_approvals: u32,
 }
 
 /// A list that a client should fetch again.
@@ -155,15 +169,14 @@ impl Rulebook {
     }
 
     fn allows(&self, surface: Surface) -> bool {
-        self.decide_surface(surface).verdict == Verdict::Allow
+        self.identity.is_shadow || self.decide_surface(surface).verdict == Verdict::Allow
     }
 
     fn lists(&self, tool: &str) -> bool {
         !self.is_held(tool)
-            && self
-                .policy
-                .as_ref()
-                .is_none_or(|policy| policy.lists(tool, self.tools.facts.get(tool)))
+            && self.policy.as_ref().is_none_or(|policy| {
+                self.identity.is_shadow || policy.lists(tool, self.tools.facts.get(tool))
+            })
     }
 
     pub fn lists_changed_since(&self, earlier: &Self) -> Vec<ListChange> {

@@ -9,6 +9,7 @@ use toolgate_mcp::reply::Named;
 use super::Rulebook;
 
 const DEFINITION_DEPTH: usize = 100;
+const LONG_LIST_BYTES: usize = 64 << 10;
 
 impl Rulebook {
     pub(super) fn is_held(&self, tool: &str) -> bool {
@@ -24,6 +25,14 @@ impl Rulebook {
     /// Whether each of the tools may be shown. What is new goes to `sightings`, and has to be
     /// recorded before the list is relayed.
     pub(super) fn review(&self, tools: &[Named<'_>], sightings: &mut Vec<Sighting>) -> Vec<bool> {
+        if tools.iter().map(|(_, json)| json.raw().len()).sum::<usize>() < LONG_LIST_BYTES {
+            return self.compare(tools, sightings);
+        }
+        // Other calls move to another thread meanwhile.
+        tokio::task::block_in_place(|| self.compare(tools, sightings))
+    }
+
+    fn compare(&self, tools: &[Named<'_>], sightings: &mut Vec<Sighting>) -> Vec<bool> {
         // One that clients could read in two ways can't be pinned, so it is never shown.
         let read = |(_, json): &Named<'_>| {
             Document::parse(json.raw().as_bytes(), Rules::strict(DEFINITION_DEPTH)).ok()?;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use toolgate_core::ids::{self, CallId};
+use toolgate_ledger::OpenApproval;
 use toolgate_mcp::rpc::{self, Fault};
 use toolgate_mcp::{Message, Method};
 use toolgate_policy::{Code, Refusal};
@@ -17,12 +18,13 @@ pub struct Refused {
     pub refusal: Refusal,
     pub rule: Option<String>,
     pub call_id: CallId,
+    pub approval: Option<OpenApproval>,
 }
 
 impl Refused {
     pub fn unavailable(why: impl std::fmt::Display) -> Self {
         let refusal = Refusal::new(Code::Unavailable, why.to_string());
-        Self { refusal, rule: None, call_id: ids::generate() }
+        Self { refusal, rule: None, call_id: ids::generate(), approval: None }
     }
 
     pub fn is_unavailable(&self) -> bool {
@@ -33,6 +35,9 @@ impl Refused {
         let mut details = json!({"code": self.refusal.code, "rule": self.rule});
         if let Some(seconds) = self.refusal.retry_after_seconds {
             details["retry_after_seconds"] = seconds.into();
+        }
+        if let Some(approval) = &self.approval {
+            details["approval_id"] = json!(approval.id);
         }
         details["call_id"] = json!(self.call_id);
         json!({DETAILS_KEY: details})

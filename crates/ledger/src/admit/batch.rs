@@ -11,6 +11,7 @@ use toolgate_policy::{Amount, Full};
 use super::lane::Lane;
 use super::permit::{Charged, Permit, Refund};
 use super::{Admission, Admitted, Effect, Unavailable};
+use crate::approvals::Ask;
 use crate::entries::to_json;
 use crate::records::{Outcome, RefundRecord};
 
@@ -21,6 +22,7 @@ pub(super) struct Request {
     basis: Arc<str>,
     id: CallId,
     is_tool_call: bool,
+    is_shadow: bool,
     effect: Effect,
     body: Vec<u8>,
     charges: Vec<(Charged, Amount)>,
@@ -79,6 +81,7 @@ impl Request {
                 basis,
                 id: record.id,
                 is_tool_call: record.tool.is_some(),
+                is_shadow: record.is_shadow,
                 effect,
                 body,
                 charges: charges.collect(),
@@ -97,6 +100,7 @@ impl Request {
         let (effect, once, epoch) = match &self.effect {
             Effect::Forward => ("forward", "", ""),
             Effect::Continue(once) => ("forward", once.name.as_str(), once.epoch.as_str()),
+            Effect::Ask(_) => ("ask", "", ""),
             Effect::Refuse => ("refuse", "", ""),
         };
         command
@@ -105,7 +109,18 @@ impl Request {
             .arg(&self.body)
             .arg(once)
             .arg(epoch)
-            .arg(self.charges.len());
+            .arg(u8::from(self.is_shadow));
+        match &self.effect {
+            Effect::Ask(Ask::Open { request, timeout_seconds, most_open }) => {
+                command.arg(&request.approval.digest).arg(request.approval.id.to_string());
+                command.arg(to_json(request)).arg(timeout_seconds).arg(most_open);
+            }
+            Effect::Ask(Ask::Resume(approval)) => {
+                command.arg(&approval.digest).arg(approval.id.to_string()).arg("").arg(0).arg(0);
+            }
+            _ => {}
+        }
+        command.arg(self.charges.len());
         for (Charged { refund, .. }, max) in &self.charges {
             command.arg(&refund.key).arg(refund.window).arg(max.0).arg(refund.amount.0);
         }
@@ -116,10 +131,15 @@ impl Request {
         let caller = self.caller.take();
         let mut words = said.split(' ');
         let verdict = words.next();
+        let names_approval = matches!(verdict, Some("pending" | "rejected" | "approved"));
+        let approval = names_approval.then(|| words.next()?.parse().ok()).flatten();
+        if verdict == Some("shadowed") {
+            self.charges.clear();
+        }
         let mut number =
             || words.next().and_then(|word| word.parse::<i64>().ok()).unwrap_or_default();
         let answer = match verdict {
-            Some("admitted") => Ok(Admitted::Permitted(Permit {
+            Some("admitted" | "approved" | "shadowed") => Ok(Admitted::Permitted(Permit {
                 lane: lane.clone(),
                 basis: self.basis,
                 id: self.id,
@@ -127,6 +147,7 @@ impl Request {
                 epoch: epoch.clone(),
                 started: Instant::now(),
                 is_tool_call: self.is_tool_call,
+                is_approved: approval.is_some(),
                 charges: (self.charges.into_iter())
                     .map(|(charge, _)| Charged {
                         refund: RefundRecord { since_ms: number(), ..charge.refund },
@@ -143,7 +164,10 @@ impl Request {
             })),
             Some("refused") => Ok(Admitted::Refused),
             Some("stale") => Ok(Admitted::Stale),
-            Some("used") => Ok(Admitted::AlreadyUsed),
+            Some("used" | "gone") => Ok(Admitted::AlreadyUsed),
+            Some("pending") => approval.map(Admitted::Pending).ok_or(Unavailable::Unreadable),
+            Some("rejected") => approval.map(Admitted::Rejected).ok_or(Unavailable::Unreadable),
+            Some("crowded") => Ok(Admitted::Crowded),
             Some("backlog") => Err(Unavailable::Backlog),
             _ => Err(Unavailable::Unreachable),
         };

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
-use toolgate_core::ids::{GrantId, OrgId, Shard};
+use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard};
 use toolgate_policy::Full;
 use uuid::Uuid;
 
 use self::batch::Request;
 use self::lane::Lane;
 pub use self::permit::{Charged, Permit, Refund};
+use crate::approvals::Ask;
 use crate::connection::{Ledger, QUICK};
 use crate::records::DecisionRecord;
 
@@ -43,7 +44,9 @@ pub enum Effect {
     Forward,
     /// Let it through, using up a token that works once.
     Continue(SingleUse),
-    /// Only record it. The counters are still checked, since a full one comes before approval.
+    /// Let it through only by using up an approval. A full counter comes first.
+    Ask(Ask),
+    /// Only record it, unless the record says that its grant is in shadow mode.
     Refuse,
 }
 
@@ -66,9 +69,15 @@ pub enum Admitted<P> {
     Refused,
     /// Recorded as refused by that limit.
     Full(Full),
+    /// Recorded as waiting for this approval.
+    Pending(ApprovalId),
+    /// Recorded as refused by a person.
+    Rejected(ApprovalId),
+    /// Recorded as refused: the grant has too many open requests for approval.
+    Crowded,
     /// Nothing was done: the grant, its policy or its server has changed since it was read.
     Stale,
-    /// Nothing was done: the single-use token is spent.
+    /// Nothing was done: the single-use token, or the approval that was waited for, is spent.
     AlreadyUsed,
 }
 

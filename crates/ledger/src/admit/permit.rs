@@ -38,6 +38,7 @@ pub struct Permit {
     pub(super) epoch: Arc<str>,
     pub(super) started: Instant,
     pub(super) is_tool_call: bool,
+    pub(super) is_approved: bool,
     pub(super) charges: Vec<Charged>,
     pub(super) used: Option<SingleUse>,
     pub(super) ending: (Outcome, Refund),
@@ -47,6 +48,10 @@ pub struct Permit {
 impl Permit {
     pub fn call_id(&self) -> CallId {
         self.id
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.is_approved
     }
 
     /// From here on the call may have run.

@@ -73,8 +73,36 @@ local function record_refusal(basis, answer, body)
   return answer
 end
 
+-- Opens, joins or uses up an approval. Gives the answer, and whether the call may go on.
+local function approve(basis, ask)
+  local id, state = approval_under(ask.digest, epoch)
+  if ask.event == '' and id ~= ask.id then
+    return 'gone'
+  elseif state == 'approved' then
+    redis.call('XADD', prefix .. 'approvals', '*', 'used', basis.org .. ' ' .. id)
+    redis.call('DEL', prefix .. 'approval:' .. ask.digest)
+    return 'approved ' .. id, true
+  elseif id then
+    return state .. ' ' .. id
+  end
+  local asking, budget = prefix .. 'asking:' .. basis.grant, count_of('asked:' .. basis.org, 3600)
+  if redis.call('ZCOUNT', asking, string.format('(%d', now), '+inf') >= ask.most_open or budget.used >= org_bound then
+    return 'crowded'
+  end
+  local expires = string.format('%d', now + ask.timeout)
+  redis.call('XADD', prefix .. 'approvals', '*', 'opened ' .. expires, ask.event)
+  redis.call('ZREMRANGEBYSCORE', asking, 0, string.format('%d', now))
+  open_approval(ask.digest, epoch, ask.id, basis.grant, expires)
+  budget.used, budget.changed = budget.used + #ask.event, true
+  return 'pending ' .. ask.id
+end
+
 local function admit()
   local basis, effect, body, once, once_epoch = read_basis(take()), take(), take(), take(), take()
+  local is_shadow, ask = take() == '1', nil
+  if effect == 'ask' then
+    ask = { digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()) }
+  end
   local charges, amounts, full = {}, {}, nil
   for index = 1, tonumber(take()) do
     local key, window, max, amount = take(), tonumber(take()), tonumber(take()), tonumber(take())
@@ -90,7 +118,10 @@ local function admit()
     return 'late'
   elseif basis.objection then
     return basis.objection
-  elseif full or effect ~= 'forward' then
+  elseif is_shadow and (full or effect == 'refuse') then
+    record(basis.org, full or 'refused', body)
+    return 'shadowed'
+  elseif full or effect == 'refuse' then
     return record_refusal(basis, full or 'refused', body)
   elseif once ~= '' then
     if once_epoch ~= epoch or not redis.call('SET', prefix .. 'once:' .. once, '', 'NX', 'EX', once_seconds) then
@@ -98,7 +129,13 @@ local function admit()
     end
   end
 
-  local answer = 'admitted'
+  local answer, may_go = 'admitted', true
+  if ask then
+    answer, may_go = approve(basis, ask)
+  end
+  if not may_go then
+    return answer == 'gone' and answer or record_refusal(basis, answer, body)
+  end
   for index, count in ipairs(charges) do
     count.used, count.changed = count.used + amounts[index], true
     answer = answer .. ' ' .. count.since
@@ -118,7 +155,7 @@ for basis, count in pairs(tallies) do
   record(basis.org, 'tally ' .. count, basis.grant)
 end
 
--- Records go first: if Redis is out of memory, it refuses the first write and nothing has changed.
+-- If Redis is out of memory, it refuses the script's first write, and then nothing has changed.
 save_records()
 save_counts()
 local answer = table.concat(answers, ',')

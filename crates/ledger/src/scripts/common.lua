@@ -80,6 +80,23 @@ local function save_records()
   end
 end
 
+-- The approval under this digest: its id, state and note. One from before a recovery is void, since
+-- it may have been used since that copy was made.
+local function approval_under(digest, epoch)
+  local found = redis.call('HMGET', prefix .. 'approval:' .. digest, 'epoch', 'id', 'state', 'note')
+  if found[1] == epoch then
+    return found[2], found[3], found[4]
+  end
+end
+
+local function open_approval(digest, epoch, id, grant, expires)
+  local key, asking = prefix .. 'approval:' .. digest, prefix .. 'asking:' .. grant
+  redis.call('HSET', key, 'epoch', epoch, 'id', id, 'state', 'pending', 'note', '')
+  redis.call('PEXPIREAT', key, expires)
+  redis.call('ZADD', asking, expires, digest)
+  redis.call('PEXPIREAT', asking, redis.call('ZRANGE', asking, -1, -1, 'WITHSCORES')[2])
+end
+
 local position = 1
 
 local function take()

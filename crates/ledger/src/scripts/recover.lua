@@ -26,6 +26,10 @@ if step == 'restore' then
     end
   end
   save_counts()
+elseif step == 'reopen' then
+  while position < #ARGV do
+    open_approval(take(), epoch, take(), take(), take())
+  end
 else
   if redis.call('XLEN', prefix .. 'calls') > 0 then
     return false

@@ -62,9 +62,10 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
 /// A tool that produces a file writes it wherever a path says. For others the path must be an output, and required.
 fn writes_there(parameter: &[String], is_required: bool, reading: &Reading<'_>) -> bool {
     let produces = reading.name.iter().any(|word| is_among(word, PRODUCES));
-    let is_local = parameter
-        .iter()
-        .any(|word| is_among(word, "dir directory filename destination local target"));
+    let has = |words| parameter.iter().any(|word| is_among(word, words));
+    // A `target_timezone` or a `target_format` is no place.
+    let is_local = has("dir directory filename")
+        || (has("destination local target") && (parameter.len() == 1 || has("path file folder")));
     (is_destination(parameter) && (is_required || produces)) || (produces && is_local)
 }
 

@@ -1,0 +1,79 @@
+//! A client of the REST API.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toolgate_core::text::printable;
+use toolgate_egress::Egress;
+use toolgate_mcp::headers;
+
+/// A replay of a long log takes a while.
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Client {
+    egress: Egress,
+    site: String,
+    headers: HeaderMap,
+}
+
+impl Client {
+    pub fn new(egress: Egress, site: String, key: &str) -> anyhow::Result<Self> {
+        let bearer = HeaderValue::try_from(format!("Bearer {}", key.trim()))
+            .context("the API key has a character that no key has")?;
+        Ok(Self {
+            egress,
+            site,
+            headers: HeaderMap::from_iter([(AUTHORIZATION, bearer), (CONTENT_TYPE, headers::JSON)]),
+        })
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> anyhow::Result<T> {
+        let (site, body) = (&self.site, body.map(|body| body.to_string()).unwrap_or_default());
+        let exchange = async {
+            let response = self
+                .egress
+                .send(
+                    method,
+                    format!("{site}/api/v1{path}").parse()?,
+                    self.headers.clone(),
+                    body.into(),
+                )
+                .await?;
+            anyhow::Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+        };
+        let answered = tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .with_context(|| format!("{site} did not answer in time"))?;
+        let (status, body) = answered.with_context(|| format!("cannot reach {site}"))?;
+        match serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].as_str() {
+            Some(detail) if !status.is_success() => bail!("{}", printable(detail, 1000)),
+            _ => serde_json::from_slice(&body).ok().filter(|_| status.is_success()).with_context(
+                || format!("{site} answered {status}, and not as a control plane does"),
+            ),
+        }
+    }
+
+    /// Every page, oldest first.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let mut page: Value =
+                self.send(Method::GET, &format!("{path}?limit=1000&cursor={cursor}"), None).await?;
+            items.extend(serde_json::from_value::<Vec<T>>(page["items"].take())?);
+            let Some(next) = page["next_cursor"].as_str() else {
+                return Ok(items.into_iter().rev().collect());
+            };
+            cursor = next.to_owned();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Approving and rejecting.
+
+use serde::Deserialize;
+use sqlx::PgConnection;
+use toolgate_core::ids::ApprovalId;
+use toolgate_ledger::{OpenApproval, Ruled};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::view::{Approval, ApprovalStatus};
+use crate::change::Deed;
+use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Verdict {
+    /// A rejection's note is passed on to the agent.
+    pub note: Option<String>,
+}
+
+/// The decisions among these subjects of the outbox.
+pub(crate) async fn rulings(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Ruled>> {
+    let rows = sqlx::query!(
+        "select id, grant_id, digest, state, note from approvals where id = any($1) and state in ('approved', 'rejected')",
+        ids
+    );
+    let rulings = rows.fetch_all(db).await?.into_iter().map(|row| Ruled {
+        approval: OpenApproval {
+            id: row.id.into(),
+            grant: row.grant_id.into(),
+            digest: row.digest,
+        },
+        is_approved: row.state == ApprovalStatus::Approved.as_str(),
+        note: row.note.unwrap_or_default(),
+    });
+    Ok(rulings.collect())
+}
+
+impl ControlPlane {
+    pub async fn decide_approval(
+        &self,
+        actor: &Actor,
+        id: ApprovalId,
+        approves: bool,
+        verdict: Verdict,
+    ) -> Result<Saved<Approval>> {
+        self.catch_up_on_approvals(actor).await;
+        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let found = self.load_approval(change.db(), id).await?;
+        if found.status != ApprovalStatus::Pending {
+            return Err(Error::Conflict(format!(
+                "The request is no longer open: it is {}.",
+                found.status
+            )));
+        } else if approves && found.excludes(actor) {
+            return Err(Error::Forbidden("This call takes two people, and you made the token that it came with. Someone else has to approve it.".to_owned()));
+        }
+        let (state, action, verb) = match approves {
+            true => (ApprovalStatus::Approved, "approval.approved", "Approved"),
+            false => (ApprovalStatus::Rejected, "approval.rejected", "Rejected"),
+        };
+        sqlx::query!(
+            "update approvals set state = $2, note = $3, decided_by = $4, decided_at = now() where id = $1",
+            id.0,
+            state.as_str(),
+            input::note("note", &verdict.note)?,
+            actor.email,
+        )
+        .execute(change.db())
+        .await?;
+        change.publish(&[id.0]).await?;
+        let approval = self.load_approval(change.db(), id).await?;
+        change
+            .commit(
+                Deed::new(
+                    action,
+                    id.0,
+                    format!("{verb} a call to {} by {}", found.tool, found.grant_name),
+                ),
+                approval,
+            )
+            .await
+    }
+}

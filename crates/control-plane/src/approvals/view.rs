@@ -1,0 +1,181 @@
+//! Reading requests for approval.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sqlx::PgConnection;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{ApprovalId, GrantId, ServerId, UserId};
+use toolgate_core::word_enum;
+use toolgate_risk::Rating;
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+
+word_enum! {
+    pub enum ApprovalStatus {
+        Pending = "pending",
+        /// The call goes through when it is next made.
+        Approved = "approved",
+        Rejected = "rejected",
+        Used = "used",
+        Expired = "expired",
+        /// Its grant was revoked, or Redis was restored before it was used.
+        Voided = "voided",
+    }
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ApprovalFilter {
+    #[param(inline)]
+    pub status: Option<ApprovalStatus>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub status: ApprovalStatus,
+    pub tool: String,
+    /// Whole, with their keys sorted.
+    #[schema(value_type = Object)]
+    pub arguments: Box<RawValue>,
+    /// Null for a tool that the server doesn't list.
+    pub rating: Option<Rating>,
+    /// A JSON Pointer into the policy.
+    pub rule: Option<String>,
+    pub reason: String,
+    pub grant_id: GrantId,
+    pub grant_name: String,
+    pub server_id: ServerId,
+    pub server_name: String,
+    /// Who made the token that called, if they are still a member.
+    pub token_made_by: Option<String>,
+    #[serde(skip)]
+    pub caller_id: Option<UserId>,
+    /// Whether someone other than the caller must approve it.
+    pub two_person: bool,
+    pub note: Option<String>,
+    pub decided_by: Option<String>,
+    pub decided_at: Option<DateTime>,
+    pub created_at: DateTime,
+    pub expires_at: DateTime,
+}
+
+impl Approval {
+    pub fn excludes(&self, actor: &Actor) -> bool {
+        self.two_person && self.caller_id == Some(actor.user)
+    }
+}
+
+impl ControlPlane {
+    async fn approvals(
+        &self,
+        db: &mut PgConnection,
+        status: Option<ApprovalStatus>,
+        (from, to): (Uuid, Uuid),
+        rows: i64,
+    ) -> Result<Vec<Approval>> {
+        let rows = sqlx::query!(
+            r#"select a.id, status as "status!", a.tool, a.sealed_arguments, a.rule, a.reason, a.grant_id, g.name as grant_name, g.server_id, s.name as server_name,
+                   u.email as "caller?", a.caller_id, a.two_person, a.note, a.decided_by, a.decided_at, a.created_at, a.expires_at,
+                   t.rating as "rating?", t.override_category, t.override_reason
+               from approvals a join grants g on g.id = a.grant_id join servers s on s.id = g.server_id
+               left join users u on u.id = a.caller_id left join tools t on t.server_id = g.server_id and t.key = a.tool_key,
+               lateral (select case
+                   when a.state not in ('pending', 'approved') then a.state
+                   when a.expires_at <= now() then 'expired'
+                   when g.revoked_at is not null then 'voided'
+                   else a.state
+               end) as current (status)
+               where a.id between $1 and $2 and coalesce(status = $3, true)
+                   and a.expires_at > case when $3 in ('pending', 'approved') then now() else '-infinity' end
+               order by a.id desc limit $4"#,
+            from,
+            to,
+            status.map(ApprovalStatus::as_str),
+            rows,
+        )
+        .fetch_all(db)
+        .await?;
+        rows.into_iter()
+            .map(|row| {
+                let arguments = self
+                    .settings
+                    .storage_keys
+                    .open(&[b"approval", row.id.as_bytes()], &row.sealed_arguments)
+                    .map_err(Error::internal)?;
+                let rating = match (
+                    row.rating.as_deref().map(serde_json::from_str::<Rating>).transpose()?,
+                    row.override_category.zip(row.override_reason),
+                ) {
+                    (Some(rating), Some((category, reason))) => {
+                        Some(rating.overridden(category.parse()?, &reason))
+                    }
+                    (rating, _) => rating,
+                };
+                Ok(Approval {
+                    id: row.id.into(),
+                    status: row.status.parse()?,
+                    tool: row.tool,
+                    arguments: serde_json::from_slice(&arguments)?,
+                    rating,
+                    rule: row.rule,
+                    reason: row.reason,
+                    grant_id: row.grant_id.into(),
+                    grant_name: row.grant_name,
+                    server_id: row.server_id.into(),
+                    server_name: row.server_name,
+                    token_made_by: row.caller,
+                    caller_id: row.caller_id.map(UserId),
+                    two_person: row.two_person,
+                    note: row.note,
+                    decided_by: row.decided_by,
+                    decided_at: row.decided_at,
+                    created_at: row.created_at,
+                    expires_at: row.expires_at,
+                })
+            })
+            .collect()
+    }
+
+    pub(super) async fn load_approval(
+        &self,
+        db: &mut PgConnection,
+        id: ApprovalId,
+    ) -> Result<Approval> {
+        self.approvals(db, None, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("approval"))
+    }
+
+    /// Whoever has just been given an id mustn't have to wait for the job. If Redis is away, what
+    /// is already stored will do.
+    pub(super) async fn catch_up_on_approvals(&self, actor: &Actor) {
+        let _ = self.take_approval_events(actor.org.shard()).await;
+    }
+
+    pub async fn approval(&self, actor: &Actor, id: ApprovalId) -> Result<Approval> {
+        self.catch_up_on_approvals(actor).await;
+        self.load_approval(&mut *self.view(actor).await?, id).await
+    }
+
+    pub async fn list_approvals(
+        &self,
+        actor: &Actor,
+        filter: &ApprovalFilter,
+        page: &PageRequest,
+    ) -> Result<Page<Approval>> {
+        self.catch_up_on_approvals(actor).await;
+        let approvals = self
+            .approvals(&mut *self.view(actor).await?, filter.status, page.ids()?, page.rows()?)
+            .await?;
+        page.page(approvals.into_iter().map(Ok), |approval| approval.id)
+    }
+
+    pub async fn count_pending_approvals(&self, actor: &Actor) -> Result<i64> {
+        let counting = sqlx::query_scalar!(
+            r#"select count(*) as "count!" from approvals a join grants g on g.id = a.grant_id
+               where a.state = 'pending' and a.expires_at > now() and g.revoked_at is null"#
+        );
+        Ok(counting.fetch_one(&mut *self.view(actor).await?).await?)
+    }
+}

@@ -1,0 +1,112 @@
+//! Linking each record to the one before it.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use serde::Serialize;
+use sqlx::PgConnection;
+use toolgate_core::ids::OrgId;
+use toolgate_core::seal::Keyring;
+use toolgate_core::token::{hex, sha256};
+use toolgate_core::word_enum;
+use uuid::Uuid;
+
+word_enum! {
+    pub enum Log {
+        Calls = "calls",
+        Activity = "activity",
+    }
+}
+
+/// A record's line without its `hash`, which is the SHA-256 of this.
+pub(super) fn unhashed_line(seq: i64, entry: &impl Serialize, previous: &[u8]) -> Vec<u8> {
+    let mut line = Vec::with_capacity(768);
+    // Writing to memory can't fail, and entries have only string keys.
+    let _ = write!(line, r#"{{"seq":{seq}"#);
+    let start = line.len();
+    let _ = serde_json::to_writer(&mut line, entry);
+    line[start] = b',';
+    line.pop();
+    let _ = write!(line, r#","prev":"{}"}}"#, hex(previous));
+    line
+}
+
+/// The end of one chain.
+pub(crate) struct Head {
+    org: OrgId,
+    log: Log,
+    pub seq: i64,
+    pub hash: Vec<u8>,
+    /// False once its seal has failed. It is then never sealed again, so the damage can't be buried.
+    pub is_sound: bool,
+}
+
+impl Head {
+    pub(super) fn new(
+        keys: &Keyring,
+        org: OrgId,
+        log: Log,
+        seq: i64,
+        hash: Vec<u8>,
+        seal: Option<&[u8]>,
+    ) -> Self {
+        let head = Self { org, log, seq, hash, is_sound: false };
+        Self {
+            is_sound: seal
+                .map_or(seq == 0, |seal| keys.open(&[head.subject().as_bytes()], seal).is_ok()),
+            ..head
+        }
+    }
+
+    fn subject(&self) -> String {
+        format!("head {} {} {} {}", self.org, self.log, self.seq, hex(&self.hash))
+    }
+
+    /// A deleted organization has none.
+    pub async fn lock(
+        db: &mut PgConnection,
+        keys: &Keyring,
+        log: Log,
+        orgs: &[Uuid],
+    ) -> sqlx::Result<HashMap<OrgId, Self>> {
+        let rows = sqlx::query!(
+            "select org_id, seq, hash, seal from log_heads where org_id = any($1) and log = $2 for no key update",
+            orgs,
+            log.as_str()
+        );
+        let heads = rows.fetch_all(db).await?.into_iter().map(|row| {
+            Self::new(keys, row.org_id.into(), log, row.seq, row.hash, row.seal.as_deref())
+        });
+        Ok(heads.map(|head| (head.org, head)).collect())
+    }
+
+    /// Gives the entry's number and hash.
+    pub fn append(&mut self, entry: &impl Serialize) -> (i64, [u8; 32]) {
+        self.seq += 1;
+        let hash = sha256(&unhashed_line(self.seq, entry, &self.hash));
+        self.hash = hash.into();
+        (self.seq, hash)
+    }
+
+    pub async fn save(
+        db: &mut PgConnection,
+        keys: &Keyring,
+        heads: &HashMap<OrgId, Self>,
+    ) -> sqlx::Result<()> {
+        let seal =
+            |head: &Self| head.is_sound.then(|| keys.seal(&[head.subject().as_bytes()], b""));
+        sqlx::query!(
+            "update log_heads h set seq = new.seq, hash = new.hash, seal = new.seal
+             from unnest($1::uuid[], $2::text[], $3::bigint[], $4::bytea[], $5::bytea[]) as new (org_id, log, seq, hash, seal)
+             where h.org_id = new.org_id and h.log = new.log",
+            &Vec::from_iter(heads.values().map(|head| head.org.0)),
+            &Vec::from_iter(heads.values().map(|head| head.log.as_str())) as _,
+            &Vec::from_iter(heads.values().map(|head| head.seq)),
+            &Vec::from_iter(heads.values().map(|head| &head.hash[..])) as _,
+            &Vec::from_iter(heads.values().map(seal)) as _,
+        )
+        .execute(db)
+        .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! Proof that a log is whole: the hash chains, their signed export, and checking one offline.
+//! `docs/audit.md` gives the format.
+
+mod chain;
+mod checkpoint;
+mod entries;
+mod export;
+mod verify;
+
+pub(crate) use chain::Head;
+pub use chain::Log;
+pub use checkpoint::{Checkpoint, SigningKey};
+pub(crate) use entries::{ActivityEntry, DecisionEntry, OutcomeEntry};
+pub use verify::{Flaw, verify};

@@ -1,0 +1,136 @@
+//! One notice, in the form that its channel takes.
+
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use toolgate_core::clock::{self, DateTime};
+use toolgate_mcp::headers;
+use uuid::Uuid;
+
+use super::ChannelKind;
+use crate::ControlPlane;
+
+pub(super) const SECRET_PREFIX: &str = "whsec_";
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAILS_AN_HOUR: u32 = 300;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Target {
+    pub kind: ChannelKind,
+    pub address: String,
+    pub secret: Option<String>,
+}
+
+/// A delivery that this replica has claimed.
+pub(super) struct Due {
+    pub id: Uuid,
+    pub org_id: Uuid,
+    pub channel_id: Uuid,
+    pub sealed_target: Vec<u8>,
+    pub event: String,
+    pub summary: String,
+    pub path: String,
+    pub data: String,
+    pub created_at: DateTime,
+}
+
+/// The id is the same on every attempt, so that a receiver can drop repeats.
+fn signature_headers(secret: &str, id: Uuid, body: &str) -> Option<HeaderMap> {
+    let key = hmac::Key::new(
+        hmac::HMAC_SHA256,
+        &STANDARD.decode(secret.strip_prefix(SECRET_PREFIX)?).ok()?,
+    );
+    let now = clock::now().timestamp();
+    let signature = format!(
+        "v1,{}",
+        STANDARD.encode(hmac::sign(&key, format!("{id}.{now}.{body}").as_bytes()))
+    );
+    let all = [
+        ("webhook-id", id.to_string()),
+        ("webhook-timestamp", now.to_string()),
+        ("webhook-signature", signature),
+    ];
+    all.into_iter()
+        .map(|(name, value)| Some((name.parse().ok()?, HeaderValue::try_from(value).ok()?)))
+        .collect()
+}
+
+/// An agent chooses a tool's name, so it goes where Slack makes no links or mentions of it.
+fn for_slack(summary: &str, link: &str) -> Value {
+    let escaped = summary.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let section =
+        |kind: &str, text: String| json!({"type": "section", "text": {"type": kind, "text": text}});
+    json!({"text": escaped, "blocks": [section("plain_text", escaped.clone()), section("mrkdwn", format!("<{link}|Open in Toolgate>"))]})
+}
+
+impl ControlPlane {
+    async fn post(&self, url: &str, mut all: HeaderMap, body: String) -> Result<(), String> {
+        all.extend([(CONTENT_TYPE, headers::JSON), (USER_AGENT, headers::USER_AGENT)]);
+        let sending = self.settings.egress.send(
+            Method::POST,
+            url.parse().map_err(|_| "its URL is not valid")?,
+            all,
+            body.into(),
+        );
+        let sent = tokio::time::timeout(TIMEOUT, sending)
+            .await
+            .map_err(|_| "it did not answer in time")?;
+        match sent.map_err(|error| error.to_string())?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(format!("it answered HTTP {status}")),
+        }
+    }
+
+    /// The error is for the organization's admins.
+    pub(super) async fn send_notice(&self, due: &Due) -> Result<(), String> {
+        let opened = self
+            .settings
+            .storage_keys
+            .open(&[b"channel", due.channel_id.as_bytes()], &due.sealed_target);
+        let target: Target = opened
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .ok_or("its address can't be decrypted")?;
+        let (summary, link) =
+            (&due.summary, format!("{}/o/{}{}", self.settings.public_url, due.org_id, due.path));
+        match target.kind {
+            ChannelKind::Email => {
+                let mailer = self.settings.mailer.as_ref().ok_or("this service sends no mail")?;
+                let counting =
+                    self.throttle(&format!("notices {}", due.org_id), 3600, MAILS_AN_HOUR).await;
+                counting.map_err(|_| {
+                    format!(
+                        "the organization has reached the limit of {MAILS_AN_HOUR} mails an hour"
+                    )
+                })?;
+                mailer
+                    .send(
+                        &target.address,
+                        summary,
+                        format!("{summary}.\n\nSign in to see it:\n\n{link}\n"),
+                    )
+                    .await
+            }
+            ChannelKind::Slack => {
+                self.post(&target.address, HeaderMap::new(), for_slack(summary, &link).to_string())
+                    .await
+            }
+            ChannelKind::Webhook => {
+                let mut data: Value = serde_json::from_str(&due.data).unwrap_or_default();
+                (data["organization_id"], data["summary"], data["url"]) =
+                    (json!(due.org_id), json!(summary), json!(link));
+                let body = json!({"type": due.event, "timestamp": due.created_at, "data": data})
+                    .to_string();
+                let signed =
+                    target.secret.and_then(|secret| signature_headers(&secret, due.id, &body));
+                self.post(&target.address, signed.ok_or("its secret is damaged")?, body).await
+            }
+        }
+    }
+}

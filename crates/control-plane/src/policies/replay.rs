@@ -1,0 +1,248 @@
+//! Running a draft policy over a server's recorded calls. They stream through, so memory doesn't
+//! grow with their number.
+
+use std::collections::HashMap;
+
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+use sqlx::PgConnection;
+use tokio::sync::mpsc;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_core::json::{self, Rules, quote};
+use toolgate_core::seal::Keyring;
+use toolgate_core::tool::ToolFacts;
+use toolgate_ledger::ARGUMENTS_LOGGED;
+use toolgate_mcp::Method;
+use toolgate_policy::{Call, Known, Owners, Past, Policy, Replayed, Replayer, Ruling, Surface};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::document::Document;
+use super::report::{Report, Tally};
+use super::view::current_text;
+use crate::calls::open_values;
+use crate::grants::require_grant;
+use crate::servers::{facts, load_tools, server_name};
+use crate::{Actor, ControlPlane, Error, Result, off_thread};
+
+const ROWS_AT_ONCE: usize = 1000;
+const ARGUMENTS_DEPTH: usize = 512;
+
+/// Give `server_id` and `document`, or `policy_id`.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayRequest {
+    /// The draft; the policy's current version unless given.
+    pub document: Option<Document>,
+    /// Replays all of this server's calls.
+    pub server_id: Option<ServerId>,
+    /// Replays only the calls that were judged by this policy, or whose grant now has it.
+    pub policy_id: Option<PolicyId>,
+    /// Replays only this grant's calls.
+    pub grant_id: Option<GrantId>,
+    /// Counters start empty at this time; the start of the log unless given.
+    pub since: Option<DateTime>,
+}
+
+struct Row {
+    id: Uuid,
+    at: DateTime,
+    grant_id: Uuid,
+    method: String,
+    tool: Option<String>,
+    decision: String,
+    arguments: Option<String>,
+    sealed_values: Option<Vec<u8>>,
+    session: Option<String>,
+    is_shadow: bool,
+    continues: bool,
+    has_approval: bool,
+}
+
+/// The log escapes and shortens odd names, and then the real one isn't known.
+pub(super) fn is_as_sent(name: &str) -> bool {
+    !name.ends_with('…') && !name.contains("\\u{")
+}
+
+/// The names of a call's arguments, if the log has them all.
+pub(super) fn argument_names(logged: Option<&str>) -> Option<Vec<String>> {
+    let names: Vec<String> = serde_json::from_str(logged.unwrap_or("[]")).ok()?;
+    (names.len() < ARGUMENTS_LOGGED && names.iter().all(|name| is_as_sent(name))).then_some(names)
+}
+
+pub(super) fn surface(method: &str) -> Option<Surface> {
+    match Method::of_request(method) {
+        Method::ListResources
+        | Method::ListResourceTemplates
+        | Method::ReadResource
+        | Method::ResourceSubscription => Some(Surface::Resources),
+        Method::ListPrompts | Method::GetPrompt => Some(Surface::Prompts),
+        _ => None,
+    }
+}
+
+struct Judge<'p> {
+    policy: &'p Policy,
+    replayer: Replayer<'p>,
+    tools: HashMap<String, ToolFacts>,
+    keys: &'p Keyring,
+    tally: Tally,
+}
+
+impl<'p> Judge<'p> {
+    fn tool_call(&mut self, row: &Row, tool: &str, is_approved: bool) -> Option<Replayed<'p>> {
+        let (values, named) =
+            (open_values(self.keys, row.id, row.sealed_values.as_deref()), &mut String::new());
+        let (text, known) = match &values {
+            Some(values) => (values.arguments.get(), Known::ValuesExcept(&values.withheld)),
+            None => match argument_names(row.arguments.as_deref()) {
+                Some(names) => {
+                    *named = format!(
+                        "{{{}}}",
+                        Vec::from_iter(names.iter().map(|name| format!("{}:0", quote(name))))
+                            .join(",")
+                    );
+                    (&**named, Known::Names)
+                }
+                None => ("{}", Known::Nothing),
+            },
+        };
+        let mut document = json::Document::parse(text.as_bytes(), Rules::strict(ARGUMENTS_DEPTH))
+            .ok()
+            .filter(|_| is_as_sent(tool))?;
+        let (arguments, grant) =
+            (document.take_object(document.root())?, &mut Uuid::encode_buffer());
+        self.replayer.call(&Past {
+            call: Call {
+                tool,
+                arguments_json: document.root(),
+                arguments: &arguments,
+                facts: self.tools.get(tool),
+            },
+            known,
+            owners: Owners {
+                grant: row.grant_id.simple().encode_lower(grant),
+                session: row.session.as_deref(),
+                is_shadow: row.is_shadow,
+                ..Owners::default()
+            },
+            at_ms: row.at.timestamp_millis(),
+            continues: row.continues,
+            is_approved,
+        })
+    }
+
+    fn add(&mut self, row: &Row) -> Result<()> {
+        let recorded: Ruling = row.decision.parse()?;
+        let is_ruling = row.has_approval && recorded != Ruling::Approve;
+        let replayed = match (&row.tool, surface(&row.method)) {
+            (Some(tool), _) => self.tool_call(row, tool, is_ruling && recorded == Ruling::Allow),
+            (None, Some(surface)) => Some(Replayed::of(&self.policy.decide_surface(surface))),
+            (None, None) => return Ok(()),
+        };
+        // A person's decision is the end of a call that was counted when it asked.
+        let follows_approval =
+            row.continues && replayed.is_some_and(|replayed| replayed.decision == Ruling::Approve);
+        if !is_ruling && !follows_approval {
+            self.tally.add(
+                row.id.into(),
+                row.tool.as_ref().unwrap_or(&row.method),
+                row.grant_id.into(),
+                recorded,
+                replayed,
+            );
+        }
+        Ok(())
+    }
+}
+
+async fn read_calls(
+    db: &mut PgConnection,
+    server: ServerId,
+    request: &ReplayRequest,
+    chunks: mpsc::Sender<Vec<Row>>,
+) -> Result<()> {
+    sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
+    let query = sqlx::query_as!(
+        Row,
+        r#"select id, at, grant_id, method, tool, decision, arguments, sealed_values, session, is_shadow,
+               continues is not null as "continues!", approval_id is not null as "has_approval!"
+           from decisions
+           where server_id = $1 and at >= $2 and ($3::uuid is null or grant_id = $3)
+               and ($4::uuid is null or policy_id = $4 or grant_id in (select id from grants where policy_id = $4))
+               and coalesce(code not in ('bad_request', 'tool_changed'), true)
+           order by at, seq"#,
+        server.0,
+        request.since.unwrap_or_default(),
+        request.grant_id.map(|id| id.0),
+        request.policy_id.map(|id| id.0),
+    );
+    let mut rows = query.fetch(db).try_chunks(ROWS_AT_ONCE);
+    while let Some(chunk) = rows.try_next().await.map_err(|error| error.1)? {
+        // The judge only stops early with an error of its own.
+        if chunks.send(chunk).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl ControlPlane {
+    pub async fn replay_policy(&self, actor: &Actor, mut request: ReplayRequest) -> Result<Report> {
+        let (_turn, mut db) = (self.scans.turn(actor.org)?, self.view(actor).await?);
+        let saved = match request.policy_id {
+            Some(id) => Some(current_text(&mut db, id).await?),
+            None => None,
+        };
+        let server = request.server_id.or(saved.as_ref().map(|(policy, _)| policy.server_id));
+        let Some((server, document)) =
+            server.zip(request.document.take().or(saved.map(|(_, text)| Document(text))))
+        else {
+            return Err(Error::invalid(
+                "document",
+                "Give `server_id` and `document`, or `policy_id`.",
+            ));
+        };
+        server_name(&mut db, server).await?;
+        if let Some(grant) = request.grant_id {
+            require_grant(&mut db, grant).await?;
+        }
+        let (tools, policy) = (
+            facts(&load_tools(&mut db, server).await?),
+            self.check_document(document, None).await??.policy,
+        );
+
+        let ((sender, mut chunks), keys) =
+            (mpsc::channel::<Vec<Row>>(2), self.settings.storage_keys.clone());
+        let judging = off_thread(move || {
+            let mut judge = Judge {
+                policy: &policy,
+                replayer: Replayer::new(&policy),
+                tools,
+                keys: &keys,
+                tally: Tally::default(),
+            };
+            std::iter::from_fn(|| chunks.blocking_recv())
+                .flatten()
+                .try_for_each(|row| judge.add(&row))?;
+            Ok::<_, Error>(judge.tally.finish())
+        });
+        let mut report =
+            tokio::try_join!(read_calls(&mut db, server, &request, sender), judging)?.1?;
+
+        let ids = Vec::from_iter(report.differences.iter().map(|difference| difference.grant_id.0));
+        let grants = sqlx::query!("select id, name from grants where id = any($1)", &ids)
+            .fetch_all(&mut *db)
+            .await?;
+        for difference in &mut report.differences {
+            difference.grant_name.extend(
+                grants
+                    .iter()
+                    .filter(|grant| grant.id == difference.grant_id.0)
+                    .map(|grant| &*grant.name),
+            );
+        }
+        Ok(report)
+    }
+}

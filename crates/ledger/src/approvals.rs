@@ -1,0 +1,149 @@
+//! Approvals as Redis holds them. Admitting opens and uses them; this is all that lies between.
+
+use serde::{Deserialize, Serialize};
+use toolgate_core::clock::{DateTime, from_millis};
+use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard};
+
+use crate::connection::{Error, Ledger, PATIENT, QUICK};
+use crate::entries::from_json;
+
+/// Each may hold a megabyte of arguments.
+const EVENTS_PER_READ: usize = 32;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenApproval {
+    pub id: ApprovalId,
+    pub grant: GrantId,
+    /// Of all that the approval is bound to.
+    pub digest: String,
+}
+
+/// What an approver is shown.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    pub org: OrgId,
+    pub approval: OpenApproval,
+    pub tool: String,
+    /// Sealed with the publish keys, to the approval's id.
+    pub arguments: String,
+    pub rule: Option<String>,
+    pub reason: String,
+    pub two_person: bool,
+}
+
+/// A call's claim on an approval.
+#[derive(Debug, Clone)]
+pub enum Ask {
+    /// Uses or joins the approval with this digest, and opens one where there is none.
+    Open { request: Box<ApprovalRequest>, timeout_seconds: u32, most_open: u32 },
+    /// Uses or joins this very one.
+    Resume(OpenApproval),
+}
+
+#[derive(Debug)]
+pub enum ApprovalEvent {
+    Opened(Box<ApprovalRequest>, DateTime),
+    Used(OrgId, ApprovalId),
+}
+
+/// A person's decision.
+#[derive(Debug)]
+pub struct Ruled {
+    pub approval: OpenApproval,
+    pub is_approved: bool,
+    pub note: String,
+}
+
+/// How things stand for a call that waits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Waiting {
+    Pending,
+    Approved,
+    /// With the note.
+    Rejected(String),
+    /// It has expired, or an identical call has used it.
+    Gone,
+    Cancelled,
+}
+
+impl ApprovalEvent {
+    fn read(fields: &[Vec<u8>]) -> Option<Self> {
+        let [heading, body] = fields else { return None };
+        if let Some(expires_ms) = str::from_utf8(heading).ok()?.strip_prefix("opened ") {
+            return Some(Self::Opened(from_json(body)?, from_millis(expires_ms.parse().ok()?)));
+        }
+        let (org, id) = str::from_utf8(body).ok()?.split_once(' ')?;
+        Some(Self::Used(org.parse().ok()?, id.parse().ok()?))
+    }
+}
+
+impl Ledger {
+    async fn approvals(
+        &self,
+        grant: GrantId,
+        patience: std::time::Duration,
+        arguments: &[&str],
+    ) -> Result<Vec<String>, Error> {
+        let running = self.call(&self.scripts().approvals, grant.shard(), patience, |command| {
+            command.arg(arguments);
+        });
+        let answer: Option<_> = running.await?;
+        answer.ok_or(Error::NotReady)
+    }
+
+    /// `request` names the call as its cancellation would.
+    pub async fn look_at_approval(
+        &self,
+        approval: &OpenApproval,
+        request: &str,
+    ) -> Result<Waiting, Error> {
+        let found = self
+            .approvals(
+                approval.grant,
+                QUICK,
+                &["look", &approval.digest, &approval.id.to_string(), request],
+            )
+            .await?;
+        let [state, note] = found.try_into().map_err(|_| Error::Unreadable)?;
+        Ok(match &*state {
+            "pending" => Waiting::Pending,
+            "approved" => Waiting::Approved,
+            "rejected" => Waiting::Rejected(note),
+            "cancelled" => Waiting::Cancelled,
+            _ => Waiting::Gone,
+        })
+    }
+
+    /// Tells whichever replica holds this request.
+    pub async fn cancel_waiting(&self, grant: GrantId, request: &str) -> Result<(), Error> {
+        self.approvals(grant, QUICK, &["cancel", request]).await.map(drop)
+    }
+
+    pub async fn publish_ruling(
+        &self,
+        Ruled { approval, is_approved, note }: &Ruled,
+    ) -> Result<(), Error> {
+        let state = if *is_approved { "approved" } else { "rejected" };
+        let arguments = [
+            "decide",
+            &approval.digest,
+            &approval.id.to_string(),
+            state,
+            note,
+            &approval.grant.to_string(),
+        ];
+        self.approvals(approval.grant, PATIENT, &arguments).await.map(drop)
+    }
+
+    /// The oldest events, each after its id. One that this release can't read is `None`.
+    pub async fn read_approval_events(
+        &self,
+        shard: Shard,
+    ) -> Result<Vec<(String, Option<ApprovalEvent>)>, Error> {
+        self.read_stream(shard, "approvals", EVENTS_PER_READ, ApprovalEvent::read).await
+    }
+
+    pub async fn finish_approval_events(&self, shard: Shard, ids: &[String]) -> Result<(), Error> {
+        self.delete_from_stream(shard, "approvals", ids).await
+    }
+}

@@ -1,0 +1,154 @@
+//! What an approval is bound to, and that it works once. These gateways hold no call.
+
+use futures_util::future::join_all;
+
+use crate::harness::*;
+
+async fn ask(proxy: &Proxy, arguments: Value) -> Value {
+    let answer = proxy.call("ok", arguments).await;
+    assert_eq!(answer.decision()["code"], "approval_pending", "{}", answer.text);
+    answer.decision()["approval_id"].clone()
+}
+
+#[tokio::test]
+async fn one_approval_lets_one_of_twenty_repeats_through_and_only_with_the_same_arguments() {
+    let setup = Setup::new(needing_approval(json!({}))).await;
+    let Setup { org, proxy, upstream, .. } = &setup;
+    let call = |arguments: &str| {
+        format!(
+            r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"ok","arguments":{arguments}}}}}"#
+        )
+    };
+    let first = proxy.post(call(r#"{"to":"a private name","amount":9007199254740993.10}"#)).await;
+    let id = &first.decision()["approval_id"];
+    assert_contains(&first["result"]["content"][0]["text"], &format!("{}/o/", org.control));
+    assert_contains(
+        org.get("/approvals").await.text,
+        r#""arguments":{"amount":9007199254740993.10,"to":"a private name"}"#,
+    );
+    let respelled = call(r#"{ "amount": 9007199254740993.10, "to": "a priv\u0061te name" }"#);
+    assert_eq!(&proxy.post(&respelled).await.decision()["approval_id"], id);
+    org.with_key(&proxy.token).decide(id, "approve").await.expect(401);
+    org.decide(id, "approve").await.expect(200);
+
+    let changed = proxy.post(call(r#"{"to":"a private name","amount":9007199254740993.11}"#)).await;
+    for other in [changed, setup.another_grant().await.post(&respelled).await] {
+        assert!(
+            other.decision()["code"] == "approval_pending"
+                && other.decision()["approval_id"] != *id
+        );
+    }
+    upstream.assert_untouched();
+    let answers = join_all((0..20).map(|_| proxy.post(&respelled))).await;
+    assert_eq!(
+        (answers.iter().filter(|answer| answer.ran()).count(), upstream.take().len()),
+        (1, 1)
+    );
+    assert_eq!(org.get(&format!("/approvals/{}", id.as_str().unwrap())).await["status"], "used");
+    org.decide(id, "approve").await.expect(409);
+    assert_eq!(&org.calls("decision=allow", 1).await[0]["approval_id"], id);
+
+    let stored = sqlx::query_scalar::<_, i64>(
+        "select count(*) from approvals where position('a private name'::bytea in sealed_arguments) > 0",
+    );
+    assert_eq!(
+        stored.fetch_one(&mut stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await).await.unwrap(),
+        0
+    );
+}
+
+#[tokio::test]
+async fn the_policy_and_its_limits_are_checked_again_when_it_is_used() {
+    let setup = Setup::new(needing_approval(
+        json!({"limits": [{"counter": "calls", "window": "month", "max": 1}]}),
+    ))
+    .await;
+    let Setup { org, proxy, .. } = &setup;
+    for n in 0..3 {
+        org.decide(&ask(proxy, json!({"n": n})).await, "approve").await.expect(200);
+    }
+    assert!(proxy.call("ok", json!({"n": 0})).await.ran());
+    assert_eq!(proxy.call("ok", json!({"n": 1})).await.decision()["code"], "limit");
+    setup.edit(json!({"default": "deny"})).await;
+    assert_eq!(proxy.call("ok", json!({"n": 1})).await.decision()["code"], "not_listed");
+
+    setup.edit(needing_approval(json!({"two_person": true}))).await;
+    let id = ask(proxy, json!({"n": 2})).await;
+    org.signed_in().await.decide(&id, "approve").await.expect(403);
+    org.member("policy_manager").await.decide(&id, "approve").await.expect(200);
+    assert!(proxy.call("ok", json!({"n": 2})).await.ran());
+    assert_eq!(setup.upstream.take().len(), 2);
+}
+
+#[tokio::test]
+async fn a_rejection_reaches_the_agent_an_approval_expires_and_a_loop_is_capped() {
+    let setup = Setup::new(needing_approval(json!({}))).await;
+    let Setup { org, proxy, .. } = &setup;
+    org.decide(&ask(proxy, json!({})).await, "reject").await.expect(200);
+    let answer = proxy.call("ok", json!({})).await;
+    assert_eq!(answer.decision()["code"], "approval_rejected");
+    assert_contains(&answer.text, "As discussed.");
+
+    let answers = join_all((0..40).map(|n| proxy.call("ok", json!({"n": n})))).await;
+    assert_eq!(answers.iter().filter(|answer| answer.decision()["code"] == "limit").count(), 15);
+    assert_eq!(org.get("/approvals?status=pending").await.items().len(), 25);
+    org.delete(&format!("/grants/{}", proxy.id)).await.expect(204);
+    assert!(org.get("/approvals?status=pending").await.items().is_empty());
+
+    setup.edit(needing_approval(json!({"approval_timeout": "3s"}))).await;
+    let proxy = setup.another_grant().await;
+    let id = ask(&proxy, json!({})).await;
+    org.decide(&id, "approve").await.expect(200);
+    eventually("its expiry", async || {
+        (org.get("/approvals?status=expired").await.items().len() == 1).then_some(())
+    })
+    .await;
+    assert_ne!(ask(&proxy, json!({})).await, id);
+    setup.upstream.assert_untouched();
+}
+
+#[tokio::test]
+async fn an_approved_call_takes_its_later_rounds_without_asking_again() {
+    let Setup { org, proxy, upstream, .. } = &Setup::new(needing_approval(json!({}))).await;
+    upstream.on(|seen| {
+        seen.json["params"]["requestState"].is_null().then(|| {
+            reply(seen.result(json!({"resultType": "input_required", "requestState": "theirs"})))
+        })
+    });
+    // It is asked for in one era, and used in the other.
+    org.decide(&ask(proxy, json!({})).await, "approve").await.expect(200);
+    let state = proxy
+        .post(modern("tools/call", json!({"name": "ok"})))
+        .await
+        .string("/result/requestState");
+    let second = modern("tools/call", json!({"name": "ok", "requestState": state}));
+    assert!(proxy.post(&second).await.ran() && !proxy.post(&second).await.ran());
+    assert_eq!(upstream.take().len(), 2);
+}
+
+#[tokio::test]
+async fn a_pending_request_survives_restarting_everything_and_a_used_one_stays_used() {
+    let stack = Stack::start(&[("TOOLGATE_APPROVAL_HOLD_SECONDS", "0")]);
+    let Setup { org, proxy, upstream, .. } =
+        &Setup::on(&stack, needing_approval(json!({})), vec![tool("ok", "")]).await;
+    let (waiting, used) = (ask(proxy, json!({"n": 1})).await, ask(proxy, json!({"n": 2})).await);
+    org.decide(&used, "approve").await.expect(200);
+    assert!(proxy.call("ok", json!({"n": 2})).await.ran());
+
+    let stack = stack.restart();
+    // Connections to the processes that were killed are of no use.
+    let (org, proxy) = (
+        Org { client: client(), ..org.clone() },
+        Proxy::new(proxy.id.clone(), proxy.token.clone(), org.gateways.clone()),
+    );
+    assert_eq!(ask(&proxy, json!({"n": 1})).await, waiting);
+    redis::cmd("FLUSHALL").exec_async(&mut stack.redis().await).await.unwrap();
+    eventually("recovery", async || {
+        (proxy.call("ok", json!({"n": 1})).await.decision()["approval_id"] == waiting).then_some(())
+    })
+    .await;
+    org.decide(&waiting, "approve").await.expect(200);
+    assert!(proxy.call("ok", json!({"n": 1})).await.ran());
+    assert_ne!(ask(&proxy, json!({"n": 2})).await, used);
+    assert_eq!(upstream.take().len(), 2);
+}

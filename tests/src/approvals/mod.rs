@@ -1,0 +1,4 @@
+//! Calls that need a person's approval.
+
+mod binding;
+mod holding;

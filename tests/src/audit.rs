@@ -1,0 +1,120 @@
+//! The signed exports, and `toolgate audit verify`.
+
+use sqlx::AssertSqlSafe;
+
+use crate::harness::*;
+
+async fn verify(export: impl AsRef<[u8]>, more: &[&str]) -> (i32, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), export).unwrap();
+    command(&[&["audit", "verify", file.path().to_str().unwrap()], more].concat()).await
+}
+
+async fn assert_fails(export: impl AsRef<[u8]>, words: &str) {
+    let (code, output) = verify(export, &[]).await;
+    assert!(code == 1 && output.contains(words), "{code}: {words:?} is not in {output}");
+}
+
+/// Three calls with their outcomes, and then a refusal: seven records.
+async fn with_calls(stack: &Stack) -> Setup {
+    let setup = Setup::on(stack, limited(3), vec![tool("ok", "")]).await;
+    for count in 1..=4 {
+        setup.proxy.call("ok", json!({"naïve \"name\"\u{202e}": 1})).await;
+        setup.org.calls("", count).await;
+    }
+    setup
+}
+
+#[tokio::test]
+async fn any_change_to_an_export_fails_and_the_first_bad_record_is_named() {
+    let org = &with_calls(stack()).await.org;
+    let (export, key) = (org.get("/calls/export").await.text, org.get("/audit/key").await);
+    for expected in [key.string("/fingerprint"), key.string("/public_key")] {
+        let (code, output) = verify(&export, &["--key", &expected]).await;
+        assert!(
+            code == 0
+                && output.contains("7 records")
+                && output.contains(&key.string("/fingerprint")),
+            "{output}"
+        );
+    }
+    assert_eq!(verify(&export, &["--key", &"0".repeat(32)]).await.0, 1);
+    assert_eq!(verify(org.get("/activity/export").await.text, &[]).await.0, 0);
+    assert_eq!(verify(stack().sign_up().await.get("/calls/export").await.text, &[]).await.0, 0);
+
+    let lines = Vec::from_iter(export.split_inclusive('\n'));
+    let of = |order: &[usize]| String::from_iter(order.iter().map(|index| lines[*index]));
+    assert_fails(
+        export.replace(r#""decision":"deny""#, r#""decision":"dany""#),
+        "record 7, on line 7, is altered",
+    )
+    .await;
+    assert_fails(of(&[0, 1, 3, 4, 5, 6, 7]), "record 3 is missing").await;
+    assert_fails(of(&[1, 2, 3, 4, 5, 6, 7]), "record 1 is missing").await;
+    assert_fails(of(&[0, 1, 2, 3, 4, 5, 7]), "record 7 is missing").await;
+    assert_fails(of(&[0, 1, 3, 2, 4, 5, 6, 7]), "record 3, on line 4, is out of order").await;
+    assert_fails(of(&[0, 1, 2, 3, 4]), "cut off").await;
+    assert_fails(of(&[0, 1, 2, 3, 4, 5, 6, 7, 6]), "added after").await;
+    assert_fails("", "empty").await;
+    for at in (0..export.len()).step_by(97) {
+        let mut bytes = export.clone().into_bytes();
+        bytes[at] ^= 1;
+        assert_fails(bytes, "fails verification").await;
+    }
+}
+
+#[tokio::test]
+async fn a_change_in_postgres_fails_too_and_retention_does_not() {
+    let stack = Stack::start(&[]);
+    let (setup, other) = (with_calls(&stack).await, with_calls(&stack).await);
+    let (mut db, id) = (
+        stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await,
+        other.org.get("/me").await.string("/organization/id"),
+    );
+    let mut run_sql =
+        async |sql: String| sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut db).await.unwrap();
+    run_sql(format!(
+        "update activity set actor = 'someone@example.com' where org_id = '{id}' and seq = 2"
+    ))
+    .await;
+    assert_fails(other.org.get("/activity/export").await.text, "record 2, on line 2, is altered")
+        .await;
+    run_sql(format!(
+        "delete from decisions where org_id = '{id}' and seq = 7;
+         update log_heads set (seq, hash) = (select seq, hash from outcomes where org_id = '{id}' and seq = 6) where org_id = '{id}' and log = 'calls'"
+    ))
+    .await;
+    other.proxy.call("ok", json!({})).await;
+    other.org.calls("", 4).await;
+    assert_fails(other.org.get("/calls/export").await.text, "would not sign").await;
+
+    // A record that waited in Redis for a year is stored under its own day, which is then dropped.
+    let old = stack.sign_up().await;
+    let server = old.register(&setup.upstream.url).await.id();
+    let (proxy, id) = (
+        old.grant(&server, &old.policy(&server, limited(1)).await).await,
+        old.get("/me").await.string("/organization/id"),
+    );
+    let record = json!({"id": id, "grant": proxy.id, "server": server, "method": "ping", "decision": "deny", "code": "no_policy"});
+    let (mut adding, a_year_ago) =
+        (redis::cmd("XADD"), toolgate_core::clock::now().timestamp_millis() - 365 * 86_400_000);
+    adding
+        .arg(format!("tg:{{{}}}:calls", id.parse::<toolgate_core::ids::OrgId>().unwrap().shard()))
+        .arg(&["*", "at"])
+        .arg(a_year_ago);
+    adding
+        .arg(format!("{id} refused"))
+        .arg(record.to_string())
+        .exec_async(&mut stack.redis().await)
+        .await
+        .unwrap();
+    proxy.call("ok", json!({})).await;
+    old.calls("", 2).await;
+    let _upkeep = stack.replica("control-plane", &[]).ready();
+    old.calls("", 1).await;
+    let (code, output) = verify(old.get("/calls/export").await.text, &[]).await;
+    assert!(
+        code == 0 && output.contains("2 records") && output.contains("The 1 before"),
+        "{output}"
+    );
+}
