@@ -108,7 +108,7 @@ async fn slack_and_mail_get_plain_text_and_a_test_says_how_it_went() {
     let own_store = stack.setting("TOOLGATE_REDIS_URL").rsplit('@').next().unwrap().to_owned();
     let blocked = test(&channel(&org, "webhook", &format!("http://{own_store}/")).await.id()).await;
     assert!(
-        blocked["state"] == "failed" && blocked["error"].as_str().unwrap().contains("127.0.0.1"),
+        blocked["state"] == "failed" && blocked["error"].as_str().unwrap().contains("blocked"),
         "{}",
         blocked.text
     );
