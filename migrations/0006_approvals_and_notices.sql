@@ -12,7 +12,7 @@ create table approvals (
     rule text,
     reason text not null,
     two_person boolean not null,
-    -- Who made the token that called.
+    -- The member who called, or who made the token that did.
     caller_id uuid,
     -- It only moves forward: pending, then approved or rejected, then used or voided.
     state text not null default 'pending',

@@ -1,24 +1,44 @@
 // Drives a proxy URL with an official TypeScript SDK, and prints what happened as JSON.
 // Usage: node client.mjs (1|2) URL TOKEN CALLS, where CALLS is a JSON list of [tool, arguments].
-const [major, url, token, calls] = process.argv.slice(2);
-const info = { name: "toolgate-tests", version: "1" };
-const options = { requestInit: { headers: { Authorization: `Bearer ${token}` } } };
+// With the token `oauth` it signs in, and writes the URL for the browser to standard error.
+import { once } from "node:events";
+import { createServer } from "node:http";
 
-async function connect() {
-  if (major === "1") {
-    const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
-    const http = await import("@modelcontextprotocol/sdk/client/streamableHttp.js");
-    const client = new Client(info);
-    await client.connect(new http.StreamableHTTPClientTransport(new URL(url), options));
-    return client;
-  }
-  const { Client, StreamableHTTPClientTransport } = await import("@modelcontextprotocol/client");
-  const client = new Client(info, { versionNegotiation: { mode: "auto" } });
-  await client.connect(new StreamableHTTPClientTransport(new URL(url), options));
+const [major, url, token, calls] = process.argv.slice(2);
+const { Client, StreamableHTTPClientTransport } =
+  major === "1"
+    ? { ...(await import("@modelcontextprotocol/sdk/client/index.js")), ...(await import("@modelcontextprotocol/sdk/client/streamableHttp.js")) }
+    : await import("@modelcontextprotocol/client");
+
+async function connect(transport) {
+  const client = new Client({ name: "toolgate-tests", version: "1" }, major === "1" ? {} : { versionNegotiation: { mode: "auto" } });
+  await client.connect(transport);
   return client;
 }
 
-const client = await connect();
+async function signIn() {
+  const listener = createServer((_, response) => response.setHeader("Connection", "close").end("Signed in."));
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  const [redirectUrl, kept, returned] = [`http://127.0.0.1:${listener.address().port}/callback`, {}, once(listener, "request")];
+  const authProvider = {
+    redirectUrl,
+    clientMetadata: { client_name: `TypeScript SDK ${major}`, redirect_uris: [redirectUrl], token_endpoint_auth_method: "none" },
+    redirectToAuthorization: (page) => console.error((kept.page = page.href)),
+  };
+  for (const name of ["clientInformation", "tokens", "codeVerifier", "discoveryState"]) {
+    authProvider[name] = () => kept[name];
+    authProvider[`save${name[0].toUpperCase()}${name.slice(1)}`] = (value) => void (kept[name] = value);
+  }
+  const first = new StreamableHTTPClientTransport(new URL(url), { authProvider });
+  await connect(first).catch((error) => kept.page ?? Promise.reject(error));
+  const { searchParams } = new URL((await returned)[0].url, redirectUrl);
+  await first.finishAuth(major === "1" ? searchParams.get("code") : searchParams);
+  listener.unref();
+  return { authProvider };
+}
+
+const options = token === "oauth" ? await signIn() : { requestInit: { headers: { Authorization: `Bearer ${token}` } } };
+const client = await connect(new StreamableHTTPClientTransport(new URL(url), options));
 const { tools } = await client.listTools();
 const results = [];
 for (const [name, args] of JSON.parse(calls)) {
@@ -31,3 +51,4 @@ for (const [name, args] of JSON.parse(calls)) {
 }
 await client.close();
 console.log(JSON.stringify({ tools: tools.map((tool) => tool.name), results }));
+process.exit();

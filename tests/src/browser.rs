@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::harness::*;
 use crate::local::Demo;
 
-async fn scenario(name: &str, settings: Value) {
+pub async fn scenario(name: &str, settings: Value) {
     run(Command::new("node")
         .arg(format!("tests/sdk/browser/{name}.mjs"))
         .arg(settings.to_string()))

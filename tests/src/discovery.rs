@@ -117,7 +117,7 @@ async fn the_stores_and_addresses_that_are_not_allowed_are_never_dialled() {
 }
 
 /// Serves the upstream over TLS as `localhost`. Gives the URL and the certificate.
-async fn behind_tls(upstream: &Upstream) -> (String, String) {
+pub async fn behind_tls(upstream: &Upstream) -> (String, tempfile::NamedTempFile) {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
     let config = rustls::ServerConfig::builder_with_provider(
@@ -145,7 +145,9 @@ async fn behind_tls(upstream: &Upstream) -> (String, String) {
             });
         }
     });
-    (url, made.cert.pem())
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, made.cert.pem()).unwrap();
+    (url, file)
 }
 
 #[tokio::test]
@@ -155,9 +157,7 @@ async fn an_https_upstream_works_only_with_a_certificate_that_is_trusted() {
     assert_contains(&org.register(&url).await["status"], "certificate");
     upstream.assert_untouched();
 
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, certificate).unwrap();
-    let trusting = [("TOOLGATE_CA_FILE", file.path().to_str().unwrap())];
+    let trusting = [("TOOLGATE_CA_FILE", certificate.path().to_str().unwrap())];
     let (control, gateway) =
         (stack().replica("control-plane", &trusting), stack().replica("gateway", &trusting));
     let org = Org { control: control.url.clone(), gateways: vec![gateway.url.clone()], ..org };

@@ -18,6 +18,7 @@ mod local;
 #[cfg(target_os = "linux")]
 mod measure;
 mod notices;
+mod oauth;
 mod pages;
 mod policies;
 mod rest;

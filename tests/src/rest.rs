@@ -42,7 +42,7 @@ async fn bad_input_names_its_cause_and_saves_nothing() {
         ("/policies", json!({"server_id": server, "name": "P", "document": 7}), 422, "line 1"),
         ("/grants", grant_with("polcy_id", json!(policy)), 422, "unknown field `polcy_id`"),
         ("/grants", grant_with("expires_at", json!("2001-01-01T00:00:00Z")), 422, "in the past"),
-        ("/grants", grant_with("access", json!("team")), 422, "isn't available"),
+        ("/grants", grant_with("members", json!([])), 422, "access: team"),
         ("/grants", grant_with("policy_id", json!(foreign)), 404, "no such policy"),
         (
             "/grants",

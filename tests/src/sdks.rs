@@ -38,7 +38,8 @@ pub fn everything_server() -> &'static str {
     &SERVER.0
 }
 
-/// A plain proxy to `target`, which may look at each request's headers and change them.
+/// A plain proxy to `target`, which may look at each request's headers and change them. A target
+/// that is only an origin gets the request's own path.
 pub async fn shim(
     target: impl Fn() -> String + Clone + Send + Sync + 'static,
     edit: impl Fn(&mut HeaderMap) + Clone + Send + Sync + 'static,
@@ -49,8 +50,12 @@ pub async fn shim(
         let (mut parts, body) = request.into_parts();
         edit(&mut parts.headers);
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+        let mut url: url::Url = target().parse().unwrap();
+        if url.path() == "/" {
+            url.set_path(parts.uri.path());
+        }
         let response = client
-            .request(parts.method, target())
+            .request(parts.method, url)
             .headers(parts.headers)
             .body(body)
             .send()

@@ -120,7 +120,9 @@ async fn an_export_has_everything_but_secrets_and_deletion_leaves_only_ids() {
     assert!(tables.len() > 10);
     for table in tables {
         let rows = format!("select to_jsonb(t)::text from {table} t where org_id = '{id}'");
-        let is_tombstone = ["servers", "policies", "policy_versions", "grants"].contains(&&*table);
+        let is_tombstone =
+            ["servers", "policies", "policy_versions", "grants", "passes", "connections"]
+                .contains(&&*table);
         eventually(&format!("{table} to be erased"), async || {
             let rows: Vec<String> = sqlx::query_scalar(sqlx::AssertSqlSafe(rows.clone()))
                 .fetch_all(&mut db)

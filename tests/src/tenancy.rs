@@ -177,5 +177,6 @@ async fn no_secret_is_stored_or_shown_in_the_clear() {
         !for_gateways.contains("postgres://")
             && !for_gateways.contains("STORAGE_KEYS")
             && !for_gateways.contains("AUDIT_KEYS")
+            && !for_gateways.contains("SIGNING_KEYS")
     );
 }

@@ -107,8 +107,8 @@ impl Browser {
 pub fn on_site(next: Option<&str>) -> &str {
     let is_local = |path: &&str| {
         path.starts_with('/')
-            && !path.contains("//")
-            && path.len() < 2000
+            && !path.split('?').next().unwrap_or_default().contains("//")
+            && path.len() < 4000
             && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
     };
     next.filter(is_local).unwrap_or("/app")

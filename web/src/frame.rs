@@ -4,7 +4,7 @@ use askama::Template;
 use axum::http::Uri;
 use axum::response::{Html, IntoResponse};
 use toolgate_control_plane::accounts::{Membership, Person};
-use toolgate_control_plane::{Error, Role};
+use toolgate_control_plane::{ControlPlane, Error, Role};
 use url::form_urlencoded;
 
 use crate::assets;
@@ -46,6 +46,7 @@ pub struct Frame {
     pub memberships: Vec<Membership>,
     pub pending_approvals: i64,
     pub csrf_token: String,
+    pub plane: ControlPlane,
 }
 
 impl Frame {
@@ -61,6 +62,7 @@ impl Frame {
             memberships: Vec::new(),
             pending_approvals: 0,
             csrf_token: browser.csrf(),
+            plane: browser.plane.clone(),
         }
     }
 
@@ -82,6 +84,7 @@ impl Frame {
             ("servers", "Servers"),
             ("policies", "Policies"),
             ("grants", "Grants"),
+            ("clients", "Clients"),
             ("calls", "Calls"),
             ("approvals", "Approvals"),
             ("team", "Team"),

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
@@ -14,17 +14,15 @@ use crate::Site;
 use crate::browser::Browser;
 use crate::failure::Failure;
 use crate::input::Posted;
+use crate::pages::consent::AUTHORIZE;
 
-const HEADERS: [(&str, &str); 5] = [
-    (
-        "content-security-policy",
-        "default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
-    ),
+const HEADERS: [(&str, &str); 3] = [
     ("referrer-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
-    ("cross-origin-opener-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
+const CONTENT_POLICY: &str =
+    "default-src 'self'; object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
 /// Sent by the page's script, which shows a failure in place so that nothing typed is lost.
 const SCRIPT_HEADER: &str = "toolgate-script";
 /// Form encoding triples some bytes.
@@ -33,6 +31,16 @@ const MIN_FORM_BYTES: usize = 1 << 20;
 
 fn is_from_elsewhere(headers: &HeaderMap) -> bool {
     headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
+}
+
+/// A browser holds a form's redirects to `form-action` too, and signing a client in ends at that client.
+fn content_policy(uri: &Uri) -> Option<HeaderValue> {
+    let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let leads_to_a_client = uri.path() == AUTHORIZE
+        || query.any(|(name, next)| name == "next" && next.starts_with(AUTHORIZE));
+    format!("{CONTENT_POLICY}{}", if leads_to_a_client { "" } else { "; form-action 'self'" })
+        .parse()
+        .ok()
 }
 
 async fn read_form(browser: &Browser, request: Request) -> Result<Request, Failure> {
@@ -85,6 +93,7 @@ pub async fn guard(State(site): State<Site>, mut request: Request, next: Next) -
         (request.headers().contains_key(SCRIPT_HEADER), request.method() == Method::POST);
     browser.flash.take_if(|_| is_script || is_post);
     request.extensions_mut().insert(browser.clone());
+    let policy = content_policy(request.uri());
     let checked = if is_post { read_form(&browser, request).await } else { Ok(request) };
     let mut response = match checked {
         Ok(request) => next.run(request).await,
@@ -97,6 +106,7 @@ pub async fn guard(State(site): State<Site>, mut request: Request, next: Next) -
     } else if browser.flash.is_some() {
         response = (browser.forget_flash(), response).into_response();
     }
+    response.headers_mut().extend(policy.map(|policy| (header::CONTENT_SECURITY_POLICY, policy)));
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }

@@ -4,8 +4,8 @@ use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
 
 use crate::pages::{
-    account, approvals, calls, catalog, entry, grants, guides, notices, overview, policies,
-    recovery, servers, settings, setup, team,
+    account, approvals, calls, catalog, clients, connections, consent, entry, grants, guides,
+    notices, overview, policies, recovery, servers, settings, setup, sso, team,
 };
 use crate::{Site, assets};
 
@@ -46,6 +46,12 @@ pub fn all() -> Vec<Route> {
         post("/forgot", recovery::forgot),
         get("/reset/{token}", recovery::reset_form),
         post("/reset/{token}", recovery::reset),
+        get("/sso/{provider}", sso::begin),
+        post("/sso/{provider}", sso::link),
+        get("/sso/{provider}/callback", sso::finish),
+        get(consent::AUTHORIZE, consent::ask),
+        post(consent::AUTHORIZE, consent::answer),
+        get("/oauth/callback", connections::finish),
         get("/app", account::enter),
         get("/app/{*rest}", account::enter),
         get("/account", account::show),
@@ -71,6 +77,9 @@ fn of_an_organization() -> Vec<Route> {
         post("/servers/{id}/delete", servers::delete),
         get("/servers/{id}/tools/{tool}", servers::tool),
         post("/servers/{id}/tools/{tool}", servers::override_rating),
+        get("/servers/{id}/connect", connections::show),
+        post("/servers/{id}/connect", connections::connect),
+        post("/connections/{id}/delete", connections::disconnect),
         post("/changes/{id}", servers::review),
         get("/servers/{id}/protect", setup::policy_form),
         post("/servers/{id}/protect", setup::protect),
@@ -92,6 +101,10 @@ fn of_an_organization() -> Vec<Route> {
         post("/grants/{id}/rotate", grants::rotate),
         post("/grants/{id}/revoke", grants::revoke),
         get("/grants/{id}/suggestion", setup::suggestion),
+        post("/grants/{id}/members", grants::choose_members),
+        post("/grants/{id}/tokens", clients::issue_token),
+        get("/clients", clients::list),
+        post("/clients/{id}/delete", clients::disconnect),
         get("/approvals", approvals::inbox),
         get("/approvals/{id}", approvals::show),
         post("/approvals/{id}", approvals::decide),

@@ -1,6 +1,6 @@
 //! What to paste into each client.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use toolgate_control_plane::catalog::Package;
 
 use crate::show::code;
@@ -31,76 +31,90 @@ fn client_name(server: &str) -> String {
     if name.is_empty() { "toolgate".to_owned() } else { name.trim_end_matches('-').to_owned() }
 }
 
-pub fn for_clients(server: &str, url: &str, token: &str) -> Vec<Snippet> {
-    let (name, bearer) = (client_name(server), format!("Bearer {token}"));
-    let (headers, header, address) = (
-        json!({"Authorization": bearer}),
-        shell_word(&format!("Authorization: {bearer}")),
-        shell_word(url),
+/// With no token, the client's user signs in.
+pub fn for_clients(server: &str, url: &str, token: Option<&str>) -> Vec<Snippet> {
+    let (name, address, bearer) =
+        (client_name(server), shell_word(url), token.map(|token| format!("Bearer {token}")));
+    let header = |flag| {
+        bearer
+            .as_ref()
+            .map(|bearer| {
+                format!(" \\\n  {flag} {}", shell_word(&format!("Authorization: {bearer}")))
+            })
+            .unwrap_or_default()
+    };
+    let config = |section: &str, mut entry: Value| {
+        bearer.iter().for_each(|bearer| entry["headers"] = json!({"Authorization": bearer}));
+        code(&json!({section: {&name: entry}}))
+    };
+    let mut bridge = vec!["-y", "mcp-remote", url];
+    bridge.extend(
+        token.map(|_| ["--header", "Authorization:${AUTHORIZATION}"]).into_iter().flatten(),
     );
-    let config = |entry| code(&json!({"mcpServers": {&name: entry}}));
-    let mut bridge = vec!["-y", "mcp-remote", url, "--header", "Authorization:${AUTHORIZATION}"];
     bridge.extend(url.starts_with("http:").then_some("--allow-http"));
-    let variable = format!("{}_TOKEN", format!("toolgate-{name}").to_uppercase().replace('-', "_"));
+    let mut desktop = json!({"command": "npx", "args": bridge});
+    bearer.iter().for_each(|bearer| desktop["env"] = json!({"AUTHORIZATION": bearer}));
+    let (variable, codex) = (
+        format!("TOOLGATE_{}_TOKEN", name.to_uppercase().replace('-', "_")),
+        format!("[mcp_servers.{name}]\nurl = {}", json!(url)),
+    );
+    let codex = match token {
+        Some(token) => format!(
+            "# In your shell: export {variable}={token}\n{codex}\nbearer_token_env_var = \"{variable}\""
+        ),
+        None => format!("# Then, in your shell: codex mcp login {name}\n{codex}"),
+    };
+    let hosted = |client, advice| match token {
+        Some(_) => (
+            client,
+            "It sends no token. It takes a team's grant, where its user signs in.",
+            String::new(),
+        ),
+        None => (client, advice, url.to_owned()),
+    };
+    let initialize = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "curl", "version": "1"}}});
     let all = [
         (
             "Claude Code",
             "Run this in a terminal.",
-            format!("claude mcp add --transport http {name} {address} \\\n  --header {header}"),
+            format!("claude mcp add --transport http {name} {address}{}", header("--header")),
         ),
         (
             "Claude Desktop",
             "Add this to `claude_desktop_config.json`. It takes only commands, so `mcp-remote` bridges.",
-            config(json!({"command": "npx", "args": bridge, "env": {"AUTHORIZATION": bearer}})),
+            code(&json!({"mcpServers": {&name: desktop}})),
         ),
-        (
-            "Cursor",
-            "Add this to `.cursor/mcp.json`.",
-            config(json!({"url": url, "headers": headers})),
-        ),
+        ("Cursor", "Add this to `.cursor/mcp.json`.", config("mcpServers", json!({"url": url}))),
         (
             "VS Code",
             "Add this to `.vscode/mcp.json`.",
-            code(&json!({"servers": {&name: {"type": "http", "url": url, "headers": headers}}})),
+            config("servers", json!({"type": "http", "url": url})),
         ),
-        (
-            "Codex",
-            "Add this to `~/.codex/config.toml`. Codex reads the token from the environment.",
-            format!(
-                "# In your shell: export {variable}={token}\n[mcp_servers.{name}]\nurl = {}\nbearer_token_env_var = \"{variable}\"",
-                json!(url)
-            ),
-        ),
+        ("Codex", "Add this to `~/.codex/config.toml`.", codex),
         (
             "Gemini CLI",
             "Add this to `~/.gemini/settings.json`.",
-            config(json!({"httpUrl": url, "headers": headers})),
+            config("mcpServers", json!({"httpUrl": url})),
         ),
         (
             "Windsurf",
             "Add this to `~/.codeium/windsurf/mcp_config.json`.",
-            config(json!({"serverUrl": url, "headers": headers})),
+            config("mcpServers", json!({"serverUrl": url})),
         ),
-        (
+        hosted(
             "claude.ai",
-            "Its Connectors screen expects OAuth, and this proxy URL takes a token. Use Claude Desktop or Claude Code.",
-            String::new(),
+            "Add this URL on the Connectors screen. It must be reachable from the internet.",
         ),
-        (
+        hosted(
             "ChatGPT",
-            "It can't send a token, and this proxy URL needs one. Use Codex.",
-            String::new(),
-        ),
-        (
-            "curl",
-            "Run this to see that the proxy URL works.",
-            format!(
-                "curl {address} \\\n  -H {header} \\\n  -H 'Content-Type: application/json' \\\n  -d '{}'",
-                json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "curl", "version": "1"}}})
-            ),
+            "Add this URL in its web settings, with OAuth. It must be reachable from the internet.",
         ),
     ];
-    all.into_iter().map(|(client, advice, text)| Snippet { client, advice, text }).collect()
+    let curl = token.map(|_| ("curl", "Run this to see that the proxy URL works.", format!("curl {address}{} \\\n  -H 'Content-Type: application/json' \\\n  -d '{initialize}'", header("-H"))));
+    all.into_iter()
+        .chain(curl)
+        .map(|(client, advice, text)| Snippet { client, advice, text })
+        .collect()
 }
 
 /// Serves a stdio server at `http://127.0.0.1:8000/mcp`.

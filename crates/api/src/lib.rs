@@ -5,9 +5,11 @@ mod approvals;
 mod audit;
 mod calls;
 mod catalog;
+mod connections;
 mod extract;
 mod grants;
 mod notices;
+mod oauth;
 mod openapi;
 mod organization;
 mod policies;
@@ -24,6 +26,7 @@ use axum::routing::get;
 use toolgate_control_plane::ControlPlane;
 use utoipa_axum::router::OpenApiRouter;
 
+pub use crate::oauth::is_open_to_any_origin;
 pub use crate::problem::Problem;
 
 const PREFIX: &str = "/api/v1";
@@ -40,6 +43,7 @@ fn described_routes() -> (Router<ControlPlane>, utoipa::openapi::OpenApi) {
         policies::routes,
         grants::routes,
         calls::routes,
+        connections::routes,
         audit::routes,
         approvals::routes,
         notices::routes,
@@ -71,6 +75,7 @@ pub fn router(plane: ControlPlane) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "The route doesn't take this method.")
         })
+        .merge(oauth::router())
         .route("/api/{*rest}", axum::routing::any(unknown))
         .layer(map_response(async |mut response: Response| {
             // Some answers hold a secret that is shown once.

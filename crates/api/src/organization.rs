@@ -172,9 +172,8 @@ async fn remove_member(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<UserId>,
-) -> Empty {
-    plane.remove_member(&actor, id).await?;
-    Ok(StatusCode::NO_CONTENT)
+) -> Deleted {
+    deleted(plane.remove_member(&actor, id).await?)
 }
 
 /// List open invitations.

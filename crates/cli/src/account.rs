@@ -1,15 +1,16 @@
 //! The operator's say over accounts: who may sign up, how mail is sent, and `toolgate account`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use toolgate_control_plane::Mailer;
-use toolgate_control_plane::accounts::{SignUp, SignUpRule};
+use toolgate_control_plane::accounts::{Provider, SignUp, SignUpRule};
 use toolgate_core::token::random_secret;
 
 use crate::catalog::WithPlane;
-use crate::files::print;
+use crate::files::{print, read_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum SignUpMode {
@@ -27,6 +28,12 @@ pub struct AccountSettings {
     /// The mail domains that may sign up, comma-separated
     #[arg(long, env = "TOOLGATE_SIGNUP_DOMAINS", value_name = "DOMAINS")]
     signup_domains: Option<String>,
+    /// A JSON file that lists OpenID Connect providers, for single sign-on
+    #[arg(long, env = "TOOLGATE_OIDC_FILE", value_name = "FILE")]
+    oidc_file: Option<PathBuf>,
+    /// Whether people may sign in with a password
+    #[arg(long, env = "TOOLGATE_PASSWORDS", default_value = "on", value_name = "on|off", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    passwords: bool,
     /// The mail server: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
     #[arg(long, env = "TOOLGATE_SMTP_URL", hide_env_values = true, value_name = "URL")]
     smtp_url: Option<String>,
@@ -44,6 +51,36 @@ impl AccountSettings {
     pub fn mailer(&self) -> anyhow::Result<Option<Mailer>> {
         let url = self.smtp_url.as_deref().filter(|url| !url.is_empty());
         url.map(|url| Mailer::new(url, &self.mail_from)).transpose().map_err(anyhow::Error::msg)
+    }
+
+    pub fn has_passwords(&self) -> bool {
+        self.passwords
+    }
+
+    pub fn providers(&self) -> anyhow::Result<Vec<Provider>> {
+        let read = |path: &PathBuf| {
+            serde_json::from_str(&read_text(path)?)
+                .with_context(|| format!("{} is no list of providers", path.display()))
+        };
+        let providers: Vec<Provider> =
+            self.oidc_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        ensure!(
+            self.passwords || !providers.is_empty(),
+            "with TOOLGATE_PASSWORDS off, TOOLGATE_OIDC_FILE must list a provider"
+        );
+        for (index, Provider { id, roles, organization, .. }) in providers.iter().enumerate() {
+            let is_plain = !id.is_empty()
+                && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            ensure!(
+                is_plain && providers[..index].iter().all(|other| other.id != *id),
+                "a provider's id must be its own, in letters, digits and hyphens: `{id}`"
+            );
+            ensure!(
+                roles.is_empty() != organization.is_some(),
+                "the provider `{id}` needs both `roles` and `organization`, or neither"
+            );
+        }
+        Ok(providers)
     }
 
     pub fn sign_up_rule(&self) -> anyhow::Result<SignUpRule> {

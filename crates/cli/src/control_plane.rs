@@ -65,6 +65,9 @@ pub struct Options {
     /// Keys that sign the logs' checkpoints; never give them to a gateway
     #[arg(long, env = "TOOLGATE_AUDIT_KEYS", hide_env_values = true, value_name = "KEYS")]
     audit_keys: String,
+    /// Keys that sign access tokens; never give them to a gateway
+    #[arg(long, env = "TOOLGATE_SIGNING_KEYS", hide_env_values = true, value_name = "KEYS")]
+    signing_keys: String,
     #[command(flatten)]
     accounts: AccountSettings,
     #[command(flatten)]
@@ -106,6 +109,15 @@ pub struct ControlTuning {
     /// Attempts to sign in, sign up or reset a password from one address in a minute
     #[arg(long, env = "TOOLGATE_MAX_ATTEMPTS", default_value = "30", value_name = "N")]
     max_attempts: u32,
+    /// OAuth clients that one address may register in a minute
+    #[arg(long, env = "TOOLGATE_MAX_REGISTRATIONS", default_value = "60", value_name = "N")]
+    max_registrations: u32,
+    /// How long an access token for a team's grant lasts
+    #[arg(long, env = "TOOLGATE_ACCESS_TOKEN_SECONDS", default_value = "900", value_name = "N", value_parser = seconds)]
+    access_token_seconds: Duration,
+    /// Where servers can fetch Toolgate's client metadata document [default: /oauth/client.json at an https public URL]
+    #[arg(long, env = "TOOLGATE_CLIENT_METADATA_URL", value_name = "URL")]
+    client_metadata_url: Option<Url>,
     /// How many proxies in front add to X-Forwarded-For, which then gives a client's address
     #[arg(long, env = "TOOLGATE_TRUSTED_PROXIES", default_value = "0", value_name = "N")]
     trusted_proxies: usize,
@@ -130,15 +142,26 @@ impl Options {
         let (tuning, origin) = (&self.tuning, |url: &Url| url.origin().ascii_serialization());
         let database = Database::new(&self.database_url, &self.jobs_database_url)
             .context("a database URL is not valid")?;
+        let public_url =
+            origin(&self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?);
         let settings = Settings {
             ledger: Ledger::new(&self.redis_url)?,
             egress: self.shared.egress()?,
             storage_keys: keyring(&self.storage_keys, "TOOLGATE_STORAGE_KEYS")?,
             publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,
             audit_keys: keyring(&self.audit_keys, "TOOLGATE_AUDIT_KEYS")?,
-            public_url: origin(
-                &self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?,
+            signing_keys: keyring(&self.signing_keys, "TOOLGATE_SIGNING_KEYS")?,
+            client_metadata_url: tuning.client_metadata_url.as_ref().map(Url::to_string).or_else(
+                || {
+                    public_url
+                        .starts_with("https:")
+                        .then(|| format!("{public_url}/oauth/client.json"))
+                },
             ),
+            access_token_lifetime: tuning.access_token_seconds,
+            providers: self.accounts.providers()?,
+            has_passwords: self.accounts.has_passwords(),
+            public_url,
             gateway_url: origin(&self.gateway_url),
             recheck: tuning.recheck_seconds,
             mailer: self.accounts.mailer()?,
@@ -156,6 +179,7 @@ impl Options {
                 retention_days: tuning.retention_days,
                 catalog_requests: tuning.max_catalog_requests,
                 attempts: tuning.max_attempts,
+                registrations: tuning.max_registrations,
             },
         };
         Ok(ControlPlane::new(database, settings))
@@ -207,7 +231,9 @@ async fn check_host(State(hosts): State<Arc<HostGuard>>, request: Request, next:
     let all = request.headers();
     let text = |name| all.get(name).map(|value| value.to_str().unwrap_or("?"));
     let is_probe = matches!(request.uri().path(), "/healthz" | "/readyz");
-    match hosts.check(text(header::HOST).unwrap_or_default(), text(header::ORIGIN), is_probe) {
+    let origin =
+        text(header::ORIGIN).filter(|_| !toolgate_api::is_open_to_any_origin(request.uri().path()));
+    match hosts.check(text(header::HOST).unwrap_or_default(), origin, is_probe) {
         Ok(()) => next.run(request).await,
         Err(foreign) => Problem::new(StatusCode::FORBIDDEN, foreign.to_string()).into_response(),
     }

@@ -41,6 +41,11 @@ impl Actor {
         }
     }
 
+    /// For what a member does as themselves. A lesser key isn't to act as the person who made it.
+    pub(crate) fn role_for_own_affairs(&self) -> Role {
+        if self.api_key.is_some() { Role::Admin } else { Role::Viewer }
+    }
+
     pub fn can(&self, role: Role) -> bool {
         self.role >= role
     }

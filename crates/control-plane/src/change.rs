@@ -110,7 +110,7 @@ impl Change<'_> {
 
     /// Has these grants, policies, servers or approvals published once the change is committed.
     pub async fn publish(&mut self, subjects: &[Uuid]) -> Result<()> {
-        self.publishes = true;
+        self.publishes |= !subjects.is_empty();
         let org = self.actor.org.0;
         sqlx::query!(
             "insert into outbox (org_id, subject_id) select $1, unnest($2::uuid[])",

@@ -38,6 +38,9 @@ impl ControlPlane {
             jobs.repeat("approvals", DRAIN_INTERVAL, move |plane| async move {
                 plane.take_approval_events(shard).await
             });
+            jobs.repeat("troubles", DRAIN_INTERVAL, move |plane| async move {
+                plane.take_troubles(shard).await
+            });
             jobs.repeat("events", DRAIN_INTERVAL, move |plane| async move {
                 plane.take_events(shard).await
             });
@@ -53,6 +56,14 @@ impl ControlPlane {
             OUTBOX_INTERVAL,
             |plane| async move { plane.deliver_notices().await },
         );
+        jobs.repeat("renewals", OUTBOX_INTERVAL, |plane| async move {
+            plane.renew_due_connections().await
+        });
+        jobs.repeat(
+            "issuer",
+            RECHECK_INTERVAL,
+            |plane| async move { plane.publish_issuer().await },
+        );
         jobs.repeat("sweep", SWEEP_INTERVAL, |plane| async move { plane.sweep_accounts().await });
         if self.settings.mailer.is_some() {
             jobs.repeat(
@@ -63,6 +74,8 @@ impl ControlPlane {
         }
         jobs.tasks.close();
         jobs.tasks.wait().await;
+        self.errands.close();
+        self.errands.wait().await;
     }
 }
 

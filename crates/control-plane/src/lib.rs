@@ -8,6 +8,7 @@ pub mod audit;
 pub mod calls;
 pub mod catalog;
 mod change;
+pub mod connections;
 pub mod database;
 pub mod diff;
 mod download;
@@ -17,6 +18,7 @@ mod input;
 mod jobs;
 mod mail;
 pub mod notices;
+pub mod oauth;
 mod page;
 pub mod policies;
 mod publishing;
@@ -42,6 +44,8 @@ pub struct Shared {
     pub settings: Settings,
     passwords: accounts::Passwords,
     scans: scans::Scans,
+    /// Work that must finish even if its caller leaves, or the replica is stopping.
+    errands: tokio_util::task::TaskTracker,
 }
 
 #[derive(Clone)]
@@ -62,6 +66,7 @@ impl ControlPlane {
             settings,
             passwords: Default::default(),
             scans: Default::default(),
+            errands: Default::default(),
         }))
     }
 

@@ -8,7 +8,7 @@ use toolgate_ledger::Ledger;
 use toolgate_mcp::client::DiscoveryLimits;
 
 use crate::Mailer;
-use crate::accounts::SignUpRule;
+use crate::accounts::{Provider, SignUpRule};
 
 pub struct Settings {
     pub ledger: Ledger,
@@ -19,6 +19,8 @@ pub struct Settings {
     pub publish_keys: Keyring,
     /// Signs the logs' checkpoints. Gateways never have it.
     pub audit_keys: Keyring,
+    /// Signs access tokens. Gateways get only the public halves.
+    pub signing_keys: Keyring,
     /// Where people reach the control plane, with no trailing slash.
     pub public_url: String,
     /// Where clients reach the gateways, likewise.
@@ -27,6 +29,11 @@ pub struct Settings {
     pub recheck: Duration,
     pub mailer: Option<Mailer>,
     pub sign_up: SignUpRule,
+    pub providers: Vec<Provider>,
+    pub has_passwords: bool,
+    /// Where our own client metadata document is served, if that is an https URL.
+    pub client_metadata_url: Option<String>,
+    pub access_token_lifetime: Duration,
     pub limits: Limits,
 }
 
@@ -43,4 +50,6 @@ pub struct Limits {
     pub catalog_requests: u32,
     /// To sign in, sign up or reset a password, from one address in a minute.
     pub attempts: u32,
+    /// Of OAuth clients, from one address in a minute.
+    pub registrations: u32,
 }

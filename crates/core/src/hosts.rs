@@ -42,6 +42,11 @@ fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || address(host).is_some_and(|ip| ip.is_loopback())
 }
 
+/// For a host, with or without its port.
+pub fn is_local(authority: &str) -> bool {
+    is_loopback(without_port(authority))
+}
+
 impl HostGuard {
     /// `is_probe` also lets a bare address through, which is how load balancers ask for health.
     pub fn check(&self, host: &str, origin: Option<&str>, is_probe: bool) -> Result<(), Foreign> {

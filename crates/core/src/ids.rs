@@ -78,7 +78,9 @@ ids!(
     InvitationId,
     ApprovalId,
     ChannelId,
-    DeliveryId
+    DeliveryId,
+    PassId,
+    ConnectionId
 );
 
 /// A new id. Ids sort by the time they were made, which lists use as their order.
@@ -89,6 +91,19 @@ pub fn generate<Id: From<Uuid>>() -> Id {
 impl OrgId {
     pub fn shard(self) -> Shard {
         Shard::of(self.0)
+    }
+}
+
+impl ConnectionId {
+    /// A server's shared connection, or one person's. A gateway works it out, and so needs no list of them.
+    pub fn of(server: ServerId, user: Option<UserId>) -> Self {
+        let digest = crate::token::sha256(
+            &[server.0, user.map(|user| user.0).unwrap_or_default()].map(Uuid::into_bytes).concat(),
+        );
+        Self(
+            uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index]))
+                .into_uuid(),
+        )
     }
 }
 

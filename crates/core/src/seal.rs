@@ -77,6 +77,11 @@ impl Keyring {
         &self.0[0].signing_seed
     }
 
+    /// Those of all its keys, each after its version.
+    pub fn signing_seeds(&self) -> impl Iterator<Item = (u16, &[u8; 32])> {
+        self.0.iter().map(|key| (key.version, &key.signing_seed))
+    }
+
     pub fn seal(&self, context: &[&[u8]], plain: &[u8]) -> Vec<u8> {
         self.0[0].seal(random_bytes(), &associated_data(context), plain)
     }

@@ -6,6 +6,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::ids::PassId;
+
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     #[expect(
@@ -35,6 +37,11 @@ pub fn fingerprint(bytes: &[u8]) -> String {
     URL_SAFE_NO_PAD.encode(&sha256(bytes)[..16])
 }
 
+/// PKCE's S256.
+pub fn code_challenge(verifier: &str) -> String {
+    URL_SAFE_NO_PAD.encode(sha256(verifier.as_bytes()))
+}
+
 /// The token in an `Authorization` header's value.
 pub fn bearer(authorization: &str) -> Option<&str> {
     let (scheme, token) = authorization.split_once(' ')?;
@@ -46,6 +53,10 @@ pub enum TokenKind {
     ApiKey,
     Grant,
     Session,
+    /// A member's own way in to a team's grant.
+    Personal,
+    /// An authorization code, a refresh token or a client's secret.
+    OAuth,
     /// In a link that works once: an invitation, a verification or a reset.
     Link,
 }
@@ -57,6 +68,8 @@ impl TokenKind {
             Self::ApiKey => "tgk_",
             Self::Grant => "tgg_",
             Self::Session => "tgs_",
+            Self::Personal => "tgp_",
+            Self::OAuth => "tgo_",
             Self::Link => "tgl_",
         }
     }
@@ -68,6 +81,18 @@ pub struct Token(SecretString);
 impl Token {
     pub fn generate(kind: TokenKind) -> Self {
         Self(format!("{}{}", kind.prefix(), random_secret()).into())
+    }
+
+    /// It names its pass, so that a gateway can look that up.
+    pub fn personal(pass: PassId) -> Self {
+        Self(
+            format!("{}{}_{}", TokenKind::Personal.prefix(), pass.0.simple(), random_secret())
+                .into(),
+        )
+    }
+
+    pub fn pass_in(presented: &str) -> Option<PassId> {
+        presented.strip_prefix(TokenKind::Personal.prefix())?.split_once('_')?.0.parse().ok()
     }
 
     pub fn hash(&self) -> TokenHash {
@@ -85,7 +110,7 @@ impl Token {
 }
 
 /// Tokens are long and random, so a fast hash is enough and comparing hashes leaks nothing useful.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct TokenHash(pub [u8; 32]);
 

@@ -63,7 +63,7 @@ impl SendError {
 }
 
 #[derive(Clone)]
-pub struct Egress(Client<Deadline<HttpsConnector<GuardedConnector>>, Full<Bytes>>);
+pub struct Egress(Client<Deadline<HttpsConnector<GuardedConnector>>, Full<Bytes>>, Arc<Guard>);
 
 impl Egress {
     pub fn new(settings: Settings) -> Result<Self, SetupError> {
@@ -72,8 +72,8 @@ impl Egress {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(trusted_roots(settings.ca_file)?)
             .with_no_client_auth();
-        let guarded =
-            GuardedConnector { guard: Arc::new(settings.guard), timeout: settings.connect_timeout };
+        let guard = Arc::new(settings.guard);
+        let guarded = GuardedConnector { guard: guard.clone(), timeout: settings.connect_timeout };
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls)
             .https_or_http()
@@ -84,7 +84,19 @@ impl Egress {
             .pool_idle_timeout(POOL_IDLE)
             .pool_timer(TokioTimer::new())
             .build(Deadline(connector, settings.connect_timeout));
-        Ok(Self(client))
+        Ok(Self(client, guard))
+    }
+
+    /// For a URL that is to be kept or shown: whether all of its addresses may be dialled now. Nothing is sent.
+    pub async fn vet(&self, url: &Url) -> Result<(), SendError> {
+        let place = (
+            url.host_str().unwrap_or_default().trim_matches(['[', ']']),
+            url.port_or_known_default().unwrap_or_default(),
+        );
+        let mut addresses = tokio::net::lookup_host(place)
+            .await
+            .map_err(|_| SendError::Connect("its name could not be resolved".to_owned()))?;
+        addresses.try_for_each(|address| self.1.check(address)).map_err(SendError::Blocked)
     }
 
     /// Sends once, and follows a 307 or 308 within the origin, so credentials never leave it.

@@ -94,6 +94,10 @@ pub(crate) fn events(status: StatusCode, body: Body) -> Response {
     response
 }
 
+pub(crate) fn sign_in_first(message: &str, id: Option<&str>) -> Response {
+    Rejection(StatusCode::UNAUTHORIZED, Fault::new(UNAUTHORIZED, message)).under(id)
+}
+
 pub(crate) fn unauthorized(has_token: bool) -> Response {
     unauthorized_under(has_token, None)
 }
@@ -107,8 +111,7 @@ pub(crate) fn unauthorized_under(has_token: bool, id: Option<&str>) -> Response 
     } else {
         ("Send the grant's token in the header `Authorization: Bearer <token>`.", "Bearer")
     };
-    let mut response =
-        Rejection(StatusCode::UNAUTHORIZED, Fault::new(UNAUTHORIZED, message)).under(id);
+    let mut response = sign_in_first(message, id);
     response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
     response
 }

@@ -9,14 +9,15 @@ use http::{Method, Request, StatusCode};
 use tokio::time::timeout;
 use toolgate_core::ids::GrantId;
 use toolgate_core::text::byte_size;
-use toolgate_core::token::{TokenHash, fingerprint};
-use toolgate_ledger::{OpenApproval, Permit, Unavailable};
+use toolgate_core::token::fingerprint;
+use toolgate_ledger::{ConnectionMode, OpenApproval, Permit, Unavailable};
 use toolgate_mcp::body::Encoding;
 use toolgate_mcp::message::Unreadable;
 use toolgate_mcp::{Message, headers};
 use toolgate_policy::{Code, Decision};
 
 use crate::answers::{self, Rejection, Response};
+use crate::credential::Credential;
 use crate::handles::{Handles, unusable_round};
 use crate::load::Lease;
 use crate::reading::{Unread, read_whole};
@@ -35,7 +36,7 @@ type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
 /// An authenticated request, with its body.
 pub(crate) struct Visit {
     pub grant: GrantId,
-    pub token: TokenHash,
+    pub credential: Credential,
     pub request: Parts,
     pub body: Bytes,
     /// Taken when the request is forwarded.
@@ -52,34 +53,46 @@ pub(crate) enum Passage {
 }
 
 impl Gateway {
+    /// `None` if the credential is no good.
     pub(crate) async fn serve_call(
         &self,
         grant: GrantId,
-        token: TokenHash,
+        credential: Result<Credential, NoRoute>,
         request: Request<Body>,
-    ) -> Response {
-        let route = self.routes.authenticate(grant, token).await;
+    ) -> Option<Response> {
+        let route = match credential {
+            Ok(credential) => self.routes.authenticate(grant, credential).await,
+            Err(why) => Err(why),
+        };
         let lease = match &route {
             Ok(route) => route.tenant.open(),
-            Err(NoRoute::Unauthorized) => return answers::unauthorized(true),
+            Err(NoRoute::Unauthorized) => return None,
             // The message is still read, so that the refusal can go under its id.
             Err(NoRoute::Unavailable(_)) => self.routes.tenants.get(None).open(),
         };
         let mut lease = match lease {
             Ok(lease) => lease,
-            Err(why) => return answers::try_later(&Refused::unavailable(why)),
+            Err(why) => return Some(answers::try_later(&Refused::unavailable(why))),
         };
 
         let (request, body) = request.into_parts();
         let body = match self.read_body(&request, body, &mut lease).await {
             Ok(body) => body,
-            Err(response) => return response,
+            Err(response) => return Some(response),
         };
-        let mut visit = Visit { grant, token, request, body, lease: Some(lease) };
+        let mut visit = Visit {
+            grant,
+            credential: credential.unwrap_or_default(),
+            request,
+            body,
+            lease: Some(lease),
+        };
         match self.pass(&mut visit, route, None).await {
-            Passage::Answered(response) => response,
-            Passage::Unauthorized | Passage::Spent => answers::unauthorized(true),
-            Passage::Undecided(route, refused) => Box::pin(self.hold(visit, route, refused)).await,
+            Passage::Answered(response) => Some(response),
+            Passage::Unauthorized | Passage::Spent => None,
+            Passage::Undecided(route, refused) => {
+                Some(Box::pin(self.hold(visit, route, refused)).await)
+            }
         }
     }
 
@@ -90,7 +103,7 @@ impl Gateway {
         mut route: Result<Arc<Route>, NoRoute>,
         awaited: Option<&OpenApproval>,
     ) -> Passage {
-        let Visit { grant, token, request, body, lease } = visit;
+        let Visit { grant, credential, request, body, lease } = visit;
         let read: Read<'_> = match request.method {
             Method::POST => Message::read(body, self.limits.message_depth).map(Some),
             _ => Ok(None),
@@ -108,7 +121,7 @@ impl Gateway {
             };
             match self.judge(&current, request, &read, awaited).await {
                 Step::Answer(response) => return Passage::Answered(response),
-                Step::Reload => route = Box::pin(self.routes.reload(*grant, *token)).await,
+                Step::Reload => route = Box::pin(self.routes.reload(*grant, *credential)).await,
                 Step::Spent => return Passage::Spent,
                 Step::Wait(refused) => return Passage::Undecided(current, Box::new(refused)),
                 Step::Forward(permit, handles) => {
@@ -116,7 +129,7 @@ impl Gateway {
                     if let Some(cancellation) =
                         message.filter(|message| message.method_name == "notifications/cancelled")
                     {
-                        Box::pin(self.cancel_hold(*grant, request, cancellation)).await;
+                        Box::pin(self.cancel_hold(&current, request, cancellation)).await;
                     }
                     let exchange =
                         Exchange::new(self, current, permit, lease, message, body, handles);
@@ -179,6 +192,11 @@ impl Gateway {
         };
         let decision = match (&handles, message) {
             (Err(_), _) => Decision::deny(Code::BadRequest, None, ""),
+            (Ok(_), _) if route.lacks_connection() => Decision::deny(
+                Code::NotConnected,
+                None,
+                self.connect_advice(route, "isn't connected"),
+            ),
             (Ok(_), Some(message)) => route.rules.decide(message),
             (Ok(_), None) => Decision::allow(None),
         };
@@ -219,6 +237,25 @@ impl Gateway {
         }
     }
 
+    pub(crate) fn link(&self, route: &Route, page: std::fmt::Arguments<'_>) -> String {
+        match &self.public_url {
+            Some(site) => format!("at {site}/o/{}/{page}", route.grant.org),
+            None => "in Toolgate's dashboard".to_owned(),
+        }
+    }
+
+    pub(crate) fn connect_advice(&self, route: &Route, problem: &str) -> String {
+        let place = self.link(route, format_args!("servers/{}/connect", route.grant.server));
+        match route.upstream.connections.zip(route.rules.identity.user) {
+            Some((ConnectionMode::Personal, _)) => format!(
+                "Your account at this server {problem}. Tell your user to connect it {place} and then try again."
+            ),
+            _ => format!(
+                "The organization's account at this server {problem}. An administrator can connect it {place}"
+            ),
+        }
+    }
+
     fn open_handles(
         &self,
         route: &Route,
@@ -226,7 +263,7 @@ impl Gateway {
         message: Option<&Message<'_>>,
     ) -> Result<Handles, Rejection> {
         headers::check_not_repeated(&request.headers).map_err(Rejection::bad_request)?;
-        let sealer = self.sealer(route.rules.identity.grant);
+        let sealer = self.sealer(&route.rules.identity);
         let mut handles = Handles::in_session(sealer, &request.headers)?;
         if let Some(message) = message {
             let facts = message.tool().and_then(|tool| route.rules.tools.facts.get(tool));

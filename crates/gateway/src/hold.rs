@@ -12,7 +12,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use http::request::Parts;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use toolgate_core::ids::GrantId;
 use toolgate_core::json::Json;
 use toolgate_core::token::fingerprint;
 use toolgate_ledger::{OpenApproval, Waiting};
@@ -41,9 +40,14 @@ enum Woken {
 }
 
 /// Names a request alike on every replica.
-fn request_name(grant: GrantId, request: &Parts, id: Option<Json<'_>>) -> String {
+fn request_name(route: &Route, request: &Parts, id: Option<Json<'_>>) -> String {
     let session = request.headers.get(headers::SESSION_ID).and_then(|id| id.to_str().ok());
-    let mut name = format!("{grant} {} ", session.unwrap_or_default());
+    let mut name = format!(
+        "{} {:?} {} ",
+        route.rules.identity.grant,
+        route.rules.identity.user,
+        session.unwrap_or_default()
+    );
     id.unwrap_or(Json::NULL).write_canonical(&mut name);
     fingerprint(name.as_bytes())
 }
@@ -83,13 +87,13 @@ impl Gateway {
     /// A legacy client cancels with a message, and may leave its connection open.
     pub(crate) async fn cancel_hold(
         &self,
-        grant: GrantId,
+        route: &Route,
         request: &Parts,
         cancellation: &Message<'_>,
     ) {
-        let name = request_name(grant, request, cancellation.params.get("requestId"));
+        let name = request_name(route, request, cancellation.params.get("requestId"));
         // A hold that can't reach the ledger ends too.
-        let _ = self.routes.ledger.cancel_waiting(grant, &name).await;
+        let _ = self.routes.ledger.cancel_waiting(route.rules.identity.grant, &name).await;
     }
 
     pub(crate) async fn hold(
@@ -135,10 +139,7 @@ impl Gateway {
     }
 
     fn advice(&self, route: &Route, approval: &OpenApproval) -> String {
-        let place = match &self.public_url {
-            Some(site) => format!("at {site}/o/{}/approvals/{}", route.grant.org, approval.id),
-            None => "in Toolgate's dashboard".to_owned(),
-        };
+        let place = self.link(route, format_args!("approvals/{}", approval.id));
         format!(
             "It has not been sent. Tell your user that it waits for approval {place} and repeat the same call, with the same arguments, once it is approved."
         )
@@ -153,7 +154,7 @@ impl Gateway {
         let (body, deadline) = (visit.body.clone(), Instant::now() + self.limits.approval_hold);
         let message = Message::read(&body, self.limits.message_depth).ok();
         let id = message.as_ref().and_then(|message| message.id);
-        let name = request_name(visit.grant, &visit.request, id);
+        let name = request_name(&route, &visit.request, id);
         let addition = loop {
             let Some(approval) = refused.approval.clone() else { break String::new() };
             if refused.refusal.code == Code::ApprovalRejected {
@@ -169,7 +170,7 @@ impl Gateway {
                 Woken::Gone => break GONE.to_owned(),
                 Woken::GiveUp => break self.advice(&route, &approval),
             }
-            let current = self.routes.authenticate(visit.grant, visit.token).await;
+            let current = self.routes.authenticate(visit.grant, visit.credential).await;
             match self.pass(&mut visit, current, Some(&approval)).await {
                 Passage::Answered(response) => return response,
                 Passage::Unauthorized => {

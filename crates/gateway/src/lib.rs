@@ -4,10 +4,12 @@
 
 mod answers;
 mod call;
+mod credential;
 mod forward;
 mod handles;
 mod hold;
 mod load;
+mod metadata;
 mod reading;
 mod relay;
 mod route;

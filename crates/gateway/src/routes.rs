@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moka::future::Cache;
-use toolgate_core::ids::{GrantId, PolicyId, ServerId, Shard};
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{ConnectionId, GrantId, PassId, PolicyId, ServerId, Shard, UserId};
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::cause_chain;
-use toolgate_core::token::TokenHash;
-use toolgate_ledger::{Admitter, Entry, Error, Fetched, GrantEntry, Holds, Ledger, Unavailable};
+use toolgate_ledger::{
+    Admitter, ConnectionMode, Entry, Error, Fetched, GrantEntry, Holds, Ledger, Unavailable,
+};
 use toolgate_policy::Policy;
 use uuid::Uuid;
 
+use crate::credential::Credential;
 use crate::load::Tenants;
-use crate::route::{Route, Upstream, accepts};
+use crate::route::{Connection, Route, Upstream, is_past};
 use crate::rules::{Identity, Rulebook};
 use crate::settings::Limits;
 
@@ -44,13 +47,22 @@ impl From<Error> for NoRoute {
 /// A policy after its version; `None` if it has been deleted.
 type Compiled = (i64, Option<Arc<Policy>>);
 
+/// Whom a credential turned out to be.
+struct Caller {
+    credential: Credential,
+    user: Option<UserId>,
+    /// Its id and version.
+    pass: Option<(Uuid, i64)>,
+    expires_at: Option<DateTime>,
+}
+
 pub(crate) struct Routes {
     pub ledger: Ledger,
     pub admitter: Admitter,
     pub tenants: Tenants,
     publish_keys: Keyring,
     open_approvals: u32,
-    routes: Cache<GrantId, Arc<Route>>,
+    routes: Cache<(GrantId, Option<PassId>), Arc<Route>>,
     upstreams: Cache<(ServerId, i64), Arc<Upstream>>,
     policies: Cache<(PolicyId, i64), Compiled>,
 }
@@ -80,33 +92,90 @@ impl Routes {
         }
     }
 
-    pub async fn authenticate(&self, id: GrantId, token: TokenHash) -> Result<Arc<Route>, NoRoute> {
-        match self.routes.get(&id).await {
-            Some(route) if accepts(&route.grant, token) => Ok(route),
+    pub async fn authenticate(
+        &self,
+        id: GrantId,
+        credential: Credential,
+    ) -> Result<Arc<Route>, NoRoute> {
+        match self.routes.get(&(id, credential.pass)).await {
+            Some(route) if route.credential == credential && !is_past(route.expires_at) => {
+                Ok(route)
+            }
             // The token may be newer than the cache.
-            _ => Box::pin(self.reload(id, token)).await,
+            _ => Box::pin(self.reload(id, credential)).await,
         }
+    }
+
+    async fn caller(
+        &self,
+        id: GrantId,
+        grant: &GrantEntry,
+        credential: Credential,
+    ) -> Result<Option<Caller>, NoRoute> {
+        let caller = match (grant.token_hash, credential.pass) {
+            (Some(own), None) if credential.token == Some(own) => {
+                Caller { credential, user: None, pass: None, expires_at: grant.expires_at }
+            }
+            (None, Some(pass)) => match self.ledger.fetch(id.shard(), pass.0).await? {
+                Fetched { version, entry: Some(Entry::Pass(entry)) }
+                    if entry.grant == id && entry.token_hash == credential.token =>
+                {
+                    Caller {
+                        credential,
+                        user: Some(entry.user),
+                        pass: Some((pass.0, version)),
+                        expires_at: grant.expires_at.into_iter().chain(entry.expires_at).min(),
+                    }
+                }
+                _ => return Ok(None),
+            },
+            _ => return Ok(None),
+        };
+        Ok(Some(caller).filter(|caller| !is_past(caller.expires_at)))
     }
 
     /// Nothing is loaded or cached for a wrong token.
-    pub async fn reload(&self, id: GrantId, token: TokenHash) -> Result<Arc<Route>, NoRoute> {
-        let Fetched { version, entry } = self.ledger.fetch(id.shard(), id.0).await?;
-        match entry {
-            Some(Entry::Grant(grant)) if accepts(&grant, token) => {
-                let route = Arc::new(self.build(id, version, grant).await?);
-                self.routes.insert(id, route.clone()).await;
-                Ok(route)
-            }
-            _ => {
-                if self.routes.get(&id).await.is_some_and(|cached| cached.basis[0].1 != version) {
-                    self.routes.invalidate(&id).await;
-                }
-                Err(NoRoute::Unauthorized)
-            }
+    pub async fn reload(&self, id: GrantId, credential: Credential) -> Result<Arc<Route>, NoRoute> {
+        let (key, Fetched { version, entry }) =
+            ((id, credential.pass), self.ledger.fetch(id.shard(), id.0).await?);
+        if let Some(Entry::Grant(grant)) = entry
+            && let Some(caller) = self.caller(id, &grant, credential).await?
+        {
+            let route = Arc::new(self.build(id, version, grant, caller).await?);
+            self.routes.insert(key, route.clone()).await;
+            return Ok(route);
         }
+        if self.routes.get(&key).await.is_some_and(|cached| cached.credential == credential) {
+            self.routes.invalidate(&key).await;
+        }
+        Err(NoRoute::Unauthorized)
     }
 
-    async fn build(&self, id: GrantId, version: i64, grant: GrantEntry) -> Result<Route, NoRoute> {
+    async fn connection(
+        &self,
+        grant: &GrantEntry,
+        upstream: &Upstream,
+        user: Option<UserId>,
+    ) -> Result<Option<Connection>, NoRoute> {
+        let Some(mode) = upstream.connections else { return Ok(None) };
+        let id = ConnectionId::of(grant.server, user.filter(|_| mode == ConnectionMode::Personal));
+        let Fetched { version, entry } = self.ledger.fetch(grant.org.shard(), id.0).await?;
+        let authorization = match entry {
+            Some(Entry::Connection(entry)) => {
+                entry.authorization(id, &upstream.origin, &self.publish_keys)
+            }
+            _ => None,
+        };
+        Ok(Some(Connection { id, version, authorization }))
+    }
+
+    async fn build(
+        &self,
+        id: GrantId,
+        version: i64,
+        grant: GrantEntry,
+        caller: Caller,
+    ) -> Result<Route, NoRoute> {
         let shard = id.shard();
         let ids = Vec::from_iter([grant.server.0].into_iter().chain(grant.policy.map(|id| id.0)));
         let versions = self.ledger.versions(shard, &ids).await?;
@@ -127,7 +196,14 @@ impl Routes {
         }
         let holds = self.ledger.holds(grant.org, grant.server).await?;
         basis.push((Holds::id(grant.server), holds.version));
-        let identity = Identity::new(id, &grant, policy_version);
+        let connection = self.connection(&grant, &upstream, caller.user).await?;
+        basis.extend(
+            caller
+                .pass
+                .into_iter()
+                .chain(connection.as_ref().map(|connection| (connection.id.0, connection.version))),
+        );
+        let identity = Identity::new(id, &grant, caller.user, policy_version);
         Ok(Route {
             rules: Rulebook {
                 identity,
@@ -140,6 +216,9 @@ impl Routes {
             admitter: self.admitter.for_grant(grant.org, id, version, &basis[1..]),
             tenant: self.tenants.get(Some(grant.org)),
             notices: Default::default(),
+            credential: caller.credential,
+            expires_at: caller.expires_at,
+            connection,
             grant,
             upstream,
             basis,
@@ -154,7 +233,14 @@ impl Routes {
         })?;
         let uri = server.url.as_str().parse();
         let uri = uri.map_err(|_| unreadable("a server's URL can't be requested", id.0))?;
-        Ok(Arc::new(Upstream { version, uri, credentials, tools: Arc::new(server.tools) }))
+        Ok(Arc::new(Upstream {
+            version,
+            uri,
+            credentials,
+            origin: server.url.origin().ascii_serialization(),
+            connections: server.connections,
+            tools: Arc::new(server.tools),
+        }))
     }
 
     async fn load_policy(&self, shard: Shard, id: PolicyId) -> Result<Compiled, NoRoute> {

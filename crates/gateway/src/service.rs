@@ -16,13 +16,15 @@ use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use toolgate_core::hosts::HostGuard;
-use toolgate_core::ids::GrantId;
 use toolgate_core::seal::Keyring;
-use toolgate_core::token::{TokenHash, bearer};
+use toolgate_core::token::bearer;
 use toolgate_egress::Egress;
 
 use crate::answers::{self, Rejection, Response};
+use crate::credential::Credentials;
+use crate::metadata::METADATA_PATH;
 use crate::routes::Routes;
+use crate::rules::Identity;
 use crate::settings::{Limits, Settings};
 use crate::standing::Watcher;
 use crate::state::Sealer;
@@ -37,6 +39,7 @@ pub struct Shared {
     pub(crate) egress: Egress,
     pub(crate) limits: Limits,
     pub(crate) public_url: Option<String>,
+    credentials: Credentials,
     state_keys: Keyring,
     hosts: HostGuard,
     stopping: CancellationToken,
@@ -60,6 +63,7 @@ impl Gateway {
             settings;
         let (routes, watcher) = (Routes::new(ledger, publish_keys, limits), Watcher::default());
         let gateway = Self(Arc::new(Shared {
+            credentials: Credentials::new(),
             routes,
             watcher,
             egress,
@@ -79,8 +83,8 @@ impl Gateway {
         self.routes.admitter.flush().await;
     }
 
-    pub(crate) fn sealer(&self, grant: GrantId) -> Sealer<'_> {
-        Sealer { keys: &self.state_keys, grant }
+    pub(crate) fn sealer(&self, identity: &Identity) -> Sealer<'_> {
+        Sealer { keys: &self.state_keys, grant: identity.grant, user: identity.user }
     }
 
     async fn serve(self, request: Request<Body>) -> Result<Response, Infallible> {
@@ -118,7 +122,8 @@ impl Gateway {
     }
 
     async fn proxy(&self, request: Request<Body>) -> Response {
-        let segment = request.uri().path().strip_prefix("/mcp/");
+        let described = request.uri().path().strip_prefix(METADATA_PATH);
+        let segment = described.unwrap_or(request.uri().path()).strip_prefix("/mcp/");
         let segment = segment.map(|rest| rest.strip_suffix('/').unwrap_or(rest));
         let Some(segment) = segment.filter(|segment| !segment.is_empty() && !segment.contains('/'))
         else {
@@ -130,9 +135,19 @@ impl Gateway {
         }
         let presented =
             request.headers().get(AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
-        match (segment.parse(), presented.map(TokenHash::of)) {
-            (Ok(grant), Some(token)) => self.serve_call(grant, token, request).await,
-            (_, token) => answers::unauthorized(token.is_some()),
+        let Ok(grant) = segment.parse() else { return answers::unauthorized(presented.is_some()) };
+        let host = request.headers().get(HOST).cloned();
+        let host = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
+        if described.is_some() {
+            return Box::pin(self.resource_metadata(grant, host)).await;
+        }
+        let Some(presented) = presented else {
+            return Box::pin(self.unauthorized(grant, host, false)).await;
+        };
+        let credential = self.credentials.read(&self.routes.ledger, grant, presented).await;
+        match self.serve_call(grant, credential, request).await {
+            Some(response) => response,
+            None => Box::pin(self.unauthorized(grant, host, true)).await,
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use toolgate_core::ids::Shard;
 
-use crate::route::{Route, has_expired};
+use crate::route::{Route, is_past};
 use crate::routes::{NoRoute, Routes};
 use crate::rules::ListChange;
 
@@ -112,18 +112,16 @@ async fn check(routes: &Routes, shard: Shard, chunk: &mut [Watched]) {
 async fn update(routes: &Routes, watched: &mut Watched, is_current: Option<bool>) {
     let route = &watched.route;
     let standing = match is_current {
-        _ if has_expired(&route.grant) => Some(Standing::Ended),
+        _ if is_past(route.expires_at) => Some(Standing::Ended),
         Some(true) => return watched.confirmed = Instant::now(),
-        Some(false) => {
-            match routes.reload(route.rules.identity.grant, route.grant.token_hash).await {
-                Ok(successor) => {
-                    let changes = successor.rules.lists_changed_since(&route.rules);
-                    Some(Standing::Replaced(successor, changes.into()))
-                }
-                Err(NoRoute::Unauthorized) => Some(Standing::Ended),
-                Err(NoRoute::Unavailable(_)) => None,
+        Some(false) => match routes.reload(route.rules.identity.grant, route.credential).await {
+            Ok(successor) => {
+                let changes = successor.rules.lists_changed_since(&route.rules);
+                Some(Standing::Replaced(successor, changes.into()))
             }
-        }
+            Err(NoRoute::Unauthorized) => Some(Standing::Ended),
+            Err(NoRoute::Unavailable(_)) => None,
+        },
         None => None,
     };
     let overdue = (watched.confirmed.elapsed() > PATIENCE).then_some(Standing::Doubtful);

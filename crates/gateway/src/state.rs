@@ -1,9 +1,9 @@
-//! Protocol state rides with the client, sealed to its purpose and its grant: any replica can open
+//! Protocol state rides with the client, sealed to its purpose, its grant and its caller: any replica can open
 //! it, and nobody can use another's.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use toolgate_core::ids::{CallId, GrantId};
+use toolgate_core::ids::{CallId, GrantId, UserId};
 use toolgate_core::seal::Keyring;
 use toolgate_ledger::{Charged, SingleUse};
 use toolgate_mcp::Method;
@@ -52,17 +52,18 @@ pub(crate) struct RoundState {
 pub(crate) struct Sealer<'a> {
     pub keys: &'a Keyring,
     pub grant: GrantId,
+    pub user: Option<UserId>,
 }
 
 impl Sealer<'_> {
-    fn context(&self, purpose: Purpose) -> [&[u8]; 2] {
+    fn context(&self, purpose: Purpose) -> [&[u8]; 3] {
         let purpose: &[u8] = match purpose {
             Purpose::Session => b"session",
             Purpose::Event => b"event",
             Purpose::Task => b"task",
             Purpose::Round => b"round",
         };
-        [purpose, self.grant.0.as_bytes()]
+        [purpose, self.grant.0.as_bytes(), self.user.as_ref().map_or(&[], |user| user.0.as_bytes())]
     }
 
     pub fn seal(&self, purpose: Purpose, plain: &[u8]) -> String {

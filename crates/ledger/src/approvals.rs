@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use toolgate_core::clock::{DateTime, from_millis};
-use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard};
+use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard, UserId};
 
 use crate::connection::{Error, Ledger, PATIENT, QUICK};
 use crate::entries::from_json;
@@ -23,6 +23,8 @@ pub struct OpenApproval {
 pub struct ApprovalRequest {
     pub org: OrgId,
     pub approval: OpenApproval,
+    /// The member who called, on a team's grant.
+    pub user: Option<UserId>,
     pub tool: String,
     /// Sealed with the publish keys, to the approval's id.
     pub arguments: String,

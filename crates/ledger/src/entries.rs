@@ -17,7 +17,7 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::connection::{Error, Ledger, PATIENT, QUICK};
-use crate::header_lines;
+use crate::{ConnectionEntry, ConnectionMode, IssuerEntry, PassEntry, header_lines};
 
 /// Tagged with its kind, so that one kind's id can't be used to fetch another.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub enum Entry {
     Grant(GrantEntry),
     Policy(PolicyEntry),
     Server(ServerEntry),
+    Pass(PassEntry),
+    Connection(ConnectionEntry),
+    Issuer(IssuerEntry),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,7 +36,8 @@ pub struct GrantEntry {
     pub org: OrgId,
     pub server: ServerId,
     pub policy: Option<PolicyId>,
-    pub token_hash: TokenHash,
+    /// `None` for a team's grant, which takes passes instead.
+    pub token_hash: Option<TokenHash>,
     pub expires_at: Option<DateTime>,
     pub is_shadow: bool,
 }
@@ -50,6 +54,8 @@ pub struct ServerEntry {
     pub url: Url,
     sealed_headers: String,
     pub tools: ServerTools,
+    /// `None` unless it is reached with OAuth.
+    pub connections: Option<ConnectionMode>,
 }
 
 /// Each map is by the tool's name.
@@ -70,6 +76,7 @@ impl ServerEntry {
         url: Url,
         headers: &HeaderMap,
         tools: ServerTools,
+        connections: Option<ConnectionMode>,
         keys: &Keyring,
     ) -> Self {
         let origin = url.origin().ascii_serialization();
@@ -77,7 +84,7 @@ impl ServerEntry {
             &[b"credential", id.0.as_bytes(), origin.as_bytes()],
             &header_lines::write(headers),
         );
-        Self { url, sealed_headers: STANDARD.encode(sealed), tools }
+        Self { url, sealed_headers: STANDARD.encode(sealed), tools, connections }
     }
 
     pub fn open_headers(&self, id: ServerId, keys: &Keyring) -> Option<HeaderMap> {

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `ready` | the Redis instance that the shard was published to, and the publication's epoch |
 //! | `recovering` | the same, while a publication is under way |
-//! | `versions`, `entries` | hashes from a grant's, policy's or server's id to its version and data |
+//! | `versions`, `entries` | hashes from each published entry's id to its version and data |
 //! | `c:<counter>` | when a count began, and how much is used |
 //! | `once:<name>` | something single-use that has been used |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
@@ -14,12 +14,15 @@
 //! | `approval:<digest>`, `asking:<grant>` | a request for approval, and a grant's open ones |
 //! | `approvals` | the stream of those that were opened and used |
 //! | `cancelled:<request>` | a request that its client has just cancelled |
+//! | `troubles`, `troubled:<connection>` | the stream of upstream tokens that were refused, and those just reported |
 //! | `events` | the stream of what gateways ask of the control plane |
 //! | `calls`, `backlog` | the stream of records, and its size for each organization |
 
+mod access;
 mod admit;
 mod approvals;
 mod connection;
+mod connections;
 mod counters;
 mod drain;
 mod entries;
@@ -31,12 +34,14 @@ mod recovery;
 mod scripts;
 mod throttle;
 
+pub use access::{Claims, IssuerEntry, PassEntry};
 pub use admit::{
     Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, Permit, Refund,
     SingleUse, Unavailable,
 };
 pub use approvals::{ApprovalEvent, ApprovalRequest, Ask, OpenApproval, Ruled, Waiting};
 pub use connection::{Error, Ledger};
+pub use connections::{ConnectionEntry, ConnectionMode, Trouble};
 pub use drain::{Batch, Position};
 pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, ServerTools};
 pub use events::{Event, Sighting};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use toolgate_core::ids::{self, ApprovalId, CallId, GrantId, OrgId, PolicyId, ServerId};
+use toolgate_core::ids::{self, ApprovalId, CallId, GrantId, OrgId, PolicyId, ServerId, UserId};
 use toolgate_core::word_enum;
 use toolgate_policy::{Amount, Code, Ruling, Window};
 
@@ -20,6 +20,9 @@ pub struct DecisionRecord<'a> {
     pub id: CallId,
     pub grant: GrantId,
     pub server: ServerId,
+    /// The member, on a team's grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserId>,
     /// The policy and its version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<(PolicyId, i64)>,
@@ -75,6 +78,7 @@ impl<'a> DecisionRecord<'a> {
             id: ids::generate(),
             grant,
             server,
+            user: None,
             policy: None,
             method,
             tool: None,

@@ -23,6 +23,7 @@ pub(crate) struct Scripts {
     pub recover: Script,
     pub release: Script,
     pub throttle: Script,
+    pub trouble: Script,
 }
 
 impl Scripts {
@@ -35,6 +36,7 @@ impl Scripts {
             admit: script(include_str!("scripts/admit.lua")),
             approvals: script(include_str!("scripts/approvals.lua")),
             changes: script(include_str!("scripts/changes.lua")),
+            trouble: script(include_str!("scripts/trouble.lua")),
             throttle: script(include_str!("scripts/throttle.lua")),
             counters: script(include_str!("scripts/counters.lua")),
             entries: script(include_str!("scripts/entries.lua")),

@@ -2,6 +2,7 @@
 //! a handshake and sessions; "modern" is 2026-07-28, where each request stands alone.
 
 pub mod body;
+pub mod challenge;
 pub mod client;
 pub mod headers;
 mod keys;

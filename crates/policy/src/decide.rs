@@ -28,6 +28,8 @@ word_enum! {
         ApprovalPending = "approval_pending",
         ApprovalRejected = "approval_rejected",
         Unavailable = "unavailable",
+        /// The server takes OAuth, and the account that the call would use isn't connected.
+        NotConnected = "not_connected",
         /// The message broke the protocol or could be read two ways, so no policy was asked.
         BadRequest = "bad_request",
     }

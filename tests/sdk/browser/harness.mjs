@@ -16,13 +16,13 @@ const installed = ["chromium", "chromium-browser", "google-chrome"]
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? installed, args: ["--disable-gpu", "--disable-quic"] });
 const problems = [];
 
-/** A page in a browser of its own, whose console errors and outside requests fail the scenario. */
-export async function newPage() {
+/** A page in a browser of its own, whose console errors and requests outside `own` fail the scenario. */
+export async function newPage(own = settings.site) {
   const context = await browser.newContext({ baseURL: settings.site, viewport: { width: 1280, height: 800 } });
   context.setDefaultTimeout(60_000);
   context.on("console", (message) => message.type() === "error" && problems.push(`${message.location().url}: ${message.text()}`));
   context.on("weberror", (error) => problems.push(error.error().stack));
-  context.on("request", (request) => request.url().startsWith(settings.site) || problems.push(`requested ${request.url()}`));
+  context.on("request", (request) => request.url().startsWith(own) || problems.push(`requested ${request.url()}`));
   return context.newPage();
 }
 

@@ -61,6 +61,12 @@ const approval = (await api("GET", "/approvals")).items[0].id;
 const channel = await api("POST", "/channels", { kind: "webhook", address: `${settings.site}/hook` });
 await api("POST", `/channels/${channel.id}/test`);
 
+const team = await api("POST", "/grants", { name: "Everyone", server_id: server, policy_id: policy, access: "team" });
+await api("POST", `/grants/${team.id}/tokens`, { name: "Nightly script" });
+const registration = { client_name: "My editor", redirect_uris: ["http://127.0.0.1/callback"] };
+const { client_id } = await (await fetch(`${settings.site}/oauth/register`, { method: "POST", body: JSON.stringify(registration) })).json();
+const authorization = new URLSearchParams({ client_id, resource: team.url, response_type: "code", code_challenge_method: "S256", code_challenge: "a".repeat(43) });
+
 const open = {
   landing: "/",
   catalog: "/catalog",
@@ -88,6 +94,9 @@ const inside = {
   history: `/policies/${policy}/history`,
   grants: "/grants",
   grant: `/grants/${grant}`,
+  "team-grant": `/grants/${team.id}`,
+  clients: "/clients",
+  connect: `/servers/${server}/connect`,
   calls: "/calls",
   call: `/calls/${refusal}`,
   approvals: "/approvals",
@@ -121,5 +130,6 @@ await inspect(page, "replay", home + inside.policy, async () => {
   await press(page, "Run the replay");
   await see(page, "9 would change");
 });
+await inspect(page, "consent", `/oauth/authorize?${authorization}`);
 await inspect(page, "account", "/account");
 await finish(/no-such-page: Failed to load resource/);

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+mod issuer;
 mod mail;
 mod process;
 mod proxy;
@@ -12,6 +13,7 @@ mod world;
 use std::time::Duration;
 
 pub use api::{Answer, Org, PASSWORD, UPSTREAM_CREDENTIAL, client, new_address, send, token_in};
+pub use issuer::Issuer;
 pub use mail::Mailbox;
 pub use process::{Process, free_port, repository, run, toolgate};
 pub use proxy::{Events, Proxy, modern, request};

@@ -91,6 +91,10 @@ impl Process {
         let _ = kill(Pid::from_raw(self.pid() as i32), signal);
     }
 
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.wait().unwrap()
+    }
+
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         if self.child.try_wait().unwrap().is_none() {
             self.signal(signal);

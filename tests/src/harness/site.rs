@@ -16,13 +16,18 @@ pub struct Visitor {
 }
 
 impl Visitor {
-    pub async fn new(site: &str) -> Self {
-        let mut visitor = Self {
+    pub fn at(site: &str) -> Self {
+        Self {
             client: client(),
             site: site.to_owned(),
             cookies: BTreeMap::new(),
             csrf: String::new(),
-        };
+        }
+    }
+
+    /// One who has opened the sign-in form.
+    pub async fn new(site: &str) -> Self {
+        let mut visitor = Self::at(site);
         visitor.get("/signin").await.expect(200);
         visitor
     }
@@ -41,7 +46,14 @@ impl Visitor {
         let cookies =
             Vec::from_iter(self.cookies.iter().map(|(name, value)| format!("{name}={value}")));
         self.client
-            .request(method, format!("{}{path}", self.site))
+            .request(
+                method,
+                if path.starts_with("http") {
+                    path.to_owned()
+                } else {
+                    format!("{}{path}", self.site)
+                },
+            )
             .header("cookie", cookies.join("; "))
     }
 

@@ -25,6 +25,7 @@ pub fn read_routes(text: &str) -> Vec<Route> {
 /// One of everything, by the placeholder that stands for its id.
 pub struct World {
     pub setup: Setup,
+    _issuer: Issuer,
     pub ids: Vec<(&'static str, String)>,
 }
 
@@ -49,7 +50,24 @@ impl World {
             .set_tools(vec![tool("ok", "Deletes a thing."), tool("secret", "Deletes another.")]);
         org.post(&format!("/servers/{server}/refresh"), json!({})).await;
         let changes = org.get("/tool-changes").await;
+        let (issuer, team) =
+            (Issuer::start().await, json!({"server_id": server, "name": "Team", "access": "team"}));
+        let (guarded, team) = (issuer.register(org).await, org.post("/grants", team).await.id());
+        let connections = format!("/servers/{guarded}/connections");
+        org.post(
+            &connections,
+            json!({"grant_type": "client_credentials", "client_id": "a", "client_secret": "b"}),
+        )
+        .await
+        .expect(200);
         let ids = vec![
+            ("{connection}", org.get(&connections).await.string("/items/0/id")),
+            (
+                "{client}",
+                org.post(&format!("/grants/{team}/tokens"), json!({"name": "Script"})).await.id(),
+            ),
+            ("{team_grant}", team),
+            ("{guarded_server}", guarded),
             ("{change}", changes.string("/items/0/id")),
             ("{other_change}", changes.string("/items/1/id")),
             ("{policy}", org.policy(&server, limited(1)).await),
@@ -67,7 +85,7 @@ impl World {
             ),
             ("{server}", server),
         ];
-        Self { setup, ids: [ids, approvals.into()].concat() }
+        Self { setup, _issuer: issuer, ids: [ids, approvals.into()].concat() }
     }
 
     pub fn fill(&self, text: &str) -> String {

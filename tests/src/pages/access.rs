@@ -98,7 +98,9 @@ async fn each_page_takes_its_role_and_shuts_out_outsiders_and_forged_forms() {
         let answer = ask(&world, &mut members[least], &org, route).await;
         assert_eq!(
             latest().await != before,
-            least > 0 && route.method == "POST" && !route.path.ends_with("/test"),
+            (least > 0 || route.path.ends_with("/tokens"))
+                && route.method == "POST"
+                && !route.path.ends_with("/test"),
             "{name}: {}",
             answer.text
         );

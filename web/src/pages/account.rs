@@ -34,7 +34,8 @@ pub async fn enter(SignedIn { visitor, memberships, .. }: SignedIn) -> Reply {
 
 pub async fn show(SignedIn { visitor, person, memberships }: SignedIn) -> Reply {
     let can_create = visitor.plane.settings.sign_up.check(&person.email).is_ok();
-    page!("entry/account.html", visitor.frame("Your account"), memberships: Vec<Membership>, can_create: bool)
+    let linked = visitor.plane.linked_providers(&person).await?;
+    page!("entry/account.html", visitor.frame("Your account"), memberships: Vec<Membership>, can_create: bool, linked: Vec<String>)
 }
 
 pub async fn change_password(

@@ -17,7 +17,7 @@ use crate::visitor::Visitor;
 
 #[derive(Deserialize)]
 pub struct Heading {
-    next: Option<String>,
+    pub next: Option<String>,
 }
 
 /// The fields of all these forms.

@@ -1,9 +1,12 @@
 //! Grants: connecting a client, live counters, rotation and revocation.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
+use toolgate_control_plane::accounts;
 use toolgate_control_plane::calls::{Call, CallFilter};
 use toolgate_control_plane::grants::{
-    Counter, CounterReset, Grant, GrantEdit, GrantFilter, IssuedGrant, Mode, NewGrant,
+    Access, Counter, CounterReset, Grant, GrantEdit, GrantFilter, IssuedGrant, Mode, NewGrant,
 };
 use toolgate_control_plane::policies::{PolicyFilter, PolicySummary};
 use toolgate_control_plane::servers::ServerSummary;
@@ -36,6 +39,7 @@ pub struct Attachment {
 #[derive(Deserialize)]
 pub struct Under {
     policy_id: PolicyId,
+    access: Option<Access>,
 }
 
 pub async fn list(
@@ -56,21 +60,22 @@ pub fn hand_over(member: &Member, issued: Saved<IssuedGrant>) -> Reply {
     let flash = Flash::of(&issued, "");
     member.show(
         &format!("/grants/{}", issued.value.grant.id),
-        Flash { secret: Some(issued.value.token), ..flash },
+        Flash { secret: issued.value.token, ..flash },
     )
 }
 
 pub async fn issue(
     member: Member,
     Form(terms): Form<Terms>,
-    Form(Under { policy_id }): Form<Under>,
+    Form(Under { policy_id, access }): Form<Under>,
 ) -> Reply {
     let server_id = member.plane.policy(&member.actor, policy_id).await?.summary.server_id;
     let new = NewGrant {
         server_id,
         name: terms.name,
         policy_id: Some(policy_id),
-        access: None,
+        access,
+        members: None,
         mode: None,
         expires_at: terms.days.and_then(expiry),
     };
@@ -106,12 +111,18 @@ pub async fn show(member: Member, Id(id): Id<GrantId>) -> Reply {
         }
     };
     let frame = member.frame(&grant.name);
-    let snippets = for_clients(
-        &grant.server_name,
-        &grant.url,
-        frame.flash.secret.as_deref().unwrap_or("YOUR_TOKEN"),
-    );
-    page!("app/grant.html", frame, grant: Grant, calls: Vec<Call>, counters: Option<Vec<Counter>>, policies: Vec<PolicySummary>, snippets: Vec<Snippet>)
+    let token =
+        frame.flash.secret.as_deref().or((grant.access == Access::Token).then_some("YOUR_TOKEN"));
+    let snippets = for_clients(&grant.server_name, &grant.url, token);
+    let everyone = match grant.access {
+        Access::Team => plane.list_members(actor, &PageRequest::largest()).await?.items,
+        Access::Token => Vec::new(),
+    };
+    let is_listed = |person: &accounts::Member| {
+        grant.members.as_ref().is_some_and(|listed| listed.contains(&person.id))
+    };
+    let people = Vec::from_iter(everyone.into_iter().map(|person| (is_listed(&person), person)));
+    page!("app/grant.html", frame, grant: Grant, calls: Vec<Call>, counters: Option<Vec<Counter>>, policies: Vec<PolicySummary>, snippets: Vec<Snippet>, people: Vec<(bool, accounts::Member)>)
 }
 
 async fn apply(member: &Member, id: GrantId, edit: GrantEdit) -> Reply {
@@ -141,6 +152,17 @@ pub async fn attach(
     Form(Attachment { mode, policy_id }): Form<Attachment>,
 ) -> Reply {
     apply(&member, id, GrantEdit { mode, policy_id: Some(policy_id), ..GrantEdit::default() }).await
+}
+
+/// Each member's box is named by their id.
+pub async fn choose_members(
+    member: Member,
+    Id(id): Id<GrantId>,
+    Form(ticked): Form<BTreeMap<String, String>>,
+) -> Reply {
+    let members = (!ticked.contains_key("everyone"))
+        .then(|| ticked.keys().filter_map(|id| id.parse().ok()).collect());
+    apply(&member, id, GrantEdit { members: Some(members), ..GrantEdit::default() }).await
 }
 
 pub async fn reset_counters(

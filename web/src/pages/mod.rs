@@ -4,6 +4,9 @@ pub mod account;
 pub mod approvals;
 pub mod calls;
 pub mod catalog;
+pub mod clients;
+pub mod connections;
+pub mod consent;
 pub mod entry;
 pub mod grants;
 pub mod guides;
@@ -14,6 +17,7 @@ pub mod recovery;
 pub mod servers;
 pub mod settings;
 pub mod setup;
+pub mod sso;
 pub mod team;
 
 use axum::body::Body;

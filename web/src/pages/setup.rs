@@ -211,6 +211,7 @@ async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
         name: FIRST_GRANT.to_owned(),
         policy_id: Some(id),
         access: None,
+        members: None,
         mode: None,
         expires_at: None,
     };

@@ -147,7 +147,7 @@ async fn issue(
         )
         .await?
         .value;
-    Ok((issued.grant, issued.token))
+    Ok((issued.grant, issued.token.unwrap_or_default()))
 }
 
 fn guide(Account { email, password, api_key, .. }: &Account, url: &str, token: &str) -> String {

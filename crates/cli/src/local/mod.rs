@@ -81,6 +81,7 @@ impl Up {
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
         self.accounts.mailer()?;
+        self.accounts.providers()?;
         let dir = DataDir::open(self.data_dir.clone())?;
         let listeners = if self.stores_only {
             None

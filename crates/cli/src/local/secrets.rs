@@ -23,6 +23,7 @@ pub struct Secrets {
     publish_keys: String,
     state_keys: String,
     audit_keys: String,
+    signing_keys: String,
 }
 
 /// The same port as last time if it is free, so that running planes find their stores again.
@@ -61,6 +62,7 @@ impl Secrets {
             publish_keys: Keyring::generate_setting(),
             state_keys: Keyring::generate_setting(),
             audit_keys: Keyring::generate_setting(),
+            signing_keys: Keyring::generate_setting(),
         }
     }
 
@@ -107,6 +109,7 @@ impl Secrets {
             ("TOOLGATE_PUBLISH_KEYS", self.publish_keys.clone()),
             ("TOOLGATE_STATE_KEYS", self.state_keys.clone()),
             ("TOOLGATE_AUDIT_KEYS", self.audit_keys.clone()),
+            ("TOOLGATE_SIGNING_KEYS", self.signing_keys.clone()),
         ]
     }
 }

@@ -36,6 +36,13 @@ impl ControlPlane {
              activity as (delete from activity where org_id = $1),
              approvals as (delete from approvals where org_id = $1),
              channels as (delete from channels where org_id = $1),
+             clients as (delete from upstream_clients where org_id = $1),
+             provider as (delete from provider_organizations where organization_id = $1),
+             passes as (update passes set revoked_at = now(), version = version + 1, name = '', client_id = null where org_id = $1 returning id),
+             connections as (
+                 update connections set sealed_tokens = null, version = version + 1, issuer = '', scopes = '{}', problem = null, connected_by = ''
+                 where org_id = $1 returning id
+             ),
              tools as (delete from tools where org_id = $1),
              changes as (delete from tool_changes where org_id = $1),
              versions as (update policy_versions set text = '', note = null, author = '' where org_id = $1),
@@ -49,7 +56,7 @@ impl ControlPlane {
                  update grants set revoked_at = now(), version = version + 1, name = '', token_hint = '', issued_by = null
                  where org_id = $1 returning id
              )
-             insert into outbox (org_id, subject_id) select $1, id from (table grants union all table servers union all table policies) ended",
+             insert into outbox (org_id, subject_id) select $1, id from (table grants union all table servers union all table policies union all table passes union all table connections) ended",
             org,
         )
         .execute(&mut *db)
@@ -63,6 +70,10 @@ impl ControlPlane {
         sqlx::query!(
             "with sessions as (delete from sessions where expires_at < now()),
              resets as (delete from password_resets where expires_at < now()),
+             codes as (delete from oauth_codes where expires_at < now()),
+             refreshes as (delete from refresh_tokens where expires_at < now()),
+             clients as (delete from oauth_clients where not is_used and created_at < now() - interval '30 days'),
+             sign_ins as (delete from upstream_sign_ins where expires_at < now()),
              sign_ups as (delete from pending_sign_ups where expires_at < now())
              delete from invitations where expires_at < now()"
         )

@@ -90,6 +90,8 @@ impl ControlPlane {
             line("tool_change"),
         )
         .await?;
+        sink.send_all(|page| async move { self.list_passes(actor, &page).await }, line("client"))
+            .await?;
         sink.send_all(
             |page| async move { self.list_channels(actor, &page).await },
             line("channel"),

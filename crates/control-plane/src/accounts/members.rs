@@ -7,7 +7,10 @@ use toolgate_core::ids::UserId;
 use utoipa::ToSchema;
 
 use crate::change::Deed;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+use crate::connections::disconnect_unentitled;
+use crate::oauth::revoke_unentitled;
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
+use uuid::Uuid;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Member {
@@ -33,13 +36,26 @@ async fn member_becoming(db: &mut PgConnection, id: UserId, role: Option<Role>) 
         id.0,
     );
     let row = row.fetch_optional(db).await?.ok_or(Error::NotFound("member"))?;
-    if !row.has_other_admin && role != Some(Role::Admin) {
+    if row.role == Role::Admin.as_str() && !row.has_other_admin && role != Some(Role::Admin) {
         return Err(Error::Conflict(format!(
             "{} is the last admin. Make someone else an admin first, or delete the organization.",
             row.email
         )));
     }
     Ok(Member { id, email: row.email, role: row.role.parse()?, joined_at: row.created_at })
+}
+
+/// Ends a membership and all that came with it. Gives what has to be published.
+pub(super) async fn expel(db: &mut PgConnection, org: Uuid, user: UserId) -> Result<Vec<Uuid>> {
+    sqlx::query!(
+        "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and $2 = any(members))
+         delete from memberships where org_id = $1 and user_id = $2",
+        org,
+        user.0,
+    )
+    .execute(&mut *db)
+    .await?;
+    Ok([revoke_unentitled(db, org).await?, disconnect_unentitled(db, org).await?].concat())
 }
 
 impl ControlPlane {
@@ -87,21 +103,20 @@ impl ControlPlane {
         Ok(change.commit(deed, Member { role, ..member }).await?.value)
     }
 
-    /// Anyone may leave, though not by a key that is less than an admin's. Their API keys and open
-    /// invitations go with them.
-    pub async fn remove_member(&self, actor: &Actor, id: UserId) -> Result<()> {
+    /// Anyone may leave, though not by a key that is less than an admin's. Their API keys, clients,
+    /// connections and open invitations go with them.
+    pub async fn remove_member(&self, actor: &Actor, id: UserId) -> Result<Saved<()>> {
         let is_leaving = id == actor.user && actor.api_key.is_none();
         let mut change =
             self.change(actor, if is_leaving { Role::Viewer } else { Role::Admin }).await?;
         let member = member_becoming(change.db(), id, None).await?;
-        sqlx::query!("delete from memberships where user_id = $1", id.0)
-            .execute(change.db())
-            .await?;
+        let ended = expel(change.db(), actor.org.0, id).await?;
+        change.publish(&ended).await?;
         let summary = if id == actor.user {
             "Left the organization".to_owned()
         } else {
             format!("Removed {}", member.email)
         };
-        change.commit(Deed::new("member.removed", id.0, summary), ()).await.map(drop)
+        change.commit(Deed::new("member.removed", id.0, summary), ()).await
     }
 }

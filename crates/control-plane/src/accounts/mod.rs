@@ -11,6 +11,8 @@ mod passwords;
 mod resets;
 mod sessions;
 mod sign_up;
+mod sso;
+mod sso_accounts;
 
 pub use activity::Activity;
 pub use deletion::Deletion;
@@ -23,3 +25,4 @@ pub use resets::{PasswordChange, PasswordReset, ResetRequest};
 pub use sessions::{Person, SESSION_DAYS, Session, SignIn};
 pub(crate) use sign_up::email;
 pub use sign_up::{Arrival, SignUp, SignUpRule, SignedUp, Verification};
+pub use sso::Provider;

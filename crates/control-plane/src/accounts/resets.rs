@@ -72,12 +72,14 @@ impl ControlPlane {
         Ok(db.commit().await?)
     }
 
-    /// The link is `None` if nobody has the address.
+    /// The link is `None` if nobody has the address. Mail gives no password to an account that has
+    /// only single sign-on, since that would get around its provider.
     async fn reset_link(&self, address: &str, is_mailed: bool) -> Result<Option<String>> {
         let token = Token::generate(TokenKind::Link);
         let inserted = sqlx::query!(
             "insert into password_resets (token_hash, user_id, is_mailed, expires_at)
-             select $1, id, $3, now() + case when $3 then interval '1 hour' else interval '1 day' end from users where email = $2",
+             select $1, id, $3, now() + case when $3 then interval '1 hour' else interval '1 day' end from users
+             where email = $2 and (password_hash <> '' or not $3)",
             &token.hash().0,
             address,
             is_mailed,
@@ -95,6 +97,7 @@ impl ControlPlane {
 
     /// Answers alike whether or not the address has an account.
     pub async fn request_reset(&self, request: ResetRequest, client: IpAddr) -> Result<()> {
+        self.require_passwords()?;
         if self.settings.mailer.is_none() {
             return Err(Error::Conflict("This service sends no mail. Ask its operator for a link: `toolgate account reset` makes one.".to_owned()));
         }

@@ -58,6 +58,15 @@ pub(super) async fn open(db: &mut PgConnection, user: UserId) -> Result<Session>
 }
 
 impl ControlPlane {
+    pub(super) fn require_passwords(&self) -> Result<()> {
+        match self.settings.has_passwords {
+            true => Ok(()),
+            false => Err(Error::Forbidden(
+                "Passwords are turned off here. Use single sign-on.".to_owned(),
+            )),
+        }
+    }
+
     /// Each attempt is counted before it is checked, so that many at once gain nothing.
     pub(super) async fn check_password(
         &self,
@@ -66,6 +75,7 @@ impl ControlPlane {
         hash: Option<String>,
         client: IpAddr,
     ) -> Result<bool> {
+        self.require_passwords()?;
         self.throttle_attempt(client).await?;
         let limits = [
             (format!("password {} {email}", network(client)), FAILURES_FROM_ONE_ADDRESS),
@@ -74,7 +84,8 @@ impl ControlPlane {
         for (subject, max) in &limits {
             self.throttle(subject, FAILURE_WINDOW_SECONDS, *max).await?;
         }
-        let is_right = self.passwords.verify(password, hash).await?;
+        let is_right =
+            self.passwords.verify(password, hash.filter(|hash| !hash.is_empty())).await?;
         for (subject, _) in limits.iter().filter(|_| is_right) {
             let _ = self.settings.ledger.forgive(subject, FAILURE_WINDOW_SECONDS).await;
         }

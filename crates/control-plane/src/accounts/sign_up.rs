@@ -180,6 +180,7 @@ impl ControlPlane {
         request: SignUp,
         Arrival { client, page }: Arrival,
     ) -> Result<Option<SignedUp>> {
+        self.require_passwords()?;
         self.settings.sign_up.check(&email(&request.email)?)?;
         self.throttle_attempt(client).await?;
         let in_browser = page.is_some();

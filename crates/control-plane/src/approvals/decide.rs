@@ -53,7 +53,7 @@ impl ControlPlane {
                 found.status
             )));
         } else if approves && found.excludes(actor) {
-            return Err(Error::Forbidden("This call takes two people, and you made the token that it came with. Someone else has to approve it.".to_owned()));
+            return Err(Error::Forbidden("This call takes two people, and it came from you or from a token that you made. Someone else has to approve it.".to_owned()));
         }
         let (state, action, verb) = match approves {
             true => (ApprovalStatus::Approved, "approval.approved", "Approved"),

@@ -23,7 +23,7 @@ impl ControlPlane {
         let mut db = self.database.across_tenants().begin().await?;
         let inserting = sqlx::query!(
             r#"insert into approvals (id, org_id, grant_id, caller_id, digest, tool, tool_key, sealed_arguments, rule, reason, two_person, expires_at)
-               select $1, org_id, id, issued_by, $3, $4, $5, $6, $7, $8, $9, $10 from grants where id = $2 and revoked_at is null
+               select $1, org_id, id, coalesce($11, issued_by), $3, $4, $5, $6, $7, $8, $9, $10 from grants where id = $2 and revoked_at is null
                on conflict do nothing returning (select name from grants where id = $2) as "grant_name!""#,
             id.0,
             grant.0,
@@ -35,6 +35,7 @@ impl ControlPlane {
             request.reason,
             request.two_person,
             expires_at,
+            request.user.map(|user| user.0),
         );
         if let Some(row) = inserting.fetch_optional(&mut *db).await? {
             Notice::approval_requested(request, &row.grant_name, expires_at)

@@ -49,8 +49,8 @@ pub struct Approval {
     pub grant_name: String,
     pub server_id: ServerId,
     pub server_name: String,
-    /// Who made the token that called, if they are still a member.
-    pub token_made_by: Option<String>,
+    /// The member who called, or who made the token that did, while they are a member.
+    pub asked_by: Option<String>,
     #[serde(skip)]
     pub caller_id: Option<UserId>,
     /// Whether someone other than the caller must approve it.
@@ -126,7 +126,7 @@ impl ControlPlane {
                     grant_name: row.grant_name,
                     server_id: row.server_id.into(),
                     server_name: row.server_name,
-                    token_made_by: row.caller,
+                    asked_by: row.caller,
                     caller_id: row.caller_id.map(UserId),
                     two_person: row.two_person,
                     note: row.note,

@@ -43,6 +43,8 @@ pub(crate) struct DecisionEntry<'a> {
     pub session: Option<&'a str>,
     pub approval_id: Option<Uuid>,
     pub shadow: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<Uuid>,
 }
 
 #[derive(Serialize)]

@@ -37,10 +37,10 @@ impl Lines<'_> {
     async fn add_calls(&mut self, db: &mut PgConnection, after: i64, last: i64) -> Result<()> {
         let query = sqlx::query!(
             r#"select seq as "seq!", hash as "hash!", id as "id!", at as "at!", decision as "word!", charges as amounts, grant_id, server_id, method, tool, code, rule,
-                   policy_id, policy_version, arguments, continues, session, approval_id, is_shadow as "is_shadow!", null::smallint as status, 0::bigint as "duration_us!"
+                   policy_id, policy_version, arguments, continues, session, approval_id, user_id, is_shadow as "is_shadow!", null::smallint as status, 0::bigint as "duration_us!"
                from decisions where seq > $1 and seq <= $2
                union all
-               select seq, hash, id, at, outcome, refunds, null, null, null, null, null, null, null, null, null, null, null, null, false, status, duration_us
+               select seq, hash, id, at, outcome, refunds, null, null, null, null, null, null, null, null, null, null, null, null, null, false, status, duration_us
                from outcomes where seq > $1 and seq <= $2
                order by 1"#,
             after,
@@ -81,6 +81,7 @@ impl Lines<'_> {
                 session: row.session.as_deref(),
                 approval_id: row.approval_id,
                 shadow: row.is_shadow,
+                user_id: row.user_id,
             };
             self.add(row.seq, entry, &row.hash).await?;
         }

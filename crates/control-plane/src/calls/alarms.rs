@@ -52,7 +52,7 @@ pub(super) async fn raise(db: &mut PgConnection, records: &[Record]) -> sqlx::Re
          where id in (
              select s.id from unnest($1::uuid[], $2::timestamptz[], $3::uuid[]) as call (org_id, at, id)
              join decisions d using (org_id, at, id) join servers s on s.id = d.server_id
-             where s.health <> 'unauthorized' and d.at >= date_trunc('milliseconds', s.checked_at)
+             where s.health <> 'unauthorized' and s.connection_mode is null and d.at >= date_trunc('milliseconds', s.checked_at)
              for no key update of s skip locked
          ) returning id, org_id, name",
         &Vec::from_iter(refused.iter().map(|(org, _)| org.0)),

@@ -61,6 +61,7 @@ fn decision_entry<'a>(at_ms: i64, fact: &'a DecisionRecord<'_>) -> DecisionEntry
         session: fact.session.as_deref(),
         approval_id: fact.approval.map(|id| id.0),
         shadow: fact.is_shadow,
+        user_id: fact.user.map(|id| id.0),
     }
 }
 
@@ -127,10 +128,10 @@ impl<'a> Rows<'a> {
         let rows = &self.decisions;
         sqlx::query!(
             "insert into decisions (org_id, at, seq, id, grant_id, server_id, policy_id, policy_version, continues, method, tool,
-                                    decision, code, rule, arguments, charges, session, approval_id, is_shadow, sealed_values, hash)
+                                    decision, code, rule, arguments, charges, session, approval_id, is_shadow, sealed_values, hash, user_id)
              select * from unnest($1::uuid[], $2::timestamptz[], $3::bigint[], $4::uuid[], $5::uuid[], $6::uuid[], $7::uuid[],
                                   $8::bigint[], $9::uuid[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[],
-                                  $15::text[], $16::text[], $17::text[], $18::uuid[], $19::boolean[], $20::bytea[], $21::bytea[])",
+                                  $15::text[], $16::text[], $17::text[], $18::uuid[], $19::boolean[], $20::bytea[], $21::bytea[], $22::uuid[])",
             &column(rows, |row| row.org.0),
             &column(rows, |row| row.entry.at),
             &column(rows, |row| row.seq),
@@ -152,6 +153,7 @@ impl<'a> Rows<'a> {
             &column(rows, |row| row.entry.shadow),
             &self.sealed_values as _,
             &column(rows, |row| &row.hash[..]) as _,
+            &column(rows, |row| row.entry.user_id) as _,
         )
         .execute(db)
         .await?;

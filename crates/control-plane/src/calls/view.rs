@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::{DateTime, from_millis};
-use toolgate_core::ids::{ApprovalId, CallId, GrantId, PolicyId, ServerId};
+use toolgate_core::ids::{ApprovalId, CallId, GrantId, PolicyId, ServerId, UserId};
 use toolgate_core::text::printable;
 use toolgate_ledger::{NAME_LOGGED, Outcome, Values};
 use toolgate_policy::{Amount, Code, Limit, Ruling};
@@ -27,6 +27,7 @@ const END_OF_TIME_MS: i64 = 253_402_300_799_999;
 pub struct CallFilter {
     pub grant_id: Option<GrantId>,
     pub server_id: Option<ServerId>,
+    pub user_id: Option<UserId>,
     /// Such as `tools/call`.
     pub method: Option<String>,
     pub tool: Option<String>,
@@ -48,6 +49,10 @@ pub struct Call {
     pub grant_name: String,
     pub server_id: ServerId,
     pub server_name: String,
+    /// The member, on a team's grant.
+    pub user_id: Option<UserId>,
+    /// Their address, while they are a member.
+    pub user: Option<String>,
     /// The JSON-RPC method; `response` for a client's answer; the HTTP method where there is no message.
     pub method: String,
     pub tool: Option<String>,
@@ -140,13 +145,14 @@ async fn calls(
         r#"select d.id, d.at, d.seq, d.grant_id, d.server_id, d.method, d.tool, d.arguments, d.decision, d.code, d.rule,
                d.policy_id, d.policy_version, d.continues, d.charges, d.is_shadow, d.approval_id, d.sealed_values,
                o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds,
+               d.user_id, (select email from users where id = d.user_id) as email,
                (select name from grants where id = d.grant_id) as grant_name, (select name from servers where id = d.server_id) as server_name
            from (
                select * from decisions
                where at between $1 and $2 and (at, seq) < ($2, $3) and ($4::uuid is null or grant_id = $4)
                    and ($5::uuid is null or server_id = $5) and ($6::text is null or method = $6)
                    and ($7::text is null or tool = $7) and ($8::text is null or decision = $8)
-                   and ($9::text is null or code = $9) and ($10::uuid is null or id = $10)
+                   and ($9::text is null or code = $9) and ($10::uuid is null or id = $10) and ($12::uuid is null or user_id = $12)
                order by at desc, seq desc limit $11
            ) d
            left join lateral (select * from outcomes where id = d.id and at between d.at - interval '1 minute' and d.at + interval '2 days' limit 1) o on true
@@ -162,6 +168,7 @@ async fn calls(
         filter.code.map(Code::as_str),
         only.map(|id| id.0),
         rows,
+        filter.user_id.map(|id| id.0),
     )
     .fetch_all(db)
     .await?;
@@ -180,6 +187,8 @@ async fn calls(
                 grant_name: row.grant_name.unwrap_or_default(),
                 server_id: row.server_id.into(),
                 server_name: row.server_name.unwrap_or_default(),
+                user_id: row.user_id.map(UserId),
+                user: row.email,
                 method: row.method,
                 tool: row.tool,
                 argument_names: list(row.arguments)?,

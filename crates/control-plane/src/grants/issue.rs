@@ -3,15 +3,17 @@
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
-use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_core::ids::{GrantId, PolicyId, ServerId, UserId};
 use toolgate_core::token::{Token, TokenKind};
 use utoipa::ToSchema;
 
 use super::view::{Access, Grant, GrantStatus, Mode};
 use crate::change::Deed;
+use crate::oauth::revoke_unentitled;
 use crate::policies::require_policy;
 use crate::servers::server_name;
 use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use uuid::Uuid;
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +23,8 @@ pub struct NewGrant {
     /// With none, every tool call is refused.
     pub policy_id: Option<PolicyId>,
     pub access: Option<Access>,
+    /// Who may use a team's grant; the whole organization unless given.
+    pub members: Option<Vec<UserId>>,
     pub mode: Option<Mode>,
     pub expires_at: Option<DateTime>,
 }
@@ -35,6 +39,10 @@ pub struct GrantEdit {
     #[serde(default, deserialize_with = "input::nullable")]
     #[schema(value_type = Option<PolicyId>)]
     pub policy_id: Option<Option<PolicyId>>,
+    /// Null opens a team's grant to the whole organization.
+    #[serde(default, deserialize_with = "input::nullable")]
+    #[schema(value_type = Option<Vec<UserId>>)]
+    pub members: Option<Option<Vec<UserId>>>,
     /// Null means never.
     #[serde(default, deserialize_with = "input::nullable")]
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -45,8 +53,9 @@ pub struct GrantEdit {
 pub struct IssuedGrant {
     #[serde(flatten)]
     pub grant: Grant,
-    /// Shown once.
-    pub token: String,
+    /// Shown once. A team's grant has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }
 
 async fn check_policy_fits(
@@ -59,6 +68,29 @@ async fn check_policy_fits(
             Err(Error::invalid("policy_id", "The policy was written for another server."))
         }
         _ => Ok(()),
+    }
+}
+
+async fn check_members(
+    db: &mut PgConnection,
+    access: Access,
+    members: Option<Vec<UserId>>,
+) -> Result<Option<Vec<Uuid>>> {
+    let Some(members) = members else { return Ok(None) };
+    let ids = Vec::from_iter(members.iter().map(|id| id.0));
+    let known =
+        sqlx::query_scalar!("select user_id from memberships where user_id = any($1)", &ids)
+            .fetch_all(db)
+            .await?;
+    match ids.iter().find(|id| !known.contains(id)) {
+        _ if access != Access::Team => {
+            Err(Error::invalid("members", "Only a grant with `access: team` has `members`."))
+        }
+        Some(stranger) => Err(Error::invalid(
+            "members",
+            format!("{stranger} is not a member of the organization."),
+        )),
+        None => Ok(Some(known)),
     }
 }
 
@@ -89,27 +121,27 @@ impl ControlPlane {
         let mut change = self.change(actor, Role::Admin).await?;
         let server = server_name(change.db(), new.server_id).await?;
         check_policy_fits(change.db(), new.policy_id, new.server_id).await?;
-        if new.access == Some(Access::Team) {
-            return Err(Error::invalid(
-                "access",
-                "`access: team` isn't available in this release. Use `token`.",
-            ));
-        }
+        let access = new.access.unwrap_or(Access::Token);
+        let members = check_members(change.db(), access, new.members).await?;
         self.check_grant_quota(change.db()).await?;
-        let (id, token) = (GrantId::generate_for(actor.org), Token::generate(TokenKind::Grant));
+        let (id, token) = (
+            GrantId::generate_for(actor.org),
+            (access == Access::Token).then(|| Token::generate(TokenKind::Grant)),
+        );
         sqlx::query!(
-            "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at, mode)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at, mode, members)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             id.0,
             actor.org.0,
             new.server_id.0,
             new.policy_id.map(|id| id.0),
             input::name("name", &new.name)?,
-            &token.hash().0,
-            token.hint(),
+            token.as_ref().map(|token| token.hash().0.to_vec()),
+            token.as_ref().map(Token::hint).unwrap_or_default(),
             actor.user.0,
             input::expiry(new.expires_at)?,
             new.mode.unwrap_or(Mode::Enforce).as_str(),
+            members.as_deref(),
         )
         .execute(change.db())
         .await?;
@@ -120,7 +152,12 @@ impl ControlPlane {
             id.0,
             format!("Issued the grant {} for {server}", grant.name),
         );
-        change.commit(deed, IssuedGrant { grant, token: token.reveal().to_owned() }).await
+        change
+            .commit(
+                deed,
+                IssuedGrant { grant, token: token.map(|token| token.reveal().to_owned()) },
+            )
+            .await
     }
 
     /// A policy manager may attach a policy and set the mode; the rest takes an admin.
@@ -130,7 +167,7 @@ impl ControlPlane {
         id: GrantId,
         edit: GrantEdit,
     ) -> Result<Saved<Grant>> {
-        let role = if edit.name.is_some() || edit.expires_at.is_some() {
+        let role = if edit.name.is_some() || edit.expires_at.is_some() || edit.members.is_some() {
             Role::Admin
         } else {
             Role::PolicyManager
@@ -152,6 +189,14 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
+        if let Some(members) = edit.members.clone() {
+            let members = check_members(change.db(), before.access, members).await?;
+            sqlx::query!("update grants set members = $2 where id = $1", id.0, members.as_deref())
+                .execute(change.db())
+                .await?;
+            let ended = revoke_unentitled(change.db(), actor.org.0).await?;
+            change.publish(&ended).await?;
+        }
         change.publish(&[id.0]).await?;
         let grant = self.load_grant(change.db(), id).await?;
         let attached = format!("policy, now {}", grant.policy_name.as_deref().unwrap_or("none"));
@@ -160,6 +205,7 @@ impl ControlPlane {
             (&*mode, edit.mode.is_some()),
             ("name", edit.name.is_some()),
             ("expiry", edit.expires_at.is_some()),
+            ("members", edit.members.is_some()),
             (&attached, edit.policy_id.is_some()),
         ];
         let summary = format!("Edited the grant {}{}", grant.name, Deed::parts(&parts));
@@ -171,6 +217,11 @@ impl ControlPlane {
         let mut change = self.change(actor, Role::Admin).await?;
         let (before, token) =
             (self.unrevoked_grant(change.db(), id).await?, Token::generate(TokenKind::Grant));
+        if before.access == Access::Team {
+            return Err(Error::Conflict(
+                "A team's grant has no token. Disconnect a member's client instead.".to_owned(),
+            ));
+        }
         sqlx::query!(
             "update grants set token_hash = $2, token_hint = $3, issued_by = $4, version = version + 1 where id = $1",
             id.0,
@@ -187,7 +238,7 @@ impl ControlPlane {
             format!("Replaced the token of the grant {}", before.name),
         );
         let grant = Grant { token_hint: token.hint(), ..before };
-        change.commit(deed, IssuedGrant { grant, token: token.reveal().to_owned() }).await
+        change.commit(deed, IssuedGrant { grant, token: Some(token.reveal().to_owned()) }).await
     }
 
     /// Revoking again does no harm, and says whether it is enforced by now.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::{self, DateTime};
-use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_core::ids::{GrantId, PolicyId, ServerId, UserId};
 use toolgate_core::word_enum;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -56,6 +56,8 @@ pub struct Grant {
     pub policy_id: Option<PolicyId>,
     pub policy_name: Option<String>,
     pub access: Access,
+    /// Who may use a team's grant; null for the whole organization.
+    pub members: Option<Vec<UserId>>,
     pub mode: Mode,
     pub status: GrantStatus,
     /// The start of the token.
@@ -84,7 +86,7 @@ impl ControlPlane {
     ) -> Result<Vec<Grant>> {
         let rows = sqlx::query!(
             r#"select g.id, g.name, g.server_id, s.name as server_name, g.policy_id, p.name as "policy_name?",
-                   g.mode, g.token_hint, g.created_at, g.expires_at, g.revoked_at,
+                   g.mode, g.token_hash is null as "is_team!", g.members, g.token_hint, g.created_at, g.expires_at, g.revoked_at,
                    (select max(last_at) from call_rollups where grant_id = g.id
                         and minute = (select max(minute) from call_rollups where grant_id = g.id)) as last_used_at
                from grants g join servers s on s.id = g.server_id left join policies p on p.id = g.policy_id
@@ -106,7 +108,8 @@ impl ControlPlane {
             server_name: row.server_name,
             policy_id: row.policy_id.map(PolicyId),
             policy_name: row.policy_name,
-            access: Access::Token,
+            access: if row.is_team { Access::Team } else { Access::Token },
+            members: row.members.map(|ids| ids.into_iter().map(UserId).collect()),
             mode: if row.mode == Mode::Shadow.as_str() { Mode::Shadow } else { Mode::Enforce },
             status: match (row.revoked_at, row.expires_at) {
                 (Some(_), _) => GrantStatus::Revoked,

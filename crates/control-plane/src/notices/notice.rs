@@ -86,6 +86,16 @@ impl Notice {
         }
     }
 
+    pub fn connection_failing(server: ServerId, name: &str, connected_by: &str) -> Self {
+        Self {
+            summary: format!(
+                "The account that {connected_by} connected at {name} has to be connected again"
+            ),
+            path: format!("/servers/{server}/connect"),
+            ..Self::credential_failing(server, name)
+        }
+    }
+
     /// In the transaction of its cause, so that neither happens without the other.
     pub async fn queue(self, db: &mut PgConnection, org: OrgId) -> sqlx::Result<()> {
         let wanting = sqlx::query_scalar!(

@@ -55,6 +55,7 @@ struct Row {
     arguments: Option<String>,
     sealed_values: Option<Vec<u8>>,
     session: Option<String>,
+    user_id: Option<String>,
     is_shadow: bool,
     continues: bool,
     has_approval: bool,
@@ -124,6 +125,7 @@ impl<'p> Judge<'p> {
             owners: Owners {
                 grant: row.grant_id.simple().encode_lower(grant),
                 session: row.session.as_deref(),
+                user: row.user_id.as_deref(),
                 is_shadow: row.is_shadow,
                 ..Owners::default()
             },
@@ -166,12 +168,12 @@ async fn read_calls(
     sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
     let query = sqlx::query_as!(
         Row,
-        r#"select id, at, grant_id, method, tool, decision, arguments, sealed_values, session, is_shadow,
+        r#"select id, at, grant_id, method, tool, decision, arguments, sealed_values, session, user_id::text, is_shadow,
                continues is not null as "continues!", approval_id is not null as "has_approval!"
            from decisions
            where server_id = $1 and at >= $2 and ($3::uuid is null or grant_id = $3)
                and ($4::uuid is null or policy_id = $4 or grant_id in (select id from grants where policy_id = $4))
-               and coalesce(code not in ('bad_request', 'tool_changed'), true)
+               and coalesce(code not in ('bad_request', 'tool_changed', 'not_connected'), true)
            order by at, seq"#,
         server.0,
         request.since.unwrap_or_default(),

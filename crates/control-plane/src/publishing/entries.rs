@@ -1,10 +1,10 @@
-//! Grants, policies and servers as gateways read them.
+//! Grants, policies, servers and passes as gateways read them.
 
 use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId};
 use toolgate_core::text::cause_chain;
 use toolgate_core::token::TokenHash;
-use toolgate_ledger::{Entry, GrantEntry, PolicyEntry, Publication, ServerEntry};
+use toolgate_ledger::{Entry, GrantEntry, PassEntry, PolicyEntry, Publication, ServerEntry};
 use uuid::Uuid;
 
 use crate::database::Transaction;
@@ -29,7 +29,9 @@ impl ControlPlane {
     ) -> Result<Vec<Publication>> {
         let mut all = self.server_publications(db, ids).await?;
         all.extend(policy_publications(db, ids).await?);
+        all.extend(self.connection_publications(db, ids).await?);
         all.extend(grant_publications(db, ids).await?);
+        all.extend(pass_publications(db, ids).await?);
         Ok(all)
     }
 
@@ -38,7 +40,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Vec<Publication>> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, record_arguments, deleted_at from servers where id = any($1)", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, record_arguments, connection_mode, deleted_at from servers where id = any($1)", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Vec::new();
@@ -60,6 +62,7 @@ impl ControlPlane {
                         url,
                         &headers,
                         tools,
+                        row.connection_mode.map(|mode| mode.parse()).transpose()?,
                         &settings.publish_keys,
                     )))
                 }
@@ -107,7 +110,7 @@ async fn grant_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<P
                 org: row.org_id.into(),
                 server: row.server_id.into(),
                 policy: row.policy_id.map(PolicyId),
-                token_hash: TokenHash(row.token_hash[..].try_into().map_err(Error::internal)?),
+                token_hash: token_hash(row.token_hash)?,
                 expires_at: row.expires_at,
                 is_shadow: row.mode == crate::grants::Mode::Shadow.as_str(),
             };
@@ -118,4 +121,29 @@ async fn grant_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<P
             })
         })
         .collect()
+}
+
+fn token_hash(stored: Option<Vec<u8>>) -> Result<Option<TokenHash>> {
+    stored.map(|hash| hash[..].try_into().map(TokenHash).map_err(Error::internal)).transpose()
+}
+
+async fn pass_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
+    let rows = sqlx::query!(
+        "select id, version, grant_id, user_id, token_hash, expires_at, revoked_at from passes where id = any($1)",
+        ids
+    );
+    let publications = rows.fetch_all(db).await?.into_iter().map(|row| {
+        let pass = PassEntry {
+            grant: row.grant_id.into(),
+            user: row.user_id.into(),
+            token_hash: token_hash(row.token_hash)?,
+            expires_at: row.expires_at,
+        };
+        Ok(Publication {
+            id: row.id,
+            version: row.version,
+            entry: row.revoked_at.is_none().then_some(Entry::Pass(pass)),
+        })
+    });
+    publications.collect()
 }

@@ -26,11 +26,13 @@ impl ControlPlane {
         .fetch_all(&mut *db)
         .await?;
         let small = sqlx::query_scalar!(
-            "select g.id from grants g join organizations o on o.id = g.org_id where o.shard = $1",
+            r#"select e.id as "id!" from (select org_id, id from grants union all select org_id, id from passes union all select org_id, id from connections) e
+               join organizations o on o.id = e.org_id where o.shard = $1"#,
             index
         )
         .fetch_all(&mut *db)
         .await?;
+        ledger.publish(shard, &[self.issuer_publication()?]).await?;
         for ids in large.chunks(LARGE_ENTRIES_AT_ONCE).chain(small.chunks(SMALL_ENTRIES_AT_ONCE)) {
             ledger.publish(shard, &self.publications(&mut db, ids).await?).await?;
         }

@@ -70,6 +70,35 @@ impl ControlPlane {
         surveying.await.map_err(Error::internal)
     }
 
+    /// The same for a registered server, with its connected account if it has one.
+    pub(super) async fn survey_connected(
+        &self,
+        id: ServerId,
+        endpoint: &Endpoint,
+    ) -> Result<Survey> {
+        let mut endpoint = endpoint.clone();
+        let (used, survey) =
+            (self.authorize_discovery(id, &mut endpoint).await?, self.survey(&endpoint).await?);
+        let (Some((connection, version)), Err(DiscoveryError::Unauthorized { status, challenge })) =
+            (used, &survey.discovery)
+        else {
+            return Ok(survey);
+        };
+        if challenge.wants_scope {
+            self.want_scope(connection, challenge.scope.as_deref().unwrap_or_default()).await?;
+        } else if *status == http::StatusCode::UNAUTHORIZED {
+            self.renew(connection, version).await.map_err(Error::internal)?;
+            if self
+                .authorize_discovery(id, &mut endpoint)
+                .await?
+                .is_some_and(|renewed| Some(renewed) != used)
+            {
+                return self.survey(&endpoint).await;
+            }
+        }
+        Ok(survey)
+    }
+
     /// A failure leaves the tools that were known as they are.
     pub(super) async fn store_survey(
         &self,
@@ -80,7 +109,7 @@ impl ControlPlane {
         let (failure, found) = (survey.discovery.as_ref().err(), survey.discovery.as_ref().ok());
         if failure.map(Health::of) == Some(Health::Unauthorized) {
             let working = sqlx::query_scalar!(
-                "select name from servers where id = $1 and health <> 'unauthorized' and pinned_at is not null",
+                "select name from servers where id = $1 and health <> 'unauthorized' and pinned_at is not null and connection_mode is null",
                 id.0
             );
             if let Some(name) = working.fetch_optional(change.db()).await? {

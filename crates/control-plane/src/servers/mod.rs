@@ -14,6 +14,8 @@ pub use discovery::Health;
 pub(crate) use endpoint::{Endpoint, parse_url};
 pub use register::{NewServer, ServerEdit};
 pub use tools::{Override, ServerTool};
-pub(crate) use tools::{StoredTool, facts, key as tool_key, load_tools, published_tools};
+pub(crate) use tools::{
+    StoredTool, facts, key as tool_key, load_tools, published_tools, republish,
+};
 pub use view::{Server, ServerSummary};
 pub(crate) use view::{load_server, server_name};

@@ -13,6 +13,7 @@ use super::pinning::Noticed;
 use super::tools::republish;
 use super::view::{Server, load_server, server_name};
 use crate::change::{Change, Deed};
+use crate::connections::disconnect_unentitled;
 use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
 use toolgate_core::pin::OnChange;
 
@@ -36,7 +37,7 @@ pub struct NewServer {
 #[serde(deny_unknown_fields)]
 pub struct ServerEdit {
     pub name: Option<String>,
-    /// Moving to another origin discards the stored headers.
+    /// Moving to another origin discards the stored headers and connections.
     pub url: Option<String>,
     /// Replaces all the stored headers.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
@@ -69,6 +70,17 @@ async fn confirm_address(db: &mut PgConnection, id: ServerId, surveyed: &Address
     Err(Error::Conflict(
         "Someone changed the server's URL or headers meanwhile. Try again.".to_owned(),
     ))
+}
+
+async fn forget_connections(change: &mut Change<'_>, id: ServerId) -> Result<()> {
+    let forgetting = sqlx::query!(
+        "with clients as (delete from upstream_clients where server_id = $1) update servers set connection_mode = null where id = $1",
+        id.0
+    );
+    forgetting.execute(change.db()).await?;
+    let org = change.org().0;
+    let ended = disconnect_unentitled(change.db(), org).await?;
+    change.publish(&ended).await
 }
 
 impl ControlPlane {
@@ -131,7 +143,7 @@ impl ControlPlane {
         let stored = address(&mut *self.view(actor).await?, id).await?;
         let name = input::optional_name("name", &edit.name)?;
         let moved = match self.edited_endpoint(actor, id, &stored, &edit)? {
-            Some(endpoint) => Some((self.survey(&endpoint).await?, endpoint)),
+            Some(endpoint) => Some((self.survey_connected(id, &endpoint).await?, endpoint)),
             None => None,
         };
 
@@ -141,6 +153,9 @@ impl ControlPlane {
             .execute(change.db())
             .await?;
         if let Some((survey, endpoint)) = moved {
+            if endpoint.url.origin() != parse_url(&stored.url)?.origin() {
+                forget_connections(&mut change, id).await?;
+            }
             sqlx::query!(
                 "update servers set url = $2, header_names = $3, sealed_headers = $4, auth = 'unknown' where id = $1",
                 id.0,
@@ -200,7 +215,7 @@ impl ControlPlane {
     ) -> Result<(Change<'a>, Noticed)> {
         actor.require(Role::PolicyManager)?;
         let stored = address(&mut *self.view(actor).await?, id).await?;
-        let survey = self.survey(&self.open_address(actor, id, &stored)?).await?;
+        let survey = self.survey_connected(id, &self.open_address(actor, id, &stored)?).await?;
 
         let mut change = self.change(actor, Role::PolicyManager).await?;
         confirm_address(change.db(), id, &stored).await?;
@@ -238,6 +253,7 @@ impl ControlPlane {
         .fetch_all(change.db())
         .await?;
         change.publish(&ended).await?;
+        forget_connections(&mut change, id).await?;
         change
             .commit(Deed::new("server.deleted", id.0, format!("Deleted the server {name}")), ())
             .await

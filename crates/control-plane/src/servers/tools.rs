@@ -167,7 +167,7 @@ pub(crate) async fn published_tools(
 }
 
 /// After anything that gateways know of a server has changed.
-pub(super) async fn republish(change: &mut Change<'_>, id: ServerId) -> Result<()> {
+pub(crate) async fn republish(change: &mut Change<'_>, id: ServerId) -> Result<()> {
     let tools = Vec::from_iter(load_tools(change.db(), id).await?.iter().map(StoredTool::tool));
     sqlx::query!(
         "update servers set version = version + 1, grade = case when pinned_at is not null then $2 end where id = $1",

@@ -15,6 +15,7 @@ use super::discovery::Health;
 use super::endpoint::shown_url;
 use super::tools::{ServerTool, load_tools};
 use crate::catalog::{Observed, Profile, listing_of};
+use crate::connections::ConnectionMode;
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -25,6 +26,10 @@ pub struct ServerSummary {
     pub url: String,
     /// Their values are never shown.
     pub header_names: Vec<String>,
+    /// Null unless it is reached with OAuth.
+    pub connection_mode: Option<ConnectionMode>,
+    /// How many of its connections should be made again.
+    pub failing_connections: i64,
     pub health: Health,
     /// `ok`, or the health followed by what went wrong.
     pub status: String,
@@ -63,7 +68,8 @@ async fn summaries(
     rows: i64,
 ) -> Result<Vec<ServerSummary>> {
     let rows = sqlx::query!(
-        r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at,
+        r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at, connection_mode,
+               (select count(*) from connections where server_id = servers.id and problem is not null) as "failing_connections!",
                (select count(*) from tools where server_id = servers.id and is_listed) as "tool_count!",
                (select count(*) from tool_changes where server_id = servers.id and state = 'held') as "held_changes!"
            from servers where deleted_at is null and id between $1 and $2
@@ -81,6 +87,8 @@ async fn summaries(
                 name: row.name,
                 url: shown_url(&row.url),
                 header_names: row.header_names,
+                connection_mode: row.connection_mode.map(|mode| mode.parse()).transpose()?,
+                failing_connections: row.failing_connections,
                 health: row.health.parse()?,
                 status: row.problem.map_or_else(
                     || row.health.clone(),

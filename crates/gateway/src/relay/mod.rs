@@ -1,5 +1,6 @@
 //! Forwarding an admitted request, and bringing back what the server says.
 
+mod renew;
 mod rewrite;
 mod stream;
 mod whole;
@@ -111,11 +112,11 @@ impl Exchange {
 
     pub async fn forward(mut self, request: &Parts) -> Response {
         self.accepts = Accepts::of(&request.headers);
-        let upstream = match self.send(request).await {
+        let upstream = match self.send_renewing(request).await {
             Ok(upstream) => upstream,
             Err(failure) => return self.fail(&request.method, failure),
         };
-        let sealer = self.gateway.sealer(self.route.rules.identity.grant);
+        let sealer = self.gateway.sealer(&self.route.rules.identity);
         let passed = reply_headers(upstream.headers(), self.handles.session.as_ref(), sealer);
         let mut response = self.relay(&request.method, upstream).await;
         response.headers_mut().extend(passed);
@@ -123,15 +124,16 @@ impl Exchange {
     }
 
     async fn send(&mut self, request: &Parts) -> Result<UpstreamResponse, Failure> {
-        let body = self.handles.body.take().map_or_else(|| self.body.clone(), Bytes::from);
+        let body = self.handles.body.clone().map_or_else(|| self.body.clone(), Bytes::from);
         let task = self.handles.tasks.first().filter(|_| self.method() == Some(Method::Task));
         let upstream = &self.route.upstream;
-        let all = request_headers(
+        let mut all = request_headers(
             request,
             &self.handles,
             task.map(String::as_str),
             &upstream.credentials,
         );
+        self.route.authorize(&mut all);
         self.permit.iter_mut().for_each(Permit::sending);
         let sending =
             self.gateway.egress.send(request.method.clone(), upstream.uri.clone(), all, body);
@@ -158,6 +160,12 @@ impl Exchange {
         let is_stream = headers::has_media_type(upstream.headers(), &headers::EVENT_STREAM);
         let expects_reply = self.asked.is_some() || method == http::Method::GET;
         match self.status {
+            StatusCode::UNAUTHORIZED if self.route.connection.is_some() => {
+                let advice = self
+                    .gateway
+                    .connect_advice(&self.route, "was refused, and could not be renewed just now");
+                self.fail(method, Failure::new(advice))
+            }
             // Relayed, it would have the client sign in again for nothing.
             StatusCode::UNAUTHORIZED | StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 let message = "The server refused the credential that Toolgate holds for it. Your token is fine: an administrator has to update the server's credential.";

@@ -85,12 +85,7 @@ impl Exchange {
     }
 
     fn seal_task(&self, id: &str) -> String {
-        quote(
-            &self
-                .gateway
-                .sealer(self.route.rules.identity.grant)
-                .seal(Purpose::Task, id.as_bytes()),
-        )
+        quote(&self.gateway.sealer(&self.route.rules.identity).seal(Purpose::Task, id.as_bytes()))
     }
 
     fn seal_tasks<'a>(&self, ids: Vec<Json<'a>>, edits: &mut Edits<'a>) {
@@ -136,7 +131,7 @@ impl Exchange {
             once,
             refundable,
         };
-        Some(self.gateway.sealer(self.route.rules.identity.grant).seal_json(Purpose::Round, &state))
+        Some(self.gateway.sealer(&self.route.rules.identity).seal_json(Purpose::Round, &state))
     }
 }
 

@@ -238,7 +238,7 @@ impl Relay {
         let Exchange { gateway, route, asked, .. } = &self.exchange;
         let state =
             EventState { upstream: String::from_utf8_lossy(id).into_owned(), asked: asked.clone() };
-        gateway.sealer(route.rules.identity.grant).seal_json(Purpose::Event, &state).into()
+        gateway.sealer(&route.rules.identity).seal_json(Purpose::Event, &state).into()
     }
 
     fn upstream_ended(&mut self) {

@@ -8,7 +8,7 @@ use toolgate_ledger::{ApprovalRequest, Ask, NAME_LOGGED, OpenApproval};
 use toolgate_mcp::Message;
 use toolgate_policy::{Approval, Code, Refusal};
 
-use super::Rulebook;
+use super::{Identity, Rulebook};
 
 const ARGUMENT_BYTES: usize = 1 << 20;
 const REASON_CHARS: usize = 1000;
@@ -35,7 +35,11 @@ impl Rulebook {
             ));
         }
         // With `two_person` in it, tightening the policy voids what one person approved.
-        let (grant, caller) = (self.identity.grant, hex(&self.identity.caller.0));
+        let Identity { grant, user, token, .. } = self.identity;
+        let caller = user
+            .map(|user| user.to_string())
+            .or(token.map(|token| hex(&token.0)))
+            .unwrap_or_default();
         let digest = hex(&sha256(
             format!("{grant} {caller} {} {}{arguments}", approval.two_person, quote(tool))
                 .as_bytes(),
@@ -46,6 +50,7 @@ impl Rulebook {
         let open = OpenApproval { id: ids::generate(), grant, digest };
         let request = ApprovalRequest {
             org: self.identity.org,
+            user,
             tool: printable(tool, NAME_LOGGED).into_owned(),
             arguments: self
                 .publish_keys

@@ -104,7 +104,7 @@ impl Rulebook {
             refund_on_error: charge.refund_on_error,
             since_ms: 0,
         });
-        let Identity { grant, server, policy, is_shadow, .. } = self.identity;
+        let Identity { grant, server, user, policy, is_shadow, .. } = self.identity;
         let record = DecisionRecord::new(
             grant,
             server,
@@ -117,9 +117,10 @@ impl Rulebook {
             .filter(|_| self.tools.records_arguments)
             .and_then(|call| serde_json::to_vec(&values::kept(&call.arguments)?).ok());
         // Even in shadow mode, a message must be readable, and grants stay apart.
-        let is_always_refused = code == Some(Code::BadRequest)
+        let is_always_refused = matches!(code, Some(Code::BadRequest | Code::NotConnected))
             || case.message.is_some_and(|message| message.method == Method::ListTasks);
         DecisionRecord {
+            user,
             policy,
             tool: case.message.and_then(Message::tool).map(|tool| printable(tool, NAME_LOGGED)),
             arguments: case.message.map(argument_names).unwrap_or_default(),

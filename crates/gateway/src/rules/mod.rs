@@ -9,7 +9,7 @@ mod values;
 
 use std::sync::Arc;
 
-use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId};
+use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId, UserId};
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
 use toolgate_core::token::TokenHash;
@@ -28,31 +28,44 @@ pub struct Identity {
     pub org: OrgId,
     pub server: ServerId,
     pub grant: GrantId,
-    pub caller: TokenHash,
+    /// The member on a team's grant, and otherwise the token.
+    pub user: Option<UserId>,
+    pub token: Option<TokenHash>,
     /// Whatever the policy refuses is logged as such, and forwarded.
     pub is_shadow: bool,
     /// The policy and its version.
     pub policy: Option<(PolicyId, i64)>,
-    /// The organization, server, policy and grant as text, made once.
-    names: [String; 4],
+    /// The organization, server, policy, grant and member as text, made once.
+    names: [String; 5],
 }
 
 impl Identity {
-    pub fn new(grant: GrantId, entry: &GrantEntry, policy: Option<(PolicyId, i64)>) -> Self {
+    pub fn new(
+        grant: GrantId,
+        entry: &GrantEntry,
+        user: Option<UserId>,
+        policy: Option<(PolicyId, i64)>,
+    ) -> Self {
         let GrantEntry { org, server, token_hash, is_shadow, .. } = *entry;
         let policy_name = policy.map(|(id, _)| id.to_string()).unwrap_or_default();
-        let names = [org.to_string(), server.to_string(), policy_name, grant.to_string()];
-        Self { org, server, grant, caller: token_hash, policy, is_shadow, names }
+        let names = [
+            org.to_string(),
+            server.to_string(),
+            policy_name,
+            grant.to_string(),
+            user.map(|id| id.to_string()).unwrap_or_default(),
+        ];
+        Self { org, server, grant, user, token: token_hash, policy, is_shadow, names }
     }
 
     fn owners<'a>(&'a self, session: Option<&'a str>) -> Owners<'a> {
-        let [organization, server, policy, grant] = &self.names;
+        let [organization, server, policy, grant, user] = &self.names;
         Owners {
             organization,
             server,
             policy,
             grant,
-            user: None,
+            user: self.user.map(|_| &**user),
             session,
             is_shadow: self.is_shadow,
         }

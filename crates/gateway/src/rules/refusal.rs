@@ -60,6 +60,9 @@ impl Refused {
             _ if self.refusal.code == Code::Hidden => {
                 return Fault::new(rpc::INVALID_PARAMS, text).reply(id, None);
             }
+            _ if self.refusal.code == Code::NotConnected && message.method != Method::CallTool => {
+                return self.error(id);
+            }
             _ if self.hides_method(message.method) => {
                 return Fault::new(rpc::METHOD_NOT_FOUND, text).reply(id, Some(self.details()));
             }

@@ -26,7 +26,7 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[
-        r"(?-u:\b(sk|rk|whsec|gh[pousr]|github_pat|glpat|xox[a-z]|npm|hf|tg[kgsl])[-_][\w-]{12,})",
+        r"(?-u:\b(sk|rk|whsec|gh[pousr]|github_pat|glpat|xox[a-z]|npm|hf|tg[kgslpo])[-_][\w-]{12,})",
         r"(?-u:\b(AKIA|ASIA)[A-Z0-9]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.)",
         r"PRIVATE KEY-----|://[^/@: ]*:[^/@ ]+@",
         r"(?i-u:\bbearer +[\w.~+/-]{12,}|(password|secret|token|api_?key) *[=:] *[!-~]{6,})",

@@ -1,4 +1,4 @@
--- Publishes and fetches grants, policies and servers.
+-- Publishes and fetches entries: grants, policies, servers, passes and connections.
 local operation = take()
 
 if operation == 'publish' then

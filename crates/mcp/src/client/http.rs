@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -13,6 +13,7 @@ use toolgate_egress::Egress;
 
 use super::{Answer, Channel, DiscoveryError, answer};
 use crate::body::{Encoding, Undecodable};
+use crate::challenge::Challenge;
 use crate::reply::Reply;
 use crate::{MODERN_VERSION, headers, sse};
 
@@ -60,11 +61,10 @@ impl<'a> Connection<'a> {
         }
         match response.status() {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                let mut challenges = response.headers().get_all(WWW_AUTHENTICATE).iter();
-                let offers_oauth = challenges.any(|value| {
-                    value.to_str().is_ok_and(|text| text.contains("resource_metadata="))
-                });
-                Err(DiscoveryError::Unauthorized { status, offers_oauth })
+                Err(DiscoveryError::Unauthorized {
+                    status,
+                    challenge: Challenge::of(response.headers()),
+                })
             }
             _ => Ok(response),
         }

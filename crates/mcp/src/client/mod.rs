@@ -16,6 +16,7 @@ use toolgate_egress::{Egress, SendError};
 
 use self::http::Connection;
 pub use self::probe::{AuthPosture, get_json};
+use crate::challenge::Challenge;
 use crate::reply::{Reply, ReplyKind};
 use crate::{LEGACY_VERSIONS, MODERN_VERSION, meta, rpc};
 
@@ -48,7 +49,7 @@ pub enum DiscoveryError {
     #[error(
         "the server answered HTTP {status}: it wants a credential, or refused the one that it was given"
     )]
-    Unauthorized { status: StatusCode, offers_oauth: bool },
+    Unauthorized { status: StatusCode, challenge: Challenge },
     #[error("the command {0}")]
     Process(String),
     #[error(

@@ -36,7 +36,11 @@ impl AuthPosture {
     ) -> Self {
         match outcome {
             Ok(_) | Err(DiscoveryError::TooLarge(_)) => Self::Open,
-            Err(DiscoveryError::Unauthorized { offers_oauth: true, .. }) => Self::Oauth,
+            Err(DiscoveryError::Unauthorized { challenge, .. })
+                if challenge.resource_metadata.is_some() =>
+            {
+                Self::Oauth
+            }
             Err(DiscoveryError::Unauthorized { .. }) => {
                 match tokio::time::timeout(limits.timeout, has_metadata(egress, uri)).await {
                     Ok(true) => Self::Oauth,

@@ -1,0 +1,217 @@
+//! The account and the role that come with an identity. An identity is its issuer and subject: an
+//! email address never leads to an account that exists.
+
+use serde_json::Value;
+use sqlx::PgConnection;
+use toolgate_core::ids::{OrgId, UserId};
+
+use super::members::expel;
+use super::organizations::found;
+use super::sessions::{self, Person, Session};
+use super::sign_up::{add_user, email};
+use super::sso::Provider;
+use crate::change::Deed;
+use crate::{Actor, ControlPlane, Error, Result, Role};
+
+impl Provider {
+    /// The highest that the person's groups give.
+    fn role_in(&self, claims: &Value) -> Option<Role> {
+        let claim = &claims[self.groups_claim.as_deref().unwrap_or("groups")];
+        let groups = claim
+            .as_array()
+            .map_or(std::slice::from_ref(claim), Vec::as_slice)
+            .iter()
+            .filter_map(Value::as_str);
+        groups.chain(["*"]).filter_map(|group| self.roles.get(group).copied()).max()
+    }
+}
+
+impl ControlPlane {
+    async fn add_account(
+        &self,
+        db: &mut PgConnection,
+        provider: &Provider,
+        claims: &Value,
+    ) -> Result<UserId> {
+        let refused = |why: &str| Error::Forbidden(format!("{} {why}.", provider.name));
+        let address = email(claims["email"].as_str().unwrap_or_default())
+            .map_err(|_| refused("gave no email address for you"))?;
+        if claims["email_verified"] == false || claims["email_verified"] == "false" {
+            return Err(refused("hasn't verified your email address"));
+        }
+        let invited = sqlx::query_scalar!(
+            "select id from invitations where email = $1 and expires_at > now() limit 1",
+            address
+        );
+        if provider.role_in(claims).is_none() && invited.fetch_optional(&mut *db).await?.is_none() {
+            self.settings.sign_up.check(&address)?;
+        }
+        add_user(db, &address, "", claims["email_verified"] == true).await.map_err(|error| match error {
+            Error::Conflict(_) => Error::Conflict(format!("{address} already has an account. Sign in to it as before, and link {} on its page.", provider.name)),
+            other => other,
+        })
+    }
+
+    /// The provider's organization, which is made for the first person who has a role in it.
+    async fn organization_of(
+        &self,
+        db: &mut PgConnection,
+        provider: &Provider,
+        founder: Option<(UserId, &str)>,
+    ) -> Result<Option<OrgId>> {
+        let Some(name) = &provider.organization else { return Ok(None) };
+        if let Ok(id) = name.parse() {
+            return Ok(Some(id));
+        }
+        let known = sqlx::query_scalar!(
+            "select organization_id from provider_organizations where issuer = $1 and name = $2",
+            provider.issuer,
+            name
+        );
+        let known = known.fetch_optional(&mut *db).await?.map(OrgId);
+        let (None, Some((user, address))) = (known, founder) else { return Ok(known) };
+        let org = found(db, &self.settings.audit_keys, name, user, address).await?.org;
+        sqlx::query!(
+            "with managed as (update memberships set granted_by = $1 where org_id = $3)
+             insert into provider_organizations (issuer, name, organization_id) values ($1, $2, $3)",
+            provider.issuer,
+            name,
+            org.0
+        )
+        .execute(db)
+        .await?;
+        Ok(Some(org))
+    }
+
+    /// Groups give a role and take it away. With no such group, someone who was invited keeps theirs.
+    async fn follow_groups(
+        &self,
+        db: &mut PgConnection,
+        provider: &Provider,
+        actor: &Actor,
+        role: Option<Role>,
+    ) -> Result<()> {
+        let (org, user) = (actor.org.0, actor.user.0);
+        let locking = sqlx::query_scalar!(
+            "select id from organizations where id = $1 and deleted_at is null for no key update",
+            org
+        );
+        if locking.fetch_optional(&mut *db).await?.is_none() {
+            return Ok(());
+        }
+        let current = sqlx::query!(
+            "select role, granted_by from memberships where org_id = $1 and user_id = $2",
+            org,
+            user
+        )
+        .fetch_optional(&mut *db)
+        .await?;
+        let summary = match (role, current) {
+            (Some(role), current)
+                if current.as_ref().is_none_or(|current| current.role != role.as_str()) =>
+            {
+                sqlx::query!(
+                    "with withdrawn as (delete from invitations where org_id = $1 and (email = $5 or (invited_by = $2 and $3 <> 'admin')))
+                     insert into memberships (org_id, user_id, role, granted_by) values ($1, $2, $3, $4)
+                     on conflict (org_id, user_id) do update set role = $3, granted_by = $4",
+                    org,
+                    user,
+                    role.as_str(),
+                    provider.issuer,
+                    actor.email,
+                )
+                .execute(&mut *db)
+                .await?;
+                format!("Became {role}, by their groups at {}", provider.name)
+            }
+            (None, Some(current)) if current.granted_by.as_ref() == Some(&provider.issuer) => {
+                let ended = expel(db, org, actor.user).await?;
+                sqlx::query!(
+                    "insert into outbox (org_id, subject_id) select $1, unnest($2::uuid[])",
+                    org,
+                    &ended
+                )
+                .execute(&mut *db)
+                .await?;
+                format!("Left, by their groups at {}", provider.name)
+            }
+            _ => return Ok(()),
+        };
+        Deed::new("member.role_changed", user, summary)
+            .log(db, &self.settings.audit_keys, actor)
+            .await
+    }
+
+    /// `linking` is someone signed in who asked to add this identity to their account.
+    pub(super) async fn admit_identity(
+        &self,
+        provider: &Provider,
+        claims: &Value,
+        linking: Option<&Person>,
+    ) -> Result<Session> {
+        let (subject, role, mut db) = (
+            claims["sub"].as_str().unwrap_or_default(),
+            provider.role_in(claims),
+            self.database.across_tenants().begin().await?,
+        );
+        // One at a time for a provider, so that its organization is made once.
+        sqlx::query!("select from pg_advisory_xact_lock(hashtext($1))", provider.issuer)
+            .execute(&mut *db)
+            .await?;
+        let known = sqlx::query_scalar!(
+            "select user_id from identities where issuer = $1 and subject = $2",
+            provider.issuer,
+            subject
+        );
+        let user = match (known.fetch_optional(&mut *db).await?.map(UserId), linking) {
+            (Some(user), Some(person)) if user != person.id => {
+                return Err(Error::Conflict(format!(
+                    "That identity at {} belongs to another account.",
+                    provider.name
+                )));
+            }
+            (Some(user), _) => user,
+            (None, Some(person)) => person.id,
+            (None, None) => self.add_account(&mut db, provider, claims).await?,
+        };
+        let address = sqlx::query_scalar!(
+            "with linked as (insert into identities (issuer, subject, user_id) values ($1, $2, $3) on conflict do nothing) select email from users where id = $3",
+            provider.issuer,
+            subject,
+            user.0,
+        );
+        let address = address.fetch_one(&mut *db).await?;
+        let org = self.organization_of(&mut db, provider, role.map(|_| (user, &*address))).await?;
+        if let Some(org) = org {
+            self.follow_groups(
+                &mut db,
+                provider,
+                &Actor { org, role: Role::Viewer, user, email: address, api_key: None },
+                role,
+            )
+            .await?;
+        }
+        let session = sessions::open(&mut db, user).await?;
+        db.commit().await?;
+        if let Some(org) = org {
+            // The outbox tries again.
+            let _ = self.publish_pending(org).await;
+        }
+        Ok(session)
+    }
+
+    /// The ids of the providers that the person can sign in with.
+    pub async fn linked_providers(&self, person: &Person) -> Result<Vec<String>> {
+        let issuers =
+            sqlx::query_scalar!("select issuer from identities where user_id = $1", person.id.0)
+                .fetch_all(self.database.across_tenants())
+                .await?;
+        Ok(self
+            .settings
+            .providers
+            .iter()
+            .filter(|provider| issuers.contains(&provider.issuer))
+            .map(|provider| provider.id.clone())
+            .collect())
+    }
+}

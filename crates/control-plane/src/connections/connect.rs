@@ -1,0 +1,229 @@
+//! Starting to connect an account.
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use toolgate_core::ids::{ConnectionId, GrantId, ServerId};
+use toolgate_core::token::{Token, TokenKind, random_secret};
+use toolgate_core::word_enum;
+use toolgate_ledger::ConnectionMode;
+use url::Url;
+use utoipa::ToSchema;
+
+use super::authority::{OAuthClient, lists};
+use super::discovery::Protection;
+use super::store::{Source, Tokens};
+use crate::oauth::AuthorizationRequest;
+use crate::{Actor, ControlPlane, Error, Result, Role};
+
+pub(super) const MOST_SCOPES: usize = 100;
+const ATTEMPTS_A_MINUTE: u32 = 60;
+
+word_enum! {
+    pub enum GrantType {
+        /// A person signs in, in a browser.
+        AuthorizationCode = "authorization_code",
+        /// The client signs in as itself, with its id and secret.
+        ClientCredentials = "client_credentials",
+    }
+}
+
+/// Only an admin may give any of these. With none, a member connects their own account.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConnectRequest {
+    /// As the server has it unless given, and at first `shared`.
+    pub mode: Option<ConnectionMode>,
+    pub grant_type: Option<GrantType>,
+    /// For a client that was registered by hand. It is kept, for that issuer alone.
+    pub client_id: Option<String>,
+    #[schema(value_type = Option<String>, format = Password)]
+    pub client_secret: Option<SecretString>,
+    /// Space-separated, in place of what the server asks for.
+    pub scope: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Connecting {
+    /// Open it in a browser that is signed in to the dashboard as you. Null if it is already connected.
+    pub authorization_url: Option<String>,
+}
+
+/// A sign-in that is under way.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Attempt {
+    pub server: ServerId,
+    pub mode: ConnectionMode,
+    /// Whether an admin chose that mode, as opposed to finding it so.
+    pub sets_mode: bool,
+    pub source: Source,
+    pub verifier: String,
+    /// What the person has already consented to, and goes on with afterwards.
+    pub consent: Option<(AuthorizationRequest, GrantId)>,
+}
+
+pub(super) fn failed(why: String) -> Error {
+    Error::invalid("", format!("The server can't be connected: {why}."))
+}
+
+pub(super) fn is_scope(word: &str) -> bool {
+    word.len() <= 200 && word.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+impl ControlPlane {
+    /// The one that an admin gives, or else the one that is known to this issuer, or else a new one.
+    async fn client_at(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        protection: &Protection,
+        request: &ConnectRequest,
+    ) -> Result<OAuthClient> {
+        let issuer = &protection.authority.issuer;
+        let known = sqlx::query_scalar!(
+            "select sealed_client from upstream_clients where server_id = $1 and issuer = $2",
+            server.0,
+            issuer
+        );
+        let known = known.fetch_optional(&mut *self.view(actor).await?).await?;
+        Ok(match (&request.client_id, known) {
+            (Some(id), _) => OAuthClient {
+                client_id: id.trim().to_owned(),
+                client_secret: request
+                    .client_secret
+                    .as_ref()
+                    .map(|secret| secret.expose_secret().trim().to_owned()),
+                token_endpoint_auth_method: None,
+            },
+            (None, Some(sealed)) => {
+                return self.open_for(&format!("client {issuer}"), server.0, &sealed);
+            }
+            (None, None) if request.grant_type == Some(GrantType::ClientCredentials) => {
+                return Err(Error::invalid(
+                    "client_id",
+                    "Client credentials take a `client_id` and a `client_secret`.",
+                ));
+            }
+            (None, None) => self.become_client(&protection.authority).await.map_err(failed)?,
+        })
+    }
+
+    async fn plan_attempt(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        request: &ConnectRequest,
+    ) -> Result<Attempt> {
+        actor.require(actor.role_for_own_affairs())?;
+        let stored = sqlx::query!(
+            "select url, connection_mode from servers where id = $1 and deleted_at is null",
+            server.0
+        );
+        let stored = stored
+            .fetch_optional(&mut *self.view(actor).await?)
+            .await?
+            .ok_or(Error::NotFound("server"))?;
+        let (current, is_client_only) = (
+            stored.connection_mode.map(|mode| mode.parse()).transpose()?,
+            request.grant_type == Some(GrantType::ClientCredentials),
+        );
+        let mode =
+            request.mode.or(current).filter(|_| !is_client_only).unwrap_or(ConnectionMode::Shared);
+        if mode == ConnectionMode::Shared
+            || Some(mode) != current
+            || request.client_id.is_some()
+            || request.scope.is_some()
+        {
+            actor.require(Role::Admin)?;
+        }
+        self.throttle(&format!("connect {}", actor.user), 60, ATTEMPTS_A_MINUTE).await?;
+        let url = Url::parse(&stored.url).map_err(Error::internal)?;
+        let protection = self.protection(&url).await.map_err(failed)?;
+        if !is_client_only && !lists(&protection.authority.code_challenge_methods_supported, "S256")
+        {
+            return Err(failed("its authorization server doesn't offer PKCE".to_owned()));
+        }
+        let client = self.client_at(actor, server, &protection, request).await?;
+
+        let Protection { authority, resource, scopes: asked } = protection;
+        let id =
+            ConnectionId::of(server, Some(actor.user).filter(|_| mode == ConnectionMode::Personal));
+        let earlier = sqlx::query_scalar!(
+            "select scopes from connections where id = $1 and issuer = $2",
+            id.0,
+            authority.issuer
+        );
+        let earlier =
+            earlier.fetch_optional(&mut *self.view(actor).await?).await?.unwrap_or_default();
+        let mut scopes = request.scope.as_ref().map_or([earlier, asked].concat(), |given| {
+            given.split_whitespace().map(str::to_owned).collect()
+        });
+        if !is_client_only && lists(&authority.scopes_supported, "offline_access") {
+            scopes.push("offline_access".to_owned());
+        }
+        scopes.retain(|scope| is_scope(scope));
+        scopes.sort();
+        scopes.dedup();
+        scopes.truncate(MOST_SCOPES);
+        let source = Source { url, resource, authority, client, scopes, is_client_only };
+        Ok(Attempt {
+            server,
+            mode,
+            sets_mode: Some(mode) != current,
+            source,
+            verifier: random_secret(),
+            consent: None,
+        })
+    }
+
+    async fn begin(&self, actor: &Actor, attempt: &Attempt) -> Result<String> {
+        let (state, Source { authority, client, resource, scopes, .. }) =
+            (Token::generate(TokenKind::OAuth), &attempt.source);
+        let pairs = [
+            ("redirect_uri", &*self.callback_url()),
+            ("state", state.reveal()),
+            ("resource", resource),
+            ("scope", &scopes.join(" ")),
+        ];
+        let (url, mut db) = (
+            authority.sign_in_url(client, &attempt.verifier, &pairs).map_err(failed)?,
+            self.view(actor).await?,
+        );
+        sqlx::query!(
+            "insert into upstream_sign_ins (state_hash, org_id, user_id, sealed_attempt, expires_at) values ($1, $2, $3, $4, now() + interval '15 minutes')",
+            &state.hash().0,
+            actor.org.0,
+            actor.user.0,
+            self.seal_for("attempt", actor.user.0, attempt)?,
+        )
+        .execute(&mut *db)
+        .await?;
+        db.commit().await?;
+        Ok(url)
+    }
+
+    pub async fn connect(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        request: ConnectRequest,
+    ) -> Result<Connecting> {
+        let attempt = self.plan_attempt(actor, server, &request).await?;
+        if !attempt.source.is_client_only {
+            return Ok(Connecting { authorization_url: Some(self.begin(actor, &attempt).await?) });
+        }
+        let answer =
+            self.request_as_client(&attempt.source).await.map_err(|denied| failed(denied.why))?;
+        self.keep(actor, &attempt, Tokens::new(attempt.source.clone(), &answer, None)).await?;
+        Ok(Connecting { authorization_url: None })
+    }
+
+    pub(crate) async fn connect_for_consent(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        consent: (AuthorizationRequest, GrantId),
+    ) -> Result<String> {
+        let attempt = self.plan_attempt(actor, server, &ConnectRequest::default()).await?;
+        self.begin(actor, &Attempt { consent: Some(consent), ..attempt }).await
+    }
+}

@@ -1,0 +1,140 @@
+//! Coming back from a server's sign-in, and keeping what it gave.
+
+use std::net::IpAddr;
+
+use toolgate_core::ids::{ConnectionId, OrgId, ServerId};
+use toolgate_core::token::TokenHash;
+use toolgate_ledger::ConnectionMode;
+
+use super::authority::Callback;
+use super::connect::{Attempt, failed};
+use super::store::{Source, Tokens, disconnect_unentitled};
+use crate::accounts::Person;
+use crate::change::Deed;
+use crate::oauth::Reviewed;
+use crate::servers::republish;
+use crate::{Actor, ControlPlane, Error, Result, Role};
+
+pub enum Finished {
+    Connected(OrgId, ServerId),
+    /// The person was on their way back to a client, at this URL.
+    Onward(String),
+}
+
+impl ControlPlane {
+    /// The client is kept only now that it has worked, so a typing mistake never is.
+    pub(super) async fn keep(
+        &self,
+        actor: &Actor,
+        attempt: &Attempt,
+        tokens: Tokens,
+    ) -> Result<()> {
+        let (Attempt { server, mode, sets_mode, source, .. }, issuer) =
+            (attempt, &attempt.source.authority.issuer);
+        let user = Some(actor.user).filter(|_| *mode == ConnectionMode::Personal);
+        let mut change = self
+            .change(actor, if user.is_none() || *sets_mode { Role::Admin } else { Role::Viewer })
+            .await?;
+        let setting = sqlx::query_scalar!(
+            "update servers set connection_mode = $2 where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
+            server.0,
+            mode.as_str(),
+            source.url.as_str(),
+            sets_mode,
+        );
+        let moved =
+            || Error::Conflict("The server was changed meanwhile. Connect it again.".to_owned());
+        let (name, id) = (
+            setting.fetch_optional(change.db()).await?.ok_or_else(moved)?,
+            ConnectionId::of(*server, user),
+        );
+        sqlx::query!(
+            "with client as (
+                 insert into upstream_clients (org_id, server_id, issuer, sealed_client) values ($2, $3, $6, $10)
+                 on conflict (server_id, issuer) do update set sealed_client = $10 where $11
+             )
+             insert into connections as c (id, org_id, server_id, user_id, sealed_tokens, issuer, scopes, connected_by, renew_at) values ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+             on conflict (id) do update set version = c.version + 1, sealed_tokens = $5, issuer = $6, scopes = $7, connected_by = $8, renew_at = $9,
+                 connected_at = now(), problem = null, claimed_at = null",
+            id.0,
+            actor.org.0,
+            server.0,
+            user.map(|user| user.0),
+            self.seal_for("tokens", id.0, &tokens)?,
+            issuer,
+            &source.scopes,
+            actor.email,
+            tokens.renew_at,
+            self.seal_for(&format!("client {issuer}"), server.0, &source.client)?,
+            actor.can(Role::Admin),
+        )
+        .execute(change.db())
+        .await?;
+        let ended = disconnect_unentitled(change.db(), actor.org.0).await?;
+        change.publish(&[&ended[..], &[id.0]].concat()).await?;
+        if *sets_mode {
+            republish(&mut change, *server).await?;
+        }
+        change
+            .commit(
+                Deed::new(
+                    "server.connected",
+                    server.0,
+                    format!("Connected a {mode} account at {name}"),
+                ),
+                (),
+            )
+            .await?;
+        // The tokens are safe by now, whatever comes of this.
+        if actor.can(Role::Admin) {
+            let _ = self.refresh_server(actor, *server).await.inspect_err(Error::log);
+        }
+        Ok(())
+    }
+
+    /// Only whoever began a sign-in can finish it, so nobody can have another's account connected as their own.
+    pub async fn finish_connecting(
+        &self,
+        person: &Person,
+        callback: Callback,
+        from: IpAddr,
+    ) -> Result<Finished> {
+        let taking = sqlx::query!(
+            "delete from upstream_sign_ins where state_hash = $1 and user_id = $2 and expires_at > now() returning org_id, sealed_attempt",
+            &TokenHash::of(&callback.state).0,
+            person.id.0,
+        );
+        let row = taking.fetch_optional(self.database.across_tenants()).await?.ok_or(
+            Error::NotFound("sign-in under way: it may have expired, or be someone else's"),
+        )?;
+        let (actor, attempt) = (
+            person.acting_in(&self.memberships(person).await?, Some(row.org_id.into()))?,
+            self.open_for::<Attempt>("attempt", person.id.0, &row.sealed_attempt)?,
+        );
+        let (plane, server, consent) = (self.clone(), attempt.server, attempt.consent.clone());
+        let redeeming = self.errands.spawn(async move {
+            let Source { authority, client, resource, .. } = &attempt.source;
+            let code = authority.code_in(&callback).map_err(failed)?;
+            let pairs = [
+                ("grant_type", "authorization_code"),
+                ("code", code),
+                ("code_verifier", &attempt.verifier),
+                ("redirect_uri", &plane.callback_url()),
+                ("resource", resource),
+            ];
+            let answer = plane
+                .request_token(authority, client, &pairs)
+                .await
+                .map_err(|denied| failed(denied.why))?;
+            plane.keep(&actor, &attempt, Tokens::new(attempt.source.clone(), &answer, None)).await
+        });
+        redeeming.await.map_err(Error::internal)??;
+        let Some((request, grant)) = consent else {
+            return Ok(Finished::Connected(row.org_id.into(), server));
+        };
+        Ok(Finished::Onward(match self.review_authorization(person, request, from).await? {
+            Reviewed::Ask(consent) => self.consent(person, &consent, grant).await?,
+            Reviewed::Return(url) => url,
+        }))
+    }
+}

@@ -1,0 +1,17 @@
+//! Accounts at servers that take OAuth: finding where to sign in, signing in, and keeping tokens fresh.
+
+mod authority;
+mod connect;
+mod discovery;
+mod finish;
+mod renew;
+mod store;
+mod view;
+
+pub use authority::Callback;
+pub(crate) use authority::{Authority, OAuthClient};
+pub use connect::{ConnectRequest, Connecting, GrantType};
+pub use finish::Finished;
+pub(crate) use store::disconnect_unentitled;
+pub use toolgate_ledger::ConnectionMode;
+pub use view::Connection;

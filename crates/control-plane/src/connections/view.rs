@@ -1,0 +1,90 @@
+//! Seeing connections, and ending one.
+
+use serde::Serialize;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{ConnectionId, ServerId, UserId};
+use utoipa::ToSchema;
+
+use crate::change::Deed;
+use crate::servers::{republish, server_name};
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Connection {
+    pub id: ConnectionId,
+    /// Null for the one that the organization shares.
+    pub user_id: Option<UserId>,
+    pub connected_by: String,
+    pub connected_at: DateTime,
+    pub issuer: String,
+    pub scopes: Vec<String>,
+    /// False once it can't be renewed.
+    pub is_working: bool,
+    /// Why it should be connected again.
+    pub problem: Option<String>,
+}
+
+impl ControlPlane {
+    /// A member sees the shared one and their own, and an admin all.
+    pub async fn list_connections(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        page: &PageRequest,
+    ) -> Result<Page<Connection>> {
+        let mut db = self.view(actor).await?;
+        server_name(&mut db, server).await?;
+        let rows = sqlx::query!(
+            r#"select id, user_id, connected_by, connected_at, issuer, scopes, problem, sealed_tokens is not null as "is_working!" from connections
+               where server_id = $1 and id < $2 and (sealed_tokens is not null or problem is not null) and ($4 or coalesce(user_id = $5, true))
+               order by id desc limit $3"#,
+            server.0,
+            page.before()?,
+            page.rows()?,
+            actor.can(Role::Admin),
+            actor.user.0,
+        );
+        let connections = rows.fetch_all(&mut *db).await?.into_iter().map(|row| {
+            Ok(Connection {
+                id: row.id.into(),
+                user_id: row.user_id.map(UserId),
+                connected_by: row.connected_by,
+                connected_at: row.connected_at,
+                issuer: row.issuer,
+                scopes: row.scopes,
+                is_working: row.is_working,
+                problem: row.problem,
+            })
+        });
+        page.page(connections, |connection| connection.id)
+    }
+
+    /// Forgets its tokens. Without its shared connection, a server goes back to its headers alone.
+    pub async fn disconnect(&self, actor: &Actor, id: ConnectionId) -> Result<Saved<ServerId>> {
+        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        let forgetting = sqlx::query!(
+            "update connections set sealed_tokens = null, problem = null, scopes = '{}', version = version + 1 where id = $1 returning server_id, user_id",
+            id.0
+        );
+        let row =
+            forgetting.fetch_optional(change.db()).await?.ok_or(Error::NotFound("connection"))?;
+        let server = ServerId(row.server_id);
+        if row.user_id != Some(actor.user.0) {
+            actor.require(Role::Admin)?;
+        }
+        if row.user_id.is_none() {
+            sqlx::query!(
+                "with server as (update servers set connection_mode = null where id = $1 and connection_mode = 'shared' returning id)
+                 delete from upstream_clients where server_id in (table server)",
+                server.0
+            )
+            .execute(change.db())
+            .await?;
+            republish(&mut change, server).await?;
+        }
+        change.publish(&[id.0]).await?;
+        let summary =
+            format!("Disconnected an account at {}", server_name(change.db(), server).await?);
+        change.commit(Deed::new("server.disconnected", server.0, summary), server).await
+    }
+}

@@ -1,0 +1,205 @@
+//! A member's say over which client may use a team's grant in their name.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use toolgate_core::hosts::is_local;
+use toolgate_core::ids::{self, GrantId, OrgId, PassId, ServerId};
+use toolgate_core::token::{Token, TokenKind};
+use url::Url;
+
+use super::clients::is_document;
+use crate::accounts::Person;
+use crate::{ControlPlane, Error, Result};
+
+const CHALLENGE_CHARS: usize = 43;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AuthorizationRequest {
+    client_id: String,
+    redirect_uri: Option<String>,
+    response_type: String,
+    code_challenge: String,
+    code_challenge_method: String,
+    state: Option<String>,
+    resource: Option<String>,
+}
+
+/// A team's grant that is open to the person.
+#[derive(Debug, Clone)]
+pub struct Offer {
+    pub grant: GrantId,
+    pub grant_name: String,
+    pub org: OrgId,
+    pub organization: String,
+    pub server: ServerId,
+    pub server_name: String,
+    /// The server wants the person's own account, which isn't connected yet.
+    pub needs_connection: bool,
+}
+
+/// What the person is asked.
+#[derive(Debug)]
+pub struct Consent {
+    pub client_name: String,
+    /// Who vouches for that name. Anyone may register under any name, so for those there is nobody.
+    pub publisher: Option<String>,
+    pub redirect: Url,
+    /// Several only where the client named no resource.
+    pub offers: Vec<Offer>,
+    request: AuthorizationRequest,
+}
+
+pub enum Reviewed {
+    Ask(Box<Consent>),
+    /// The client is known but its request is faulty, which it is told at this URL.
+    Return(String),
+}
+
+impl ControlPlane {
+    /// The grant whose proxy URL this is. On one machine, each gateway has a port of its own.
+    pub(super) fn grant_at(&self, resource: &str) -> Option<GrantId> {
+        let (url, own) = (Url::parse(resource).ok()?, &self.settings.gateway_url);
+        let is_on_this_machine =
+            |origin: &str| origin.strip_prefix("http://").is_some_and(is_local);
+        let origin = url.origin().ascii_serialization();
+        let is_ours = origin == *own || (is_on_this_machine(own) && is_on_this_machine(&origin));
+        url.path()
+            .strip_prefix("/mcp/")
+            .filter(|_| is_ours && url.fragment().is_none())?
+            .trim_end_matches('/')
+            .parse()
+            .ok()
+    }
+
+    fn answer(&self, consent: &Consent, pairs: &[(&str, &str)]) -> String {
+        let (mut url, state) = (
+            consent.redirect.clone(),
+            consent.request.state.as_deref().map(|state| ("state", state)),
+        );
+        url.query_pairs_mut()
+            .extend_pairs(pairs)
+            .extend_pairs(state)
+            .append_pair("iss", &self.settings.public_url);
+        url.into()
+    }
+
+    /// An error is for the person alone: nothing is sent to an address that the client hasn't registered.
+    pub async fn review_authorization(
+        &self,
+        person: &Person,
+        request: AuthorizationRequest,
+        from: IpAddr,
+    ) -> Result<Reviewed> {
+        self.throttle_attempt(from).await?;
+        let client = self.client(&request.client_id).await?;
+        let only = client.redirect_uris.first().filter(|_| client.redirect_uris.len() == 1);
+        let redirect = request
+            .redirect_uri
+            .as_ref()
+            .or(only)
+            .filter(|uri| client.redirects_to(uri))
+            .and_then(|uri| uri.parse().ok());
+        let redirect = redirect.ok_or_else(|| {
+            Error::invalid(
+                "redirect_uri",
+                "The application asks to be answered at an address that it hasn't registered.",
+            )
+        })?;
+        let publisher = Url::parse(&request.client_id)
+            .ok()
+            .filter(|_| is_document(&request.client_id))
+            .map(|url| url.authority().to_owned());
+        let mut consent =
+            Consent { client_name: client.name, publisher, redirect, offers: Vec::new(), request };
+
+        let AuthorizationRequest {
+            response_type,
+            code_challenge,
+            code_challenge_method,
+            resource,
+            ..
+        } = &consent.request;
+        let wanted = resource.as_deref().map(|resource| self.grant_at(resource));
+        let faults = [
+            (response_type != "code", "unsupported_response_type", "response_type must be code"),
+            (
+                code_challenge_method != "S256" || code_challenge.len() != CHALLENGE_CHARS,
+                "invalid_request",
+                "PKCE with S256 is required",
+            ),
+            (wanted == Some(None), "invalid_target", "resource is no proxy URL of this service"),
+        ];
+        if let Some((_, code, description)) = faults.into_iter().find(|(applies, ..)| *applies) {
+            return Ok(Reviewed::Return(
+                self.answer(&consent, &[("error", code), ("error_description", description)]),
+            ));
+        }
+        consent.offers = sqlx::query_as!(
+            Offer,
+            r#"select g.id as grant, g.name as grant_name, o.id as org, o.name as organization, s.id as server, s.name as server_name,
+                   s.connection_mode is not distinct from 'personal' and not exists (
+                       select from connections where server_id = s.id and user_id = $1 and sealed_tokens is not null
+                   ) as "needs_connection!"
+               from memberships m join organizations o on o.id = m.org_id join grants g on g.org_id = m.org_id join servers s on s.id = g.server_id
+               where m.user_id = $1 and g.token_hash is null and g.revoked_at is null and coalesce(g.expires_at > now(), true)
+                   and coalesce($1 = any(g.members), true) and coalesce(g.id = $2, true)
+               order by o.name, s.name, g.id limit 200"#,
+            person.id.0,
+            wanted.flatten().map(|grant| grant.0),
+        )
+        .fetch_all(self.database.across_tenants())
+        .await?;
+        if consent.offers.is_empty() {
+            return Err(Error::Forbidden(format!(
+                "This proxy URL isn't open to {}. Ask an admin of its organization, or sign in as someone else.",
+                person.email
+            )));
+        }
+        Ok(Reviewed::Ask(Box::new(consent)))
+    }
+
+    /// Gives the URL to send the browser to.
+    pub fn decline(&self, consent: &Consent) -> String {
+        self.answer(consent, &[("error", "access_denied")])
+    }
+
+    /// Gives the URL to send the browser to: the client's, or first the server's own sign-in.
+    pub async fn consent(
+        &self,
+        person: &Person,
+        consent: &Consent,
+        grant: GrantId,
+    ) -> Result<String> {
+        let offer = consent
+            .offers
+            .iter()
+            .find(|offer| offer.grant == grant)
+            .ok_or(Error::NotFound("grant"))?;
+        let actor = person.acting_in(&self.memberships(person).await?, Some(offer.org))?;
+        if offer.needs_connection {
+            return self
+                .connect_for_consent(&actor, offer.server, (consent.request.clone(), grant))
+                .await;
+        }
+        let (code, mut db) = (Token::generate(TokenKind::OAuth), self.view(&actor).await?);
+        sqlx::query!(
+            "insert into oauth_codes (code_hash, org_id, grant_id, user_id, client_id, client_name, redirect_uri, challenge, pass_id, expires_at)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + interval '2 minutes')",
+            &code.hash().0,
+            actor.org.0,
+            grant.0,
+            actor.user.0,
+            consent.request.client_id,
+            consent.client_name,
+            consent.redirect.as_str(),
+            consent.request.code_challenge,
+            ids::generate::<PassId>().0,
+        )
+        .execute(&mut *db)
+        .await?;
+        db.commit().await?;
+        Ok(self.answer(consent, &[("code", code.reveal())]))
+    }
+}

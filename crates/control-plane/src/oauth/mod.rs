@@ -1,0 +1,15 @@
+//! The authorization server that members' clients sign in at, and the passes that they get.
+
+mod clients;
+mod consent;
+mod error;
+mod issuer;
+mod passes;
+mod tokens;
+
+pub use clients::Registration;
+pub use consent::{AuthorizationRequest, Consent, Reviewed};
+pub use error::OAuthError;
+pub(crate) use passes::revoke_unentitled;
+pub use passes::{IssuedPass, NewPersonalToken, Pass};
+pub use tokens::TokenRequest;

@@ -1,0 +1,177 @@
+//! Passes: each is one client of one member, on a team's grant.
+
+use serde::{Deserialize, Serialize};
+use sqlx::PgConnection;
+use toolgate_core::clock::DateTime;
+use toolgate_core::ids::{self, GrantId, PassId, UserId};
+use toolgate_core::token::{Token, TokenHash};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::change::{Change, Deed};
+use crate::grants::require_grant;
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved, input};
+
+const MOST_PASSES: i64 = 500;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Pass {
+    pub id: PassId,
+    /// The client's own name, or the personal token's.
+    pub name: String,
+    pub is_personal_token: bool,
+    pub user_id: UserId,
+    pub email: String,
+    pub grant_id: GrantId,
+    pub grant_name: String,
+    pub server_name: String,
+    pub created_at: DateTime,
+    pub expires_at: Option<DateTime>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPersonalToken {
+    pub name: String,
+    pub expires_at: Option<DateTime>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct IssuedPass {
+    pub id: PassId,
+    /// Shown once.
+    pub token: String,
+}
+
+pub(super) struct NewPass<'a> {
+    pub id: PassId,
+    pub grant: GrantId,
+    pub name: &'a str,
+    pub client_id: Option<&'a str>,
+    pub token_hash: Option<TokenHash>,
+    pub expires_at: Option<DateTime>,
+}
+
+/// Ends the passes of those who are no longer members, or no longer among a grant's. Gives them, to be published.
+pub(crate) async fn revoke_unentitled(db: &mut PgConnection, org: Uuid) -> Result<Vec<Uuid>> {
+    let revoking = sqlx::query_scalar!(
+        "update passes p set revoked_at = now(), version = p.version + 1 from grants g
+         where p.org_id = $1 and p.revoked_at is null and g.id = p.grant_id
+             and (p.user_id <> all(g.members) or not exists (select from memberships where org_id = $1 and user_id = p.user_id))
+         returning p.id",
+        org,
+    );
+    Ok(revoking.fetch_all(db).await?)
+}
+
+/// The change holds the organization's lock, so nobody is removed between the check and the pass.
+pub(super) async fn add(mut change: Change<'_>, actor: &Actor, new: NewPass<'_>) -> Result<bool> {
+    let counting = sqlx::query_scalar!(
+        "select count(*) from passes where user_id = $1 and revoked_at is null and coalesce(least(expires_at, lapses_at) > now(), true)",
+        actor.user.0
+    );
+    if counting.fetch_one(change.db()).await? >= Some(MOST_PASSES) {
+        return Err(Error::Conflict(format!(
+            "You have reached the limit of {MOST_PASSES} clients. Disconnect some."
+        )));
+    }
+    let inserting = sqlx::query_scalar!(
+        r#"insert into passes (id, org_id, grant_id, user_id, name, client_id, token_hash, expires_at)
+           select $1, org_id, id, $3, $4, $5, $6, $7 from grants
+           where id = $2 and token_hash is null and revoked_at is null and coalesce($3 = any(members), true)
+               and exists (select from memberships where user_id = $3)
+           on conflict do nothing returning (select name from grants where id = $2) as "name!""#,
+        new.id.0,
+        new.grant.0,
+        actor.user.0,
+        new.name,
+        new.client_id,
+        new.token_hash.map(|hash| hash.0.to_vec()),
+        new.expires_at,
+    );
+    let closed = || Error::Forbidden("This is no team's grant that is open to you.".to_owned());
+    let grant = inserting.fetch_optional(change.db()).await?.ok_or_else(closed)?;
+    change.publish(&[new.id.0]).await?;
+    change
+        .commit_routine(Some(Deed::new(
+            "client.connected",
+            new.id.0,
+            format!("Connected {} to the grant {grant}", new.name),
+        )))
+        .await
+}
+
+impl ControlPlane {
+    /// For a client that can only send a header.
+    pub async fn issue_personal_token(
+        &self,
+        actor: &Actor,
+        grant: GrantId,
+        new: NewPersonalToken,
+    ) -> Result<Saved<IssuedPass>> {
+        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        require_grant(change.db(), grant).await?;
+        let (id, name, expires_at) =
+            (ids::generate(), input::name("name", &new.name)?, input::expiry(new.expires_at)?);
+        let token = Token::personal(id);
+        let enforced = add(
+            change,
+            actor,
+            NewPass {
+                id,
+                grant,
+                name,
+                client_id: None,
+                token_hash: Some(token.hash()),
+                expires_at,
+            },
+        )
+        .await?;
+        Ok(Saved { value: IssuedPass { id, token: token.reveal().to_owned() }, enforced })
+    }
+
+    /// A member sees their own, and an admin everyone's.
+    pub async fn list_passes(&self, actor: &Actor, page: &PageRequest) -> Result<Page<Pass>> {
+        let passes = sqlx::query_as!(
+            Pass,
+            r#"select p.id, p.name, p.client_id is null as "is_personal_token!", p.user_id, u.email, p.grant_id, g.name as grant_name, s.name as server_name,
+                   p.created_at, p.expires_at
+               from passes p join users u on u.id = p.user_id join grants g on g.id = p.grant_id join servers s on s.id = g.server_id
+               where p.id < $1 and ($3 or p.user_id = $4) and p.revoked_at is null and g.revoked_at is null
+                   and coalesce(least(p.expires_at, p.lapses_at) > now(), true)
+               order by p.id desc limit $2"#,
+            page.before()?,
+            page.rows()?,
+            actor.can(Role::Admin),
+            actor.user.0,
+        );
+        page.page(
+            passes.fetch_all(&mut *self.view(actor).await?).await?.into_iter().map(Ok),
+            |pass| pass.id,
+        )
+    }
+
+    /// `why` ends the line in the activity log.
+    pub(super) async fn end_pass(&self, actor: &Actor, id: PassId, why: &str) -> Result<Saved<()>> {
+        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        let revoking = sqlx::query!(
+            "update passes set revoked_at = now(), version = version + 1 where id = $1 and revoked_at is null returning name, user_id",
+            id.0
+        );
+        let pass = revoking.fetch_optional(change.db()).await?.ok_or(Error::NotFound("client"))?;
+        if pass.user_id != actor.user.0 {
+            actor.require(Role::Admin)?;
+        }
+        change.publish(&[id.0]).await?;
+        change
+            .commit(
+                Deed::new("client.disconnected", id.0, format!("Disconnected {}{why}", pass.name)),
+                (),
+            )
+            .await
+    }
+
+    pub async fn revoke_pass(&self, actor: &Actor, id: PassId) -> Result<Saved<()>> {
+        self.end_pass(actor, id, "").await
+    }
+}

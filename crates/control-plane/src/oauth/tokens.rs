@@ -1,0 +1,234 @@
+//! The token and revocation endpoints.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolgate_core::clock;
+use toolgate_core::ids::{self, GrantId, PassId};
+use toolgate_core::token::{Token, TokenHash, TokenKind, code_challenge};
+use toolgate_ledger::Claims;
+use url::Url;
+use uuid::Uuid;
+
+use super::OAuthError;
+use super::passes::{self, NewPass};
+use crate::{Actor, ControlPlane, Error, Result, Role};
+
+/// Clients refresh one token from several processes, in bursts of over a minute.
+const GRACE_SECONDS: f64 = 120.0;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TokenRequest {
+    grant_type: String,
+    client_id: String,
+    client_secret: Option<String>,
+    code: String,
+    code_verifier: String,
+    redirect_uri: Option<String>,
+    refresh_token: String,
+    resource: Option<String>,
+    /// The one to revoke.
+    token: String,
+}
+
+impl TokenRequest {
+    /// Takes the client from an `Authorization` header, where that has one.
+    pub fn with_basic(self, authorization: Option<&str>) -> Self {
+        let encoded = authorization
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+        let pair = encoded
+            .and_then(|(_, encoded)| String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok());
+        match pair.as_deref().and_then(|pair| pair.split_once(':')) {
+            Some((id, secret)) => {
+                Self { client_id: id.to_owned(), client_secret: Some(secret.to_owned()), ..self }
+            }
+            None => self,
+        }
+    }
+}
+
+struct Holder {
+    pass_id: Uuid,
+    org_id: Uuid,
+    grant_id: Uuid,
+    user_id: Uuid,
+}
+
+fn refused(why: &str) -> OAuthError {
+    OAuthError::new("invalid_grant", why)
+}
+
+impl ControlPlane {
+    async fn revoke_family(&self, org: Uuid, pass: Uuid, why: &str) -> Result<()> {
+        match self.end_pass(&Actor::system(org.into()), PassId(pass), why).await {
+            Err(Error::NotFound(_)) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    fn check_resource(&self, request: &TokenRequest, grant: Uuid) -> Result<(), OAuthError> {
+        match &request.resource {
+            Some(resource) if self.grant_at(resource) != Some(GrantId(grant)) => Err(
+                OAuthError::new("invalid_target", "That isn't the resource that was consented to."),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    async fn redeem_code(&self, request: &TokenRequest) -> Result<Holder, OAuthError> {
+        let code = sqlx::query!(
+            "select c.org_id, grant_id, user_id, email, client_name, redirect_uri, challenge, pass_id from oauth_codes c join users u on u.id = user_id
+             where code_hash = $1 and client_id = $2 and expires_at > now()",
+            &TokenHash::of(&request.code).0,
+            request.client_id,
+        );
+        let code = code
+            .fetch_optional(self.database.across_tenants())
+            .await?
+            .ok_or_else(|| refused("The code is wrong, expired, or another client's."))?;
+        if code_challenge(&request.code_verifier) != code.challenge {
+            return Err(refused("The code_verifier is wrong."));
+        } else if request
+            .redirect_uri
+            .as_ref()
+            .is_some_and(|uri| Url::parse(uri).map(String::from).as_ref() != Ok(&code.redirect_uri))
+        {
+            return Err(refused("The redirect_uri isn't the one that the code was sent to."));
+        }
+        self.check_resource(request, code.grant_id)?;
+        let actor = Actor {
+            org: code.org_id.into(),
+            role: Role::Viewer,
+            user: code.user_id.into(),
+            email: code.email,
+            api_key: None,
+        };
+        let pass = NewPass {
+            id: code.pass_id.into(),
+            grant: code.grant_id.into(),
+            name: &code.client_name,
+            client_id: Some(&request.client_id),
+            token_hash: None,
+            expires_at: None,
+        };
+        match passes::add(self.change(&actor, Role::Viewer).await?, &actor, pass).await {
+            Err(Error::Forbidden(_)) => {
+                self.revoke_family(code.org_id, code.pass_id, ", whose code was used twice")
+                    .await?;
+                Err(refused("The code has been used, or its grant is no longer open to you."))
+            }
+            outcome => Ok(outcome.map(|_| Holder {
+                pass_id: code.pass_id,
+                org_id: code.org_id,
+                grant_id: code.grant_id,
+                user_id: code.user_id,
+            })?),
+        }
+    }
+
+    /// Also whether the token was first used longer ago than the grace.
+    async fn refresh_holder(&self, token: &str, client_id: &str) -> Result<Option<(Holder, bool)>> {
+        let row = sqlx::query!(
+            r#"select p.id, p.org_id, p.grant_id, p.user_id, coalesce(t.used_at < now() - $3 * interval '1 second', false) as "is_spent!"
+               from refresh_tokens t join passes p on p.id = t.pass_id join grants g on g.id = p.grant_id
+               where t.token_hash = $1 and p.client_id = $2 and t.expires_at > now() and p.revoked_at is null
+                   and g.revoked_at is null and coalesce(g.expires_at > now(), true)"#,
+            &TokenHash::of(token).0,
+            client_id,
+            GRACE_SECONDS,
+        );
+        let row = row.fetch_optional(self.database.across_tenants()).await?;
+        Ok(row.map(|row| {
+            (
+                Holder {
+                    pass_id: row.id,
+                    org_id: row.org_id,
+                    grant_id: row.grant_id,
+                    user_id: row.user_id,
+                },
+                row.is_spent,
+            )
+        }))
+    }
+
+    async fn redeem_refresh_token(&self, request: &TokenRequest) -> Result<Holder, OAuthError> {
+        match self.refresh_holder(&request.refresh_token, &request.client_id).await? {
+            None => Err(refused("The refresh token is wrong, expired or revoked.")),
+            Some((holder, true)) => {
+                self.revoke_family(
+                    holder.org_id,
+                    holder.pass_id,
+                    ", whose old refresh token was used again",
+                )
+                .await?;
+                Err(refused(
+                    "The refresh token was already used, so every token of its client is revoked.",
+                ))
+            }
+            Some((holder, false)) => self.check_resource(request, holder.grant_id).map(|()| holder),
+        }
+    }
+
+    pub async fn issue_tokens(&self, request: TokenRequest) -> Result<Value, OAuthError> {
+        self.authenticate_client(&request.client_id, request.client_secret.as_deref()).await?;
+        let holder = match &*request.grant_type {
+            "authorization_code" => self.redeem_code(&request).await?,
+            "refresh_token" => self.redeem_refresh_token(&request).await?,
+            _ => {
+                return Err(OAuthError::new(
+                    "unsupported_grant_type",
+                    "Use authorization_code or refresh_token.",
+                ));
+            }
+        };
+        let (refresh, now, lifetime) = (
+            Token::generate(TokenKind::OAuth),
+            clock::now().timestamp(),
+            self.settings.access_token_lifetime.as_secs() as i64,
+        );
+        sqlx::query!(
+            "with spent as (update refresh_tokens set used_at = now() where token_hash = $3 and pass_id = $2 and used_at is null),
+             client as (update oauth_clients set is_used = true where id = $4 and not is_used),
+             pass as (update passes set lapses_at = now() + interval '30 days' where id = $2)
+             insert into refresh_tokens (token_hash, pass_id, expires_at) values ($1, $2, now() + interval '30 days')",
+            &refresh.hash().0,
+            holder.pass_id,
+            &TokenHash::of(&request.refresh_token).0,
+            request.client_id,
+        )
+        .execute(self.database.across_tenants())
+        .await?;
+        let issuer = self.issuer()?;
+        let claims = Claims {
+            aud: issuer.audience(holder.grant_id.into()),
+            iss: issuer.issuer,
+            sub: holder.user_id.into(),
+            sid: holder.pass_id.into(),
+            client_id: request.client_id,
+            jti: ids::generate(),
+            iat: now,
+            exp: now + lifetime,
+        };
+        Ok(
+            json!({"access_token": self.sign_access_token(&claims)?, "token_type": "Bearer", "expires_in": lifetime, "refresh_token": refresh.reveal()}),
+        )
+    }
+
+    /// Either kind of token ends its whole pass. One that is unknown is no error.
+    pub async fn revoke_token(&self, request: TokenRequest) -> Result<(), OAuthError> {
+        self.authenticate_client(&request.client_id, request.client_secret.as_deref()).await?;
+        let pass = sqlx::query!(
+            "select id, org_id from passes where client_id = $1 and id = coalesce($2, (select pass_id from refresh_tokens where token_hash = $3))",
+            request.client_id,
+            self.issuer()?.read(&request.token).map(|claims| claims.sid.0),
+            &TokenHash::of(&request.token).0,
+        );
+        if let Some(pass) = pass.fetch_optional(self.database.across_tenants()).await? {
+            self.revoke_family(pass.org_id, pass.id, ", which signed out").await?;
+        }
+        Ok(())
+    }
+}

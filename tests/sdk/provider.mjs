@@ -1,0 +1,25 @@
+// An OpenID Connect provider on loopback. Its sign-in page takes the person's claims in its query.
+// Usage: node provider.mjs PORT REDIRECT_URI
+import { createServer } from "node:http";
+import Provider from "oidc-provider";
+
+const [port, redirect] = process.argv.slice(2);
+const people = new Map();
+const provider = new Provider(`http://127.0.0.1:${port}`, {
+  clients: [{ client_id: "toolgate", client_secret: "a secret", redirect_uris: [redirect] }],
+  claims: { email: ["email", "email_verified"], groups: ["groups"] },
+  features: { devInteractions: { enabled: false } },
+  findAccount: (_, accountId) => ({ accountId, claims: () => people.get(accountId) }),
+});
+
+async function signIn(request, response) {
+  const claims = JSON.parse(new URL(request.url, provider.issuer).searchParams.get("claims"));
+  people.set(claims.sub, claims);
+  const grant = new provider.Grant({ accountId: claims.sub, clientId: "toolgate" });
+  grant.addOIDCScope((await provider.interactionDetails(request, response)).params.scope);
+  await provider.interactionFinished(request, response, { login: { accountId: claims.sub }, consent: { grantId: await grant.save() } });
+}
+
+const serve = provider.callback();
+const route = (request, response) => (request.url.startsWith("/interaction/") ? signIn : serve)(request, response);
+createServer(route).listen(Number(port), "127.0.0.1", () => console.log("listening"));

@@ -1,0 +1,71 @@
+//! Connecting an account at a server that takes OAuth.
+
+use axum::response::{IntoResponse, Redirect};
+use toolgate_control_plane::connections::{Callback, ConnectRequest, Connection, Finished};
+use toolgate_control_plane::policies::PolicyFilter;
+use toolgate_control_plane::servers::ServerSummary;
+use toolgate_control_plane::{Actor, ControlPlane, Page, PageRequest, Role};
+use toolgate_core::ids::{ConnectionId, ServerId};
+
+use super::Paging;
+use crate::browser::{Browser, Flash};
+use crate::failure::Reply;
+use crate::input::{Form, Id, Query};
+use crate::visitor::{Member, SignedIn};
+
+pub async fn show(member: Member, Id(id): Id<ServerId>, Query(paging): Query<Paging>) -> Reply {
+    let server = member.plane.server(&member.actor, id).await?.summary;
+    let connections = member.plane.list_connections(&member.actor, id, &paging.request()).await?;
+    page!("app/connect.html", member.frame(&format!("Connect {}", server.name)), server: ServerSummary, connections: Page<Connection>)
+}
+
+/// An admin who is setting the server up goes on to its first policy.
+async fn connected(plane: &ControlPlane, browser: &Browser, actor: &Actor, id: ServerId) -> Reply {
+    let policies = plane
+        .list_policies(actor, &PolicyFilter { server_id: Some(id) }, &PageRequest::first(1))
+        .await?;
+    let page =
+        if policies.items.is_empty() && actor.can(Role::Admin) { "protect" } else { "connect" };
+    let flash = Flash { message: "The account is connected.".to_owned(), ..Flash::default() };
+    Ok(browser.redirect(&format!("/o/{}/servers/{id}/{page}", actor.org), &flash))
+}
+
+pub async fn connect(
+    member: Member,
+    Id(id): Id<ServerId>,
+    Form(request): Form<ConnectRequest>,
+) -> Reply {
+    match member.plane.connect(&member.actor, id, request).await?.authorization_url {
+        Some(url) => Ok(Redirect::to(&url).into_response()),
+        None => {
+            connected(&member.plane, &member.signed_in.visitor.browser, &member.actor, id).await
+        }
+    }
+}
+
+pub async fn finish(
+    SignedIn { visitor, person, memberships }: SignedIn,
+    Query(callback): Query<Callback>,
+) -> Reply {
+    match visitor.plane.finish_connecting(&person, callback, visitor.client).await? {
+        Finished::Onward(url) => Ok(Redirect::to(&url).into_response()),
+        Finished::Connected(org, server) => {
+            connected(
+                &visitor.plane,
+                &visitor.browser,
+                &person.acting_in(&memberships, Some(org))?,
+                server,
+            )
+            .await
+        }
+    }
+}
+
+pub async fn disconnect(member: Member, Id(id): Id<ConnectionId>) -> Reply {
+    let saved = member.plane.disconnect(&member.actor, id).await?;
+    member.saved(
+        &saved,
+        &format!("/servers/{}/connect", saved.value),
+        "The account is disconnected.",
+    )
+}

@@ -1,0 +1,58 @@
+//! Where a client sends its user, to sign in to a team's grant.
+
+use axum::response::{IntoResponse, Redirect};
+use serde::Deserialize;
+use toolgate_control_plane::oauth::{AuthorizationRequest, Consent, Reviewed};
+use toolgate_core::hosts::is_local;
+use toolgate_core::ids::GrantId;
+
+use crate::failure::Reply;
+use crate::input::{Form, Query};
+use crate::visitor::SignedIn;
+
+pub const AUTHORIZE: &str = "/oauth/authorize";
+
+#[derive(Deserialize)]
+pub struct Verdict {
+    grant_id: GrantId,
+    allow: bool,
+}
+
+/// Where the code goes, which is what tells an honest client from one that borrows its name.
+fn destination(Consent { redirect, .. }: &Consent) -> String {
+    match (redirect.scheme(), redirect.host_str()) {
+        ("http" | "https", Some(host)) if is_local(host) => {
+            "an application on this computer".to_owned()
+        }
+        ("https", Some(host)) => host.to_owned(),
+        (scheme, _) => format!("the application that opens {scheme}: links"),
+    }
+}
+
+pub async fn ask(
+    SignedIn { visitor, person, .. }: SignedIn,
+    Query(request): Query<AuthorizationRequest>,
+) -> Reply {
+    match visitor.plane.review_authorization(&person, request, visitor.client).await? {
+        Reviewed::Return(url) => Ok(Redirect::to(&url).into_response()),
+        Reviewed::Ask(consent) => {
+            let destination = destination(&consent);
+            page!("entry/consent.html", visitor.frame("Connect a client"), consent: Box<Consent>, destination: String)
+        }
+    }
+}
+
+pub async fn answer(
+    SignedIn { visitor, person, .. }: SignedIn,
+    Query(request): Query<AuthorizationRequest>,
+    Form(verdict): Form<Verdict>,
+) -> Reply {
+    let url = match visitor.plane.review_authorization(&person, request, visitor.client).await? {
+        Reviewed::Return(url) => url,
+        Reviewed::Ask(consent) if verdict.allow => {
+            visitor.plane.consent(&person, &consent, verdict.grant_id).await?
+        }
+        Reviewed::Ask(consent) => visitor.plane.decline(&consent),
+    };
+    Ok(Redirect::to(&url).into_response())
+}
