@@ -123,6 +123,7 @@ need_test_tools() {
   once_for tests/sdk/package-lock.json tests/sdk/node_modules/.installed install_node_packages
   once_for tests/sdk/requirements.txt "$TOOLS/venv/.installed" install_python_packages
   need curl curl curl curl
+  need git git git git
   [[ -n ${CHROMIUM:-} ]] || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
     need chromium chromium chromium ''
 }

@@ -1,5 +1,6 @@
 // Drives a proxy URL with an official TypeScript SDK, and prints what happened as JSON.
 // Usage: node client.mjs (1|2) URL TOKEN CALLS, where CALLS is a JSON list of [tool, arguments].
+// In place of the URL, a JSON list is a command to start.
 // With the token `oauth` it signs in, and writes the URL for the browser to standard error.
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -11,7 +12,10 @@ const { Client, StreamableHTTPClientTransport } =
     : await import("@modelcontextprotocol/client");
 
 async function connect(transport) {
-  const client = new Client({ name: "toolgate-tests", version: "1" }, major === "1" ? {} : { versionNegotiation: { mode: "auto" } });
+  const client = new Client({ name: "toolgate-tests", version: "1" }, { capabilities: { sampling: {}, elicitation: {} }, versionNegotiation: { mode: "auto" } });
+  const types = major === "1" && (await import("@modelcontextprotocol/sdk/types.js"));
+  client.setRequestHandler(types.CreateMessageRequestSchema ?? "sampling/createMessage", () => ({ model: "none", role: "assistant", content: { type: "text", text: "sampled" } }));
+  client.setRequestHandler(types.ElicitRequestSchema ?? "elicitation/create", () => ({ action: "accept", content: { name: "elicited" } }));
   await client.connect(transport);
   return client;
 }
@@ -38,17 +42,23 @@ async function signIn() {
 }
 
 const options = token === "oauth" ? await signIn() : { requestInit: { headers: { Authorization: `Bearer ${token}` } } };
-const client = await connect(new StreamableHTTPClientTransport(new URL(url), options));
+async function start([command, ...args]) {
+  const { StdioClientTransport } = await import(major === "1" ? "@modelcontextprotocol/sdk/client/stdio.js" : "@modelcontextprotocol/client/stdio");
+  return new StdioClientTransport({ command, args, env: { TOOLGATE_TOKEN: token } });
+}
+
+const client = await connect(url.startsWith("[") ? await start(JSON.parse(url)) : new StreamableHTTPClientTransport(new URL(url), options));
+let progress = 0;
 const { tools } = await client.listTools();
 const results = [];
 for (const [name, args] of JSON.parse(calls)) {
   try {
-    const { isError, content } = await client.callTool({ name, arguments: args });
+    const { isError, content } = await client.callTool({ name, arguments: args }, ...(major === "1" ? [undefined] : []), { onprogress: () => progress++ });
     results.push({ [isError ? "refused" : "text"]: content[0].text });
   } catch (error) {
     results.push({ error: error.code });
   }
 }
 await client.close();
-console.log(JSON.stringify({ tools: tools.map((tool) => tool.name), results }));
+console.log(JSON.stringify({ tools: tools.map((tool) => tool.name), results, progress }));
 process.exit();

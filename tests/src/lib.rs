@@ -24,6 +24,7 @@ mod policies;
 mod rest;
 mod sdks;
 mod spine;
+mod stdio;
 mod teams;
 mod tenancy;
 mod tightening;

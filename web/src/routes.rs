@@ -70,6 +70,7 @@ fn of_an_organization() -> Vec<Route> {
         get("/servers", servers::list),
         get("/servers/new", setup::server_form),
         post("/servers", setup::register),
+        post("/servers/local", setup::register_local),
         get("/servers/{id}", servers::show),
         post("/servers/{id}", servers::edit),
         post("/servers/{id}/connection", servers::reconnect),

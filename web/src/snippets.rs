@@ -117,16 +117,38 @@ pub fn for_clients(server: &str, url: &str, token: Option<&str>) -> Vec<Snippet>
         .collect()
 }
 
-/// Serves a stdio server at `http://127.0.0.1:8000/mcp`.
-pub fn wrap_local(package: Option<&Package>) -> String {
-    let command = match package.filter(|package| !package.name.starts_with('-')) {
+/// For a server that the client starts itself, under `toolgate wrap`.
+pub fn for_local(server: &str, url: &str, token: &str, package: Option<Package>) -> Vec<Snippet> {
+    let (name, mut args) = (client_name(server), vec!["wrap", "--url", url, "--"]);
+    match package.as_ref().filter(|package| !package.name.starts_with('-')) {
         Some(Package { registry, name, .. }) if registry == "npm" => {
-            format!("npx -y {}", shell_word(name))
+            args.extend(["npx", "-y", name])
         }
-        Some(Package { registry, name, .. }) if registry == "pypi" => {
-            format!("uvx {}", shell_word(name))
-        }
-        _ => "COMMAND".to_owned(),
+        Some(Package { registry, name, .. }) if registry == "pypi" => args.extend(["uvx", name]),
+        _ => args.push("COMMAND"),
+    }
+    let words = Vec::from_iter(args.iter().map(|word| shell_word(word))).join(" ");
+    let config = |section: &str| {
+        code(
+            &json!({section: {&name: {"command": "toolgate", "args": args, "env": {"TOOLGATE_TOKEN": token}}}}),
+        )
     };
-    format!("uvx mcp-proxy --port 8000 --pass-environment -- {command}")
+    let codex = format!(
+        "[mcp_servers.{name}]\ncommand = \"toolgate\"\nargs = {}\nenv = {{ TOOLGATE_TOKEN = \"{token}\" }}",
+        json!(args)
+    );
+    let all = [
+        (
+            "Claude Code",
+            "Run this in a terminal.",
+            format!("claude mcp add {name} --env TOOLGATE_TOKEN={token} -- \\\n  toolgate {words}"),
+        ),
+        ("Claude Desktop", "Add this to `claude_desktop_config.json`.", config("mcpServers")),
+        ("Cursor", "Add this to `~/.cursor/mcp.json`.", config("mcpServers")),
+        ("VS Code", "Add this to your user `mcp.json`.", config("servers")),
+        ("Codex", "Add this to `~/.codex/config.toml`.", codex),
+        ("Gemini CLI", "Add this to `~/.gemini/settings.json`.", config("mcpServers")),
+        ("Windsurf", "Add this to `~/.codeium/windsurf/mcp_config.json`.", config("mcpServers")),
+    ];
+    all.into_iter().map(|(client, advice, text)| Snippet { client, advice, text }).collect()
 }

@@ -57,6 +57,12 @@ pub fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Keeps other processes out of the directory until it is dropped.
+pub fn lock(dir: &Path) -> anyhow::Result<File> {
+    let locking = File::create(dir.join("lock")).and_then(|file| file.lock().map(|()| file));
+    locking.with_context(|| format!("cannot lock {}", dir.display()))
+}
+
 pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
     replace(path, &serde_json::to_vec_pretty(value)?)
 }

@@ -3,7 +3,9 @@
 
 mod account;
 mod audit;
+mod bridge;
 mod catalog;
+mod configs;
 mod control_plane;
 mod demo;
 mod files;
@@ -11,10 +13,16 @@ mod folder;
 mod gateway;
 mod listen;
 mod local;
+mod login;
 mod policy;
+mod protect;
+mod rest;
 mod runtime;
 mod scan;
 mod settings;
+mod supervise;
+mod user;
+mod wrap;
 
 use std::process::ExitCode;
 
@@ -26,7 +34,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A policy gateway for the Model Context Protocol.
 #[derive(Parser)]
-#[command(name = "toolgate", version, after_help = "Start with: toolgate up --demo")]
+#[command(
+    name = "toolgate",
+    version,
+    after_help = "Examples:
+  toolgate scan                  rate every server in your clients' configs
+  toolgate protect --local       put them under policy, with no account
+  toolgate up --demo             run the whole product on this machine"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,8 +58,16 @@ enum Command {
     /// Check, try, format and test policy files
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Rate the tools of a server, a stdio command or a saved list
+    /// Rate the tools of a server, a stdio command, a saved list or a client's config
     Scan(scan::Scan),
+    /// Run a stdio server under a policy file, or under the team's policy
+    Wrap(wrap::Options),
+    /// Serve a stdio server, or one on the 2024 SSE transport, over Streamable HTTP
+    Bridge(bridge::Options),
+    /// Save an API key for `protect`, `pull`, `plan` and `apply`
+    Login(login::Options),
+    /// Put the servers in a client's config under their recommended policies
+    Protect(protect::Options),
     /// Write an organization's policies into a folder
     Pull(folder::Options),
     /// Show what applying a folder would change, and replay each change over recorded calls
@@ -60,6 +83,13 @@ enum Command {
     /// Make an account, or a link that resets its password
     #[command(subcommand)]
     Account(Box<account::Command>),
+    /// Print a shell's completions
+    #[command(after_help = "Examples:
+  source <(toolgate completions bash)
+  toolgate completions fish > ~/.config/fish/completions/toolgate.fish")]
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Supervise(supervise::Options),
 }
 
 fn run() -> anyhow::Result<ExitCode> {
@@ -79,6 +109,17 @@ fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
+        Command::Wrap(options) => options.run(),
+        Command::Bridge(options) => options.run(),
+        Command::Login(options) => options.run(),
+        Command::Protect(options) => options.run(),
+        Command::Supervise(options) => options.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "toolgate", &mut script);
+            files::print(String::from_utf8(script)?);
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Pull(options) => options.run(folder::pull),
         Command::Plan(options) => options.run(folder::plan),
         Command::Apply(options) => options.run(folder::apply),

@@ -40,6 +40,10 @@ where
     outcome
 }
 
+pub fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    until_done(async |stopping| stopping.run_until_cancelled(work).await.context("interrupted")?)
+}
+
 fn start_logging(settings: &Shared) -> anyhow::Result<()> {
     let filter = EnvFilter::try_new(format!("sqlx=warn,{}", settings.log))
         .context("TOOLGATE_LOG is not a valid filter")?;

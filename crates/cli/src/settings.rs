@@ -188,3 +188,24 @@ pub fn own_egress(ca_file: Option<PathBuf>) -> anyhow::Result<Egress> {
         ca_file,
     })?)
 }
+
+/// From `--header` flags.
+pub fn headers(lines: &[String]) -> anyhow::Result<http::HeaderMap> {
+    let header = |line: &String| {
+        let (name, value) = line.split_once(':')?;
+        Some((name.trim().parse::<http::HeaderName>().ok()?, value.trim().parse().ok()?))
+    };
+    lines
+        .iter()
+        .map(header)
+        .collect::<Option<_>>()
+        .context("a header must be written `Name: value`")
+}
+
+pub fn web_url(text: &str) -> Result<Url, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|url: &Url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("the URL must be an http or https one")
+}

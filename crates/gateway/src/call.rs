@@ -20,6 +20,7 @@ use crate::answers::{self, Rejection, Response};
 use crate::credential::Credential;
 use crate::handles::{Handles, unusable_round};
 use crate::load::Lease;
+use crate::local;
 use crate::reading::{Unread, read_whole};
 use crate::relay::Exchange;
 use crate::route::Route;
@@ -80,6 +81,9 @@ impl Gateway {
             Ok(body) => body,
             Err(response) => return Some(response),
         };
+        if request.headers.get(local::STEP) == Some(&local::SETTLE) {
+            return Some(Box::pin(self.settle_local(route, &body)).await);
+        }
         let mut visit = Visit {
             grant,
             credential: credential.unwrap_or_default(),
@@ -124,8 +128,20 @@ impl Gateway {
                 Step::Reload => route = Box::pin(self.routes.reload(*grant, *credential)).await,
                 Step::Spent => return Passage::Spent,
                 Step::Wait(refused) => return Passage::Undecided(current, Box::new(refused)),
-                Step::Forward(permit, handles) => {
+                Step::Forward(mut permit, mut handles) => {
                     let Some(lease) = lease.take() else { break };
+                    if let Some(round) = &mut handles.round {
+                        permit.inherit(std::mem::take(&mut round.refundable));
+                    }
+                    if current.upstream.is_local {
+                        return Passage::Answered(self.permit_local(
+                            &current,
+                            permit,
+                            lease,
+                            message,
+                            handles.round,
+                        ));
+                    }
                     if let Some(cancellation) =
                         message.filter(|message| message.method_name == "notifications/cancelled")
                     {
@@ -264,6 +280,9 @@ impl Gateway {
     ) -> Result<Handles, Rejection> {
         headers::check_not_repeated(&request.headers).map_err(Rejection::bad_request)?;
         let sealer = self.sealer(&route.rules.identity);
+        if route.upstream.is_local || request.headers.contains_key(local::STEP) {
+            return local::open_handles(route, request, message, sealer);
+        }
         let mut handles = Handles::in_session(sealer, &request.headers)?;
         if let Some(message) = message {
             let facts = message.tool().and_then(|tool| route.rules.tools.facts.get(tool));

@@ -11,7 +11,7 @@ use crate::answers::Rejection;
 use crate::state::{EventState, Purpose, RoundState, Sealer};
 
 /// Later rounds aren't charged, so there has to be an end to them.
-const MAX_ROUNDS: u32 = 32;
+pub const MAX_ROUNDS: u32 = 32;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Session {
@@ -36,7 +36,7 @@ fn bad_params(message: impl Into<String>) -> Rejection {
 }
 
 /// What makes two requests the same call.
-pub(crate) fn request_digest(message: &Message<'_>) -> String {
+pub fn request_digest(message: &Message<'_>) -> String {
     let subject = quote(message.subject.as_deref().unwrap_or_default());
     let mut text = format!("{}{subject}", quote(&message.method_name));
     message.params.present("arguments").unwrap_or(Json::EMPTY_OBJECT).write_canonical(&mut text);
@@ -100,10 +100,7 @@ impl Handles {
                 None => {}
             }
         }
-        if let Some(state) =
-            message.params.present("requestState").filter(|_| message.method.may_take_rounds())
-        {
-            let round = open_round(sealer, state, message)?;
+        if let Some((state, round)) = round_of(sealer, message)? {
             match &round.upstream {
                 Some(upstream) => edits.replace(state, upstream.clone()),
                 None => edits.remove(message.params_json, &message.params, "requestState"),
@@ -113,6 +110,17 @@ impl Handles {
         self.body = edits.apply();
         Ok(())
     }
+}
+
+/// The request's `requestState`, and what it stands for.
+pub(crate) fn round_of<'a>(
+    sealer: Sealer<'_>,
+    message: &Message<'a>,
+) -> Result<Option<(Json<'a>, RoundState)>, Rejection> {
+    message
+        .request_state()
+        .map(|state| Ok((state, open_round(sealer, state, message)?)))
+        .transpose()
 }
 
 fn open_round(

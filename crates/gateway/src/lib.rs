@@ -9,6 +9,7 @@ mod forward;
 mod handles;
 mod hold;
 mod load;
+pub mod local;
 mod metadata;
 mod reading;
 mod relay;
@@ -20,5 +21,6 @@ mod settings;
 mod standing;
 mod state;
 
+pub use handles::{MAX_ROUNDS, request_digest};
 pub use service::Gateway;
 pub use settings::{Limits, Settings};

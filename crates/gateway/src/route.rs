@@ -16,6 +16,8 @@ use crate::standing::Notices;
 
 pub(crate) struct Upstream {
     pub version: i64,
+    /// It runs on its caller's machine, so nothing is forwarded.
+    pub is_local: bool,
     pub uri: Uri,
     pub origin: String,
     pub credentials: HeaderMap,

@@ -10,7 +10,8 @@ use toolgate_core::ids::{ConnectionId, GrantId, PassId, PolicyId, ServerId, Shar
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::cause_chain;
 use toolgate_ledger::{
-    Admitter, ConnectionMode, Entry, Error, Fetched, GrantEntry, Holds, Ledger, Unavailable,
+    Admitter, ConnectionMode, Entry, Error, Fetched, GrantEntry, Holds, Ledger, ServerEntry,
+    Unavailable,
 };
 use toolgate_policy::Policy;
 use uuid::Uuid;
@@ -231,10 +232,12 @@ impl Routes {
         let credentials = server.open_headers(id, &self.publish_keys).ok_or_else(|| {
             unreadable("a server's credentials don't open; check TOOLGATE_PUBLISH_KEYS", id.0)
         })?;
-        let uri = server.url.as_str().parse();
+        let is_local = server.url.as_str() == ServerEntry::LOCAL_URL;
+        let uri = if is_local { Ok(Default::default()) } else { server.url.as_str().parse() };
         let uri = uri.map_err(|_| unreadable("a server's URL can't be requested", id.0))?;
         Ok(Arc::new(Upstream {
             version,
+            is_local,
             uri,
             credentials,
             origin: server.url.origin().ascii_serialization(),

@@ -3,9 +3,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use toolgate_core::clock;
 use toolgate_core::ids::{CallId, GrantId, UserId};
 use toolgate_core::seal::Keyring;
-use toolgate_ledger::{Charged, SingleUse};
+use toolgate_ledger::{Charged, Permit, SingleUse};
 use toolgate_mcp::Method;
 
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +15,7 @@ pub(crate) enum Purpose {
     Event,
     Task,
     Round,
+    Permit,
 }
 
 /// The request that a reply answers.
@@ -48,6 +50,28 @@ pub(crate) struct RoundState {
     pub upstream: Option<String>,
 }
 
+impl RoundState {
+    /// For the round after the one that this permit is for.
+    pub fn after(
+        permit: &Permit,
+        earlier: Option<&Self>,
+        request: String,
+        upstream: Option<String>,
+    ) -> Self {
+        let (once, refundable) = permit.continuation();
+        Self {
+            is_approved: permit.is_approved() || earlier.is_some_and(|round| round.is_approved),
+            first: earlier.map_or(permit.call_id(), |round| round.first),
+            rounds: earlier.map_or(0, |round| round.rounds) + 1,
+            expires_ms: (clock::now() + SingleUse::LIFETIME).timestamp_millis(),
+            request,
+            upstream,
+            once,
+            refundable,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Sealer<'a> {
     pub keys: &'a Keyring,
@@ -62,6 +86,7 @@ impl Sealer<'_> {
             Purpose::Event => b"event",
             Purpose::Task => b"task",
             Purpose::Round => b"round",
+            Purpose::Permit => b"permit",
         };
         [purpose, self.grant.0.as_bytes(), self.user.as_ref().map_or(&[], |user| user.0.as_bytes())]
     }

@@ -70,6 +70,9 @@ pub struct ServerTools {
 }
 
 impl ServerEntry {
+    /// The URL of a server that runs on members' machines.
+    pub const LOCAL_URL: &str = "stdio:";
+
     /// Seals the headers to the URL's origin, so that changing the URL in Redis can't send them elsewhere.
     pub fn new(
         id: ServerId,

@@ -36,8 +36,8 @@ mod throttle;
 
 pub use access::{Claims, IssuerEntry, PassEntry};
 pub use admit::{
-    Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, Permit, Refund,
-    SingleUse, Unavailable,
+    Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, LentPermit,
+    Permit, Refund, SingleUse, Unavailable,
 };
 pub use approvals::{ApprovalEvent, ApprovalRequest, Ask, OpenApproval, Ruled, Waiting};
 pub use connection::{Error, Ledger};

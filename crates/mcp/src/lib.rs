@@ -6,6 +6,7 @@ pub mod challenge;
 pub mod client;
 pub mod headers;
 mod keys;
+pub mod link;
 pub mod message;
 mod method;
 pub mod reply;

@@ -153,6 +153,11 @@ impl<'a> Message<'a> {
         self.stated_version().is_some_and(|version| &*version >= MODERN_VERSION)
     }
 
+    /// What makes this a later round of a request.
+    pub fn request_state(&self) -> Option<Json<'a>> {
+        self.params.present("requestState").filter(|_| self.method.may_take_rounds())
+    }
+
     pub fn tool(&self) -> Option<&str> {
         self.subject.as_deref().filter(|_| self.method == Method::CallTool)
     }

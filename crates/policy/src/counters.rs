@@ -93,6 +93,10 @@ impl Counters {
         }
     }
 
+    pub fn forget(&mut self, key: &str) {
+        self.0.remove(key);
+    }
+
     pub fn reset(&mut self, key: &str, window: Window, now_ms: i64) {
         let since_ms = now_ms.max(self.count(key, window, now_ms).since_ms + 1);
         self.0.insert(key.to_owned(), Count { since_ms, used: Amount(0) });

@@ -24,4 +24,5 @@ pub use grade::Grade;
 pub use rating::{Confidence, Evidence, Rating, Source, rate_all};
 pub use rationale::what_it_does;
 pub use reach::Exposure;
+pub use recommend::policy_by_category;
 pub use report::{Summary, Tool, policy_for};

@@ -7,6 +7,13 @@ use toolgate_core::tool::Category;
 
 use crate::rating::Rating;
 
+/// The same rules, for a server whose tools aren't known yet.
+pub fn policy_by_category() -> Value {
+    let limit = |counter: &str, max: u32| json!({"limits": [{"counter": counter, "window": "minute", "max": max}]});
+    let categories = json!({"read": {}, "write": limit("writes", 30), "execute": limit("executions", 10), "financial": {"action": "require_approval"}});
+    json!({"version": "1", "default": "deny", "categories": categories})
+}
+
 /// Denies by default, so a tool that the server adds later is refused until someone lists it.
 pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rating)>) -> Value {
     let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());

@@ -67,6 +67,9 @@ const registration = { client_name: "My editor", redirect_uris: ["http://127.0.0
 const { client_id } = await (await fetch(`${settings.site}/oauth/register`, { method: "POST", body: JSON.stringify(registration) })).json();
 const authorization = new URLSearchParams({ client_id, resource: team.url, response_type: "code", code_challenge_method: "S256", code_challenge: "a".repeat(43) });
 
+const { id: local } = await api("POST", "/servers", { name: "Files", local: true });
+const localGrant = await api("POST", "/grants", { name: "My laptop", server_id: local });
+
 const open = {
   landing: "/",
   catalog: "/catalog",
@@ -95,6 +98,8 @@ const inside = {
   grants: "/grants",
   grant: `/grants/${grant}`,
   "team-grant": `/grants/${team.id}`,
+  local: `/servers/${local}`,
+  "local-grant": `/grants/${localGrant.id}?catalog=memory`,
   clients: "/clients",
   connect: `/servers/${server}/connect`,
   calls: "/calls",

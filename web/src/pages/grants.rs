@@ -13,11 +13,12 @@ use toolgate_control_plane::servers::ServerSummary;
 use toolgate_control_plane::{Page, PageRequest, Saved};
 use toolgate_core::ids::{GrantId, PolicyId};
 
+use super::setup::Pick;
 use super::{Paging, expiry};
 use crate::browser::Flash;
 use crate::failure::Reply;
-use crate::input::{Form, Id, Query};
-use crate::snippets::{Snippet, for_clients};
+use crate::input::{Form, Id, Query, link};
+use crate::snippets::{Snippet, for_clients, for_local};
 use crate::visitor::Member;
 
 const RECENT_CALLS: u32 = 8;
@@ -55,11 +56,14 @@ pub async fn list(
     page!("app/grants.html", member.frame("Grants"), grants: Page<Grant>, policies: Vec<PolicySummary>, servers: Vec<ServerSummary>)
 }
 
-/// Goes to the grant's page, which shows the token this once.
-pub fn hand_over(member: &Member, issued: Saved<IssuedGrant>) -> Reply {
+/// Goes to the grant's page, which shows the token this once. `catalog` is a local server's record.
+pub fn hand_over(member: &Member, issued: Saved<IssuedGrant>, catalog: Option<&str>) -> Reply {
     let flash = Flash::of(&issued, "");
     member.show(
-        &format!("/grants/{}", issued.value.grant.id),
+        &link(
+            &format!("/grants/{}", issued.value.grant.id),
+            &[("catalog", catalog.unwrap_or_default())],
+        ),
         Flash { secret: issued.value.token, ..flash },
     )
 }
@@ -79,10 +83,10 @@ pub async fn issue(
         mode: None,
         expires_at: terms.days.and_then(expiry),
     };
-    hand_over(&member, member.plane.issue_grant(&member.actor, new).await?)
+    hand_over(&member, member.plane.issue_grant(&member.actor, new).await?, None)
 }
 
-pub async fn show(member: Member, Id(id): Id<GrantId>) -> Reply {
+pub async fn show(member: Member, Id(id): Id<GrantId>, Query(pick): Query<Pick>) -> Reply {
     let Member { plane, actor, .. } = &member;
     let grant = plane.grant(actor, id).await?;
     let filter = CallFilter { grant_id: Some(id), ..CallFilter::default() };
@@ -113,7 +117,19 @@ pub async fn show(member: Member, Id(id): Id<GrantId>) -> Reply {
     let frame = member.frame(&grant.name);
     let token =
         frame.flash.secret.as_deref().or((grant.access == Access::Token).then_some("YOUR_TOKEN"));
-    let snippets = for_clients(&grant.server_name, &grant.url, token);
+    let record = match pick.catalog {
+        Some(slug) => plane.record(&slug).await.ok(),
+        None => None,
+    };
+    let snippets = match grant.local {
+        true => for_local(
+            &grant.server_name,
+            &grant.url,
+            token.unwrap_or("YOUR_PERSONAL_TOKEN"),
+            record.and_then(|record| record.summary.package),
+        ),
+        false => for_clients(&grant.server_name, &grant.url, token),
+    };
     let everyone = match grant.access {
         Access::Team => plane.list_members(actor, &PageRequest::largest()).await?.items,
         Access::Token => Vec::new(),
@@ -175,7 +191,7 @@ pub async fn reset_counters(
 }
 
 pub async fn rotate(member: Member, Id(id): Id<GrantId>) -> Reply {
-    hand_over(&member, member.plane.rotate_grant(&member.actor, id).await?)
+    hand_over(&member, member.plane.rotate_grant(&member.actor, id).await?, None)
 }
 
 pub async fn revoke(member: Member, Id(id): Id<GrantId>) -> Reply {

@@ -9,8 +9,8 @@ use toolgate_control_plane::grants::{Grant, GrantEdit, NewGrant};
 use toolgate_control_plane::policies::{Document, NewPolicy, Since};
 use toolgate_control_plane::servers::{NewServer, Server};
 use toolgate_control_plane::{Page, PageRequest, Role};
-use toolgate_core::ids::{GrantId, ServerId};
-use toolgate_risk::{Tool, policy_for};
+use toolgate_core::ids::{GrantId, PolicyId, ServerId};
+use toolgate_risk::{Tool, policy_by_category, policy_for};
 
 use super::grants::hand_over;
 use super::policies::Editor;
@@ -18,7 +18,6 @@ use crate::browser::Flash;
 use crate::failure::Reply;
 use crate::input::{Form, Id, Query, link};
 use crate::show::{Text, code};
-use crate::snippets::wrap_local;
 use crate::tool_guide::{calls_a_minute, limiting};
 use crate::visitor::Member;
 
@@ -27,7 +26,7 @@ const FIRST_GRANT: &str = "My agent";
 
 #[derive(Deserialize)]
 pub struct Pick {
-    catalog: Option<String>,
+    pub catalog: Option<String>,
 }
 
 /// The tool that someone set out to limit, as its segment of a path.
@@ -41,6 +40,11 @@ pub struct Choice {
 pub struct Address {
     name: Option<String>,
     url: String,
+}
+
+#[derive(Deserialize)]
+pub struct Local {
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -104,9 +108,9 @@ pub async fn server_form(
         None => None,
     };
     let chosen = record.as_ref().and_then(|record| choice.among(&record.tools)).cloned();
-    let wrap = wrap_local(record.as_ref().and_then(|record| record.summary.package.as_ref()));
+    let is_local = record.as_ref().is_some_and(|record| record.summary.remote_url.is_none());
     let records = member.plane.search_catalog(&query, &PageRequest::first(SUGGESTIONS)).await?;
-    page!("app/add_server.html", member.frame("Add a server"), record: Option<Record>, chosen: Option<Tool>, wrap: String, records: Page<RecordSummary>)
+    page!("app/add_server.html", member.frame("Add a server"), record: Option<Record>, chosen: Option<Tool>, is_local: bool, records: Page<RecordSummary>)
 }
 
 pub async fn register(
@@ -119,10 +123,9 @@ pub async fn register(
     let name = address.name.clone().or_else(host).unwrap_or_else(|| "Server".to_owned());
     let new = NewServer {
         name,
-        url: address.url,
+        url: Some(address.url),
         headers: credential.headers(),
-        on_change: None,
-        record_arguments: None,
+        ..NewServer::default()
     };
     let server = member.plane.register_server(&member.actor, new).await?.value;
     match choice.policy(&server) {
@@ -147,6 +150,49 @@ pub async fn register(
             )
         }
         None => member.done(&choice.protect_path(server.summary.id), ""),
+    }
+}
+
+/// Its tools are reported only once it runs, so it starts under the catalog's policy, or one by category.
+pub async fn register_local(
+    member: Member,
+    Form(Local { name }): Form<Local>,
+    Form(pick): Form<Pick>,
+    Form(choice): Form<Choice>,
+) -> Reply {
+    let Member { plane, actor, .. } = &member;
+    let tools = match &pick.catalog {
+        Some(slug) => plane.record(slug).await?.tools,
+        None => Vec::new(),
+    };
+    let document = Document(code(&match choice.among(&tools) {
+        Some(chosen) => limiting(&tools, chosen, choice.max.unwrap_or(calls_a_minute(chosen))),
+        None if tools.is_empty() => policy_by_category(),
+        None => policy_for(&tools),
+    }));
+    let server_id = plane
+        .register_server(actor, NewServer { name, local: true, ..NewServer::default() })
+        .await?
+        .value
+        .summary
+        .id;
+    let policy = plane
+        .create_policy(actor, NewPolicy { server_id, name: "Recommended".to_owned(), document })
+        .await?
+        .value;
+    let issued = plane.issue_grant(actor, first_grant(server_id, policy.summary.id)).await?;
+    hand_over(&member, issued, pick.catalog.as_deref())
+}
+
+fn first_grant(server_id: ServerId, policy: PolicyId) -> NewGrant {
+    NewGrant {
+        server_id,
+        name: FIRST_GRANT.to_owned(),
+        policy_id: Some(policy),
+        access: None,
+        members: None,
+        mode: None,
+        expires_at: None,
     }
 }
 
@@ -206,16 +252,11 @@ async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
             "The policy is saved. Attach it to a grant to enforce it.",
         );
     }
-    let new = NewGrant {
-        server_id,
-        name: FIRST_GRANT.to_owned(),
-        policy_id: Some(id),
-        access: None,
-        members: None,
-        mode: None,
-        expires_at: None,
-    };
-    hand_over(member, member.plane.issue_grant(&member.actor, new).await?)
+    hand_over(
+        member,
+        member.plane.issue_grant(&member.actor, first_grant(server_id, id)).await?,
+        None,
+    )
 }
 
 pub async fn protect(member: Member, Id(id): Id<ServerId>, Form(draft): Form<Draft>) -> Reply {

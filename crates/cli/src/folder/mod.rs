@@ -1,7 +1,6 @@
 //! `toolgate pull`, `plan` and `apply`: policies as files. Nobody's edit is overwritten without
 //! `--force`, and nothing is ever deleted.
 
-mod client;
 mod state;
 
 use std::path::PathBuf;
@@ -16,12 +15,10 @@ use toolgate_control_plane::diff;
 use toolgate_control_plane::policies::{Difference, Report};
 use toolgate_core::ids::{PolicyId, ServerId};
 use toolgate_core::text::printable;
-use url::Url;
 
-use self::client::Client;
 use self::state::{FILE_BYTES, Folder, Remote, digest, read};
 use crate::files::{self, print};
-use crate::settings::{own_egress, public_url};
+use crate::login::Account;
 
 const DIFFERENCES_SHOWN: usize = 15;
 
@@ -30,15 +27,8 @@ pub struct Options {
     /// The folder, with one inside it for each server
     #[arg(default_value = "policies", env = "TOOLGATE_POLICY_DIR", value_name = "DIR")]
     dir: PathBuf,
-    /// The control plane
-    #[arg(long, env = "TOOLGATE_URL", default_value = "http://127.0.0.1:8080", value_name = "URL", value_parser = public_url)]
-    url: Url,
-    /// An API key; applying takes a policy manager's or an admin's
-    #[arg(long, env = "TOOLGATE_API_KEY", hide_env_values = true, value_name = "KEY")]
-    api_key: String,
-    /// PEM certificates to trust, besides the system's
-    #[arg(long, env = "TOOLGATE_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    account: Account,
     /// Overwrite what was changed on the other side
     #[arg(long)]
     force: bool,
@@ -50,11 +40,7 @@ impl Options {
         work: impl AsyncFnOnce(Folder, bool) -> anyhow::Result<()>,
     ) -> anyhow::Result<ExitCode> {
         crate::runtime::until_done(|stopping| async move {
-            let client = Client::new(
-                own_egress(self.ca_file)?,
-                self.url.origin().ascii_serialization(),
-                &self.api_key,
-            )?;
+            let client = self.account.client()?;
             let working = async { work(Folder::open(self.dir, client).await?, self.force).await };
             stopping.run_until_cancelled(working).await.context("interrupted")?
         })?;

@@ -26,12 +26,7 @@ fn default_path() -> anyhow::Result<PathBuf> {
     if Uid::effective().is_root() {
         return Ok("/var/lib/toolgate".into());
     }
-    let data_home =
-        std::env::var_os("XDG_DATA_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let data_home = data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    Ok(data_home
-        .context("there is no home directory; choose a place with --data-dir")?
-        .join("toolgate"))
+    Ok(crate::user::base_dir("XDG_DATA_HOME", ".local/share")?.join("toolgate"))
 }
 
 fn unprivileged_user() -> anyhow::Result<(u32, u32)> {

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use toolgate_control_plane::ControlPlane;
 use url::Url;
 
+pub use self::child::on_path;
 use self::data_dir::DataDir;
 use self::env_file::EnvFile;
 use self::secrets::Secrets;

@@ -136,6 +136,7 @@ impl ControlPlane {
             actor.require(Role::Admin)?;
         }
         self.throttle(&format!("connect {}", actor.user), 60, ATTEMPTS_A_MINUTE).await?;
+        crate::servers::require_remote(&stored.url)?;
         let url = Url::parse(&stored.url).map_err(Error::internal)?;
         let protection = self.protection(&url).await.map_err(failed)?;
         if !is_client_only && !lists(&protection.authority.code_challenge_methods_supported, "S256")

@@ -52,6 +52,8 @@ pub struct Grant {
     pub url: String,
     pub server_id: ServerId,
     pub server_name: String,
+    /// Its server runs on members' machines, so its URL is for `toolgate wrap`.
+    pub local: bool,
     /// With none, every tool call is refused.
     pub policy_id: Option<PolicyId>,
     pub policy_name: Option<String>,
@@ -86,7 +88,7 @@ impl ControlPlane {
     ) -> Result<Vec<Grant>> {
         let rows = sqlx::query!(
             r#"select g.id, g.name, g.server_id, s.name as server_name, g.policy_id, p.name as "policy_name?",
-                   g.mode, g.token_hash is null as "is_team!", g.members, g.token_hint, g.created_at, g.expires_at, g.revoked_at,
+                   s.auth = 'local' as "local!", g.mode, g.token_hash is null as "is_team!", g.members, g.token_hint, g.created_at, g.expires_at, g.revoked_at,
                    (select max(last_at) from call_rollups where grant_id = g.id
                         and minute = (select max(minute) from call_rollups where grant_id = g.id)) as last_used_at
                from grants g join servers s on s.id = g.server_id left join policies p on p.id = g.policy_id
@@ -106,6 +108,7 @@ impl ControlPlane {
             url: format!("{}/mcp/{}", self.settings.gateway_url, row.id),
             server_id: row.server_id.into(),
             server_name: row.server_name,
+            local: row.local,
             policy_id: row.policy_id.map(PolicyId),
             policy_name: row.policy_name,
             access: if row.is_team { Access::Team } else { Access::Token },

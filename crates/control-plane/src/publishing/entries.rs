@@ -40,7 +40,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Vec<Publication>> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, record_arguments, connection_mode, deleted_at from servers where id = any($1)", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, case when auth = 'local' and pinned_at is null then 'note' else on_change end as \"on_change!\", record_arguments, connection_mode, deleted_at from servers where id = any($1)", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Vec::new();

@@ -1,8 +1,11 @@
 //! Asking a server for its tools, and storing what came of it.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 use toolgate_core::ids::ServerId;
 use toolgate_core::text::printable;
+use toolgate_core::tool::ToolDefinition;
 use toolgate_core::word_enum;
 use toolgate_egress::SendError;
 use toolgate_ledger::Sighting;
@@ -68,6 +71,25 @@ impl ControlPlane {
             Survey { discovery, auth }
         });
         surveying.await.map_err(Error::internal)
+    }
+
+    /// What stands in for discovery, for a local server that comes with its tools.
+    pub(super) fn reported(&self, tools: Option<Vec<ToolDefinition>>) -> Result<Option<Survey>> {
+        let (Some(tools), most) = (tools, self.settings.limits.discovery.max_tools) else {
+            return Ok(None);
+        };
+        if tools.len() > most
+            || tools.iter().map(ToolDefinition::name).collect::<HashSet<_>>().len() < tools.len()
+        {
+            return Err(Error::invalid(
+                "tools",
+                format!("`tools` takes up to {most} tools, each with a name of its own."),
+            ));
+        }
+        Ok(Some(Survey {
+            discovery: Ok(Discovery { tools, ..Discovery::default() }),
+            auth: AuthPosture::Local,
+        }))
     }
 
     /// The same for a registered server, with its connected account if it has one.

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use toolgate_core::ids::{OrgId, ServerId};
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
-use toolgate_ledger::header_lines;
+use toolgate_ledger::{ServerEntry, header_lines};
 use url::Url;
 
 use crate::{Error, Result};
@@ -90,7 +90,21 @@ pub(super) fn parse_headers(given: &BTreeMap<String, SecretString>) -> Result<He
     Ok(headers)
 }
 
+pub(crate) fn require_remote(stored_url: &str) -> Result<()> {
+    match stored_url {
+        ServerEntry::LOCAL_URL => Err(Error::Conflict("A local server has no address. `toolgate wrap` reports its tools whenever a client lists them.".to_owned())),
+        _ => Ok(()),
+    }
+}
+
 impl Endpoint {
+    pub fn local() -> Result<Self> {
+        Ok(Self {
+            url: ServerEntry::LOCAL_URL.parse().map_err(Error::internal)?,
+            headers: HeaderMap::new(),
+        })
+    }
+
     pub fn uri(&self) -> Result<Uri> {
         self.url.as_str().parse().map_err(Error::internal)
     }

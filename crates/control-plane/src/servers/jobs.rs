@@ -34,7 +34,7 @@ impl ControlPlane {
         let due = sqlx::query!(
             "update servers set claimed_at = now() where id in (
                  select id from servers
-                 where deleted_at is null and checked_at < now() - $1 * interval '1 second'
+                 where deleted_at is null and auth <> 'local' and checked_at < now() - $1 * interval '1 second'
                      and coalesce(claimed_at < greatest(checked_at, now() - interval '5 minutes'), true)
                  order by checked_at limit $2 for no key update skip locked
              ) returning id, org_id",

@@ -11,6 +11,7 @@ mod view;
 
 pub use changes::{ChangeFilter, ChangeState, ToolChange};
 pub use discovery::Health;
+pub(crate) use endpoint::require_remote;
 pub(crate) use endpoint::{Endpoint, parse_url};
 pub use register::{NewServer, ServerEdit};
 pub use tools::{Override, ServerTool};

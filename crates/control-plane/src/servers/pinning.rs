@@ -137,10 +137,12 @@ pub(super) async fn observe(
     showing: Showing,
 ) -> Result<Noticed> {
     let (org, is_whole, max_tools) = (change.org(), showing.is_whole, showing.max_tools);
-    let server = sqlx::query!("select name, on_change, pinned_at from servers where id = $1", id.0)
-        .fetch_one(change.db())
-        .await?;
-    let is_first = is_whole && server.pinned_at.is_none();
+    let server =
+        sqlx::query!("select name, on_change, pinned_at, auth from servers where id = $1", id.0)
+            .fetch_one(change.db())
+            .await?;
+    // Nobody can ask a local server, so what is first reported of it has to do.
+    let is_first = (is_whole || server.auth == "local") && server.pinned_at.is_none();
     let (on_change, stored) = (server.on_change.parse()?, load_all_tools(change.db(), id).await?);
     let comparing = off_thread(move || {
         (compare(&stored, showing, Some(on_change).filter(|_| !is_first)), stored)
@@ -168,7 +170,7 @@ pub(super) async fn observe(
              )
              update servers set pinned_at = coalesce(pinned_at, case when $2 then now() end) where id = $1",
             id.0,
-            is_whole,
+            is_first,
             max_tools as i64,
         )
         .execute(change.db())

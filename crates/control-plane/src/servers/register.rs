@@ -6,9 +6,10 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use sqlx::PgConnection;
 use toolgate_core::ids::{self, ServerId};
+use toolgate_core::tool::ToolDefinition;
 use utoipa::ToSchema;
 
-use super::endpoint::{Endpoint, parse_headers, parse_url};
+use super::endpoint::{Endpoint, parse_headers, parse_url, require_remote};
 use super::pinning::Noticed;
 use super::tools::republish;
 use super::view::{Server, load_server, server_name};
@@ -17,12 +18,18 @@ use crate::connections::disconnect_unentitled;
 use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
 use toolgate_core::pin::OnChange;
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewServer {
     pub name: String,
-    /// The server's Streamable HTTP endpoint.
-    pub url: String,
+    /// The server's Streamable HTTP endpoint. Required, unless it is local.
+    pub url: Option<String>,
+    /// It runs on members' machines, under `toolgate wrap`.
+    #[serde(default)]
+    pub local: bool,
+    /// A local server's `tools/list`. Without it, the first list that `wrap` reports is accepted.
+    #[schema(value_type = Option<Vec<Object>>)]
+    pub tools: Option<Vec<ToolDefinition>>,
     /// Sent with every request to the server. Stored encrypted, and never shown again.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
@@ -99,18 +106,34 @@ impl ControlPlane {
     pub async fn register_server(&self, actor: &Actor, new: NewServer) -> Result<Saved<Server>> {
         actor.require(Role::Admin)?;
         let (id, name) = (ids::generate::<ServerId>(), input::name("name", &new.name)?);
-        let endpoint = Endpoint {
-            url: parse_url(&new.url)?,
-            headers: parse_headers(&new.headers.unwrap_or_default())?,
+        let endpoint = match (new.local, &new.url) {
+            (true, None) if new.headers.is_none() => Endpoint::local()?,
+            (true, _) => {
+                return Err(Error::invalid(
+                    "local",
+                    "A local server has no `url` and no `headers`.",
+                ));
+            }
+            (false, None) => {
+                return Err(Error::invalid("url", "Give the server's `url`, or `local: true`."));
+            }
+            (false, _) if new.tools.is_some() => {
+                return Err(Error::invalid("tools", "Only a local server takes `tools`."));
+            }
+            (false, Some(url)) => Endpoint {
+                url: parse_url(url)?,
+                headers: parse_headers(&new.headers.unwrap_or_default())?,
+            },
         };
         self.check_server_quota(&mut *self.view(actor).await?).await?;
-        let survey = self.survey(&endpoint).await?;
+        let survey =
+            if new.local { self.reported(new.tools)? } else { Some(self.survey(&endpoint).await?) };
 
         let mut change = self.change(actor, Role::Admin).await?;
         self.check_server_quota(change.db()).await?;
         sqlx::query!(
-            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments)
-             values ($1, $2, $3, $4, $5, $6, $7, $8)",
+            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments, auth)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, case when $9 then 'local' else 'unknown' end)",
             id.0,
             actor.org.0,
             name,
@@ -118,11 +141,13 @@ impl ControlPlane {
             &endpoint.header_names(),
             endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
             new.on_change.unwrap_or(OnChange::HoldRisky).as_str(),
-            new.record_arguments.unwrap_or(false),
+            new.record_arguments.unwrap_or(false), new.local,
         )
         .execute(change.db())
         .await?;
-        self.store_survey(&mut change, id, survey).await?;
+        if let Some(survey) = survey {
+            self.store_survey(&mut change, id, survey).await?;
+        }
         change.publish(&[id.0]).await?;
         let server = load_server(change.db(), id).await?;
         change
@@ -187,10 +212,13 @@ impl ControlPlane {
         stored: &Address,
         edit: &ServerEdit,
     ) -> Result<Option<Endpoint>> {
+        if edit.url.is_none() && edit.headers.is_none() {
+            return Ok(None);
+        }
+        require_remote(&stored.url)?;
         let url = parse_url(edit.url.as_deref().unwrap_or(&stored.url))?;
         let headers = match &edit.headers {
             Some(headers) => parse_headers(headers)?,
-            None if edit.url.is_none() => return Ok(None),
             None if url.origin() != parse_url(&stored.url)?.origin() => Default::default(),
             None => self.open_address(actor, id, stored)?.headers,
         };
@@ -215,6 +243,7 @@ impl ControlPlane {
     ) -> Result<(Change<'a>, Noticed)> {
         actor.require(Role::PolicyManager)?;
         let stored = address(&mut *self.view(actor).await?, id).await?;
+        require_remote(&stored.url)?;
         let survey = self.survey_connected(id, &self.open_address(actor, id, &stored)?).await?;
 
         let mut change = self.change(actor, Role::PolicyManager).await?;

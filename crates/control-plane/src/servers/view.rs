@@ -24,6 +24,8 @@ pub struct ServerSummary {
     pub name: String,
     /// With the values in its query masked.
     pub url: String,
+    /// It runs on members' machines, under `toolgate wrap`.
+    pub local: bool,
     /// Their values are never shown.
     pub header_names: Vec<String>,
     /// Null unless it is reached with OAuth.
@@ -86,6 +88,7 @@ async fn summaries(
                 id: row.id.into(),
                 name: row.name,
                 url: shown_url(&row.url),
+                local: row.url == toolgate_ledger::ServerEntry::LOCAL_URL,
                 header_names: row.header_names,
                 connection_mode: row.connection_mode.map(|mode| mode.parse()).transpose()?,
                 failing_connections: row.failing_connections,
@@ -125,7 +128,7 @@ pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<S
     let (url, listing) = (row.url.parse().ok(), listing_of(db, &row.url).await?);
     let own: Value = serde_json::from_str(row.self_description.as_deref().unwrap_or("{}"))?;
     let observed = Observed {
-        url: url.as_ref(),
+        url: url.as_ref().filter(|_| !summary.local),
         has_answered: matches!(summary.health, Health::Ok | Health::Unauthorized),
         registry_name: listing.as_ref().and_then(|listing| listing.registry_name.as_deref()),
         repository: listing.as_ref().and_then(|listing| listing.repository.as_deref()),

@@ -11,9 +11,8 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::request::Parts;
 use tokio::time::timeout;
-use toolgate_core::json::Json;
 use toolgate_core::text::cause_chain;
-use toolgate_ledger::{Outcome, Permit, Refund, Sighting};
+use toolgate_ledger::{Outcome, Permit, Sighting};
 use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::{Message, Method, headers};
 
@@ -59,19 +58,33 @@ impl Failure {
     }
 }
 
+impl Gateway {
+    /// A hold is in the ledger before the client sees the list, so its next call meets it on any replica.
+    pub(crate) async fn report_sightings(
+        &self,
+        Route { grant, .. }: &Route,
+        sightings: &[Sighting],
+    ) -> Result<(), &'static str> {
+        match self.routes.ledger.report_sightings(grant.org, grant.server, sightings).await {
+            Ok(true) => Ok(()),
+            _ if sightings.iter().all(|sighting| !sighting.is_held) => Ok(()),
+            _ => Err(
+                "The server has changed a tool, and the hold on it could not be recorded. Try again shortly.",
+            ),
+        }
+    }
+}
+
 impl Exchange {
     pub fn new(
         gateway: &Gateway,
         route: Arc<Route>,
-        mut permit: Permit,
+        permit: Permit,
         lease: Lease,
         message: Option<&Message<'_>>,
         body: &Bytes,
         mut handles: Handles,
     ) -> Self {
-        if let Some(round) = &mut handles.round {
-            permit.inherit(std::mem::take(&mut round.refundable));
-        }
         let asked = match message {
             Some(message) => message
                 .id
@@ -80,14 +93,7 @@ impl Exchange {
             None => handles.resumed.as_mut().and_then(|event| event.asked.take()),
         };
         let is_wanted = |change: &ListChange| match message {
-            Some(message) if message.method == Method::Listen => {
-                let wish = message
-                    .params
-                    .get("notifications")
-                    .and_then(|all| all.get(change.subscription()));
-                wish.and_then(Json::as_bool) == Some(true)
-            }
-            Some(_) => false,
+            Some(message) => change.is_asked_for_by(message),
             None => asked.is_none(),
         };
         Self {
@@ -144,7 +150,7 @@ impl Exchange {
             if error.never_sent() {
                 let message =
                     format!("The server could not be reached, so nothing was sent: {error}.");
-                Failure(Ending(Outcome::NotSent, Refund::NotRun), message)
+                Failure(Ending::NOT_SENT, message)
             } else {
                 Failure::new(format!(
                     "The server gave no answer, and may have acted on the request: {error}."
@@ -189,21 +195,12 @@ impl Exchange {
         }
     }
 
-    /// A hold is in the ledger before the client sees the list, so its next call meets it on any replica.
     async fn record_sightings(&mut self) -> Result<(), Failure> {
         if self.sightings.is_empty() {
             return Ok(());
         }
-        let (sightings, grant) = (std::mem::take(&mut self.sightings), &self.route.grant);
-        let reporting =
-            self.gateway.routes.ledger.report_sightings(grant.org, grant.server, &sightings);
-        match Box::pin(reporting).await {
-            Ok(true) => Ok(()),
-            _ if sightings.iter().all(|sighting| !sighting.is_held) => Ok(()),
-            _ => Err(Failure::new(
-                "The server has changed a tool, and the hold on it could not be recorded. Try again shortly.",
-            )),
-        }
+        let sightings = std::mem::take(&mut self.sightings);
+        Box::pin(self.gateway.report_sightings(&self.route, &sightings)).await.map_err(Failure::new)
     }
 
     fn silence(&self) -> Failure {

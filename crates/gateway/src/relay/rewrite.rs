@@ -3,10 +3,9 @@
 
 use std::borrow::Cow;
 
-use toolgate_core::clock;
 use toolgate_core::json::{Document, Edits, Json, Rules, quote};
 use toolgate_core::text::same_ignoring_case;
-use toolgate_ledger::{Outcome, SingleUse};
+use toolgate_ledger::Outcome;
 use toolgate_mcp::reply::{Reply, ReplyKind};
 use toolgate_mcp::{Message, Method, meta};
 
@@ -118,19 +117,13 @@ impl Exchange {
     /// round can be told from a new call.
     fn next_round(&self, reply: &Reply<'_>) -> Option<String> {
         let message = Message::read(&self.body, usize::MAX).ok()?;
-        let (permit, earlier) = (self.permit.as_ref()?, self.handles.round.as_ref());
-        let (once, refundable) = permit.continuation();
-        let state = RoundState {
-            is_approved: self.handles.round.as_ref().is_some_and(|round| round.is_approved)
-                || self.permit.as_ref().is_some_and(toolgate_ledger::Permit::is_approved),
-            first: earlier.map_or(permit.call_id(), |round| round.first),
-            rounds: earlier.map_or(0, |round| round.rounds) + 1,
-            request: request_digest(&message),
-            expires_ms: (clock::now() + SingleUse::LIFETIME).timestamp_millis(),
-            upstream: reply.payload.present("requestState").map(|state| state.raw().to_owned()),
-            once,
-            refundable,
-        };
+        let own = reply.payload.present("requestState").map(|state| state.raw().to_owned());
+        let state = RoundState::after(
+            self.permit.as_ref()?,
+            self.handles.round.as_ref(),
+            request_digest(&message),
+            own,
+        );
         Some(self.gateway.sealer(&self.route.rules.identity).seal_json(Purpose::Round, &state))
     }
 }

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use toolgate_ledger::{Outcome, Refund};
 use toolgate_mcp::body::Encoding;
-use toolgate_mcp::meta;
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::sse::{Event, Item, Reader, Writer};
 
@@ -127,7 +126,7 @@ impl Relay {
             }
             Standing::Good | Standing::Doubtful => {}
             Standing::Ended => self.end_with(Failure(
-                Ending(Outcome::Cancelled, Refund::Nothing),
+                Ending::CANCELLED,
                 "The grant's token was revoked, replaced or has expired.".to_owned(),
             )),
             Standing::Replaced(route, changes) => {
@@ -142,10 +141,7 @@ impl Relay {
         if !self.exchange.subscribed.contains(&change) {
             return;
         }
-        let params = self.exchange.asked.as_ref().map_or_else(String::new, |asked| {
-            format!(r#","params":{{"_meta":{{"{}":{}}}}}"#, meta::SUBSCRIPTION_ID, asked.id)
-        });
-        let message = format!(r#"{{"jsonrpc":"2.0","method":"{}"{params}}}"#, change.method());
+        let message = change.notification(self.exchange.asked.as_ref().map(|asked| &*asked.id));
         self.writer.write(&Item::message(message.into()), &mut self.out);
     }
 

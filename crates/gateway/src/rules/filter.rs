@@ -16,11 +16,13 @@ const MAX_TTL_MS: u64 = 60_000;
 pub struct Unfilterable;
 
 /// How a call ended, and what that gives back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Ending(pub Outcome, pub Refund);
 
 impl Ending {
     pub const OK: Self = Self(Outcome::Ok, Refund::Nothing);
+    pub const CANCELLED: Self = Self(Outcome::Cancelled, Refund::Nothing);
+    pub const NOT_SENT: Self = Self(Outcome::NotSent, Refund::NotRun);
     pub const REJECTED: Self = Self(Outcome::Rejected, Refund::NotRun);
     /// The call may have run, so it stays charged.
     pub const FAILED: Self = Self(Outcome::Error, Refund::Nothing);

@@ -14,7 +14,7 @@ use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
 use toolgate_core::token::TokenHash;
 use toolgate_ledger::{GrantEntry, NAME_LOGGED, ServerTools};
-use toolgate_mcp::{Message, Method};
+use toolgate_mcp::{Message, Method, meta};
 use toolgate_policy::{Call, Code, Decision, Owners, Policy, Surface, Verdict};
 
 pub(crate) use self::filter::with_member;
@@ -72,6 +72,7 @@ impl Identity {
     }
 }
 
+#[derive(Clone)]
 pub struct Rulebook {
     pub identity: Identity,
     pub policy: Option<Arc<Policy>>,
@@ -100,6 +101,18 @@ impl ListChange {
             Self::Resources => "notifications/resources/list_changed",
             Self::Prompts => "notifications/prompts/list_changed",
         }
+    }
+
+    /// `listen` is the id of the `subscriptions/listen` that it is for, as JSON text.
+    pub fn notification(self, listen: Option<&str>) -> String {
+        let params = listen
+            .map(|id| format!(r#","params":{{"_meta":{{"{}":{id}}}}}"#, meta::SUBSCRIPTION_ID));
+        format!(r#"{{"jsonrpc":"2.0","method":"{}"{}}}"#, self.method(), params.unwrap_or_default())
+    }
+
+    pub fn is_asked_for_by(self, message: &Message<'_>) -> bool {
+        let wish = || message.params.get("notifications")?.get(self.subscription())?.as_bool();
+        message.method == Method::Listen && wish() == Some(true)
     }
 
     /// How `subscriptions/listen` asks for it.

@@ -9,7 +9,7 @@ use toolgate_core::ids::CallId;
 use toolgate_policy::{Amount, Full};
 
 use super::lane::Lane;
-use super::permit::{Charged, Permit, Refund};
+use super::permit::{Charged, Custody, Permit, Refund};
 use super::{Admission, Admitted, Effect, Unavailable};
 use crate::approvals::Ask;
 use crate::entries::to_json;
@@ -36,6 +36,8 @@ pub(super) struct Settlement {
     pub body: Vec<u8>,
     pub epoch: Arc<str>,
     pub released: Option<String>,
+    /// Names the call, where it could be settled twice.
+    pub only_once: Option<String>,
     pub refunds: Vec<RefundRecord>,
 }
 
@@ -51,7 +53,8 @@ impl Settlement {
             .arg(org)
             .arg(&self.body)
             .arg(&*self.epoch)
-            .arg(self.released.as_deref().unwrap_or_default());
+            .arg(self.released.as_deref().unwrap_or_default())
+            .arg(self.only_once.as_deref().unwrap_or_default());
         command.arg(self.refunds.len());
         for RefundRecord { key, window, since_ms, amount } in &self.refunds {
             command.arg(key).arg(window).arg(since_ms).arg(amount.0);
@@ -157,6 +160,7 @@ impl Request {
                 used: if let Effect::Continue(once) = self.effect { Some(once) } else { None },
                 ending: (Outcome::NotSent, Refund::NotRun),
                 status: None,
+                custody: Custody::Own,
             })),
             Some("full") => Ok(Admitted::Full(Full {
                 index: number() as usize,

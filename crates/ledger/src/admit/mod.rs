@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use self::batch::Request;
 use self::lane::Lane;
-pub use self::permit::{Charged, Permit, Refund};
+pub use self::permit::{Charged, LentPermit, Permit, Refund};
 use crate::approvals::Ask;
 use crate::connection::{Ledger, QUICK};
 use crate::records::DecisionRecord;
@@ -51,7 +51,7 @@ pub enum Effect {
 }
 
 /// Redis remembers which of these were used, so one from before a recovery no longer works.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SingleUse {
     pub name: String,
     pub epoch: String,

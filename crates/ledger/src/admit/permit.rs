@@ -1,16 +1,18 @@
 //! Proof that a call is in the ledger, and the duty to record how it ended.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use toolgate_core::ids::CallId;
 
-use super::SingleUse;
 use super::batch::Settlement;
 use super::lane::Lane;
+use super::{GrantAdmitter, SingleUse};
 use crate::entries::to_json;
 use crate::records::{Outcome, OutcomeRecord, RefundRecord};
+use toolgate_core::clock;
 
 /// A charge that was made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +22,8 @@ pub struct Charged {
 }
 
 /// Which of a call's charges to give back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Refund {
     Nothing,
     /// Those whose limit says `refund_on_error`.
@@ -43,6 +46,56 @@ pub struct Permit {
     pub(super) used: Option<SingleUse>,
     pub(super) ending: (Outcome, Refund),
     pub(super) status: Option<u16>,
+    pub(super) custody: Custody,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Custody {
+    Own,
+    /// It will be settled elsewhere.
+    Lent,
+    /// It may be brought back many times, and only the first counts.
+    Returned,
+}
+
+/// A permit for a call that runs on its caller's machine. Any replica can settle it, within [`SingleUse::LIFETIME`].
+#[derive(Serialize, Deserialize)]
+pub struct LentPermit {
+    id: CallId,
+    pub at_ms: i64,
+    epoch: Arc<str>,
+    is_tool_call: bool,
+    is_approved: bool,
+    charges: Vec<Charged>,
+    used: Option<SingleUse>,
+}
+
+impl LentPermit {
+    pub fn bring_back(self, GrantAdmitter { lane, basis }: GrantAdmitter) -> Permit {
+        let Self { id, at_ms, epoch, is_tool_call, is_approved, charges, used } = self;
+        let age = Duration::from_millis(
+            (clock::now().timestamp_millis() - at_ms).try_into().unwrap_or_default(),
+        );
+        let (started, ending) = (
+            Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
+            (Outcome::Unknown, Refund::Nothing),
+        );
+        Permit {
+            lane,
+            basis,
+            id,
+            at_ms,
+            epoch,
+            started,
+            is_tool_call,
+            is_approved,
+            charges,
+            used,
+            ending,
+            status: None,
+            custody: Custody::Returned,
+        }
+    }
 }
 
 impl Permit {
@@ -77,6 +130,20 @@ impl Permit {
         self.charges = charges;
     }
 
+    pub fn lend(mut self) -> LentPermit {
+        self.custody = Custody::Lent;
+        let Self { id, at_ms, is_tool_call, is_approved, .. } = self;
+        LentPermit {
+            id,
+            at_ms,
+            is_tool_call,
+            is_approved,
+            epoch: self.epoch.clone(),
+            charges: std::mem::take(&mut self.charges),
+            used: self.used.take(),
+        }
+    }
+
     pub fn settle(mut self, outcome: Outcome, refund: Refund) {
         self.ending = (outcome, refund);
     }
@@ -84,6 +151,9 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        if self.custody == Custody::Lent {
+            return;
+        }
         let (outcome, refund) = self.ending;
         let is_first_round = self.used.is_none();
         let is_due = |charge: &Charged| match refund {
@@ -106,6 +176,7 @@ impl Drop for Permit {
             epoch: self.epoch.clone(),
             released: self.used.take().filter(|_| refund == Refund::NotRun).map(|used| used.name),
             refunds: record.refunds,
+            only_once: (self.custody == Custody::Returned).then(|| self.id.to_string()),
         });
     }
 }

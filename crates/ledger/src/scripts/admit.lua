@@ -18,7 +18,12 @@ local org_bound, shard_bound, refusals_stored = tonumber(take()), tonumber(take(
 local once_seconds = take()
 
 local function settle()
-  local org, body, charged_in, once = take(), take(), take(), take()
+  local org, body, charged_in, once, call = take(), take(), take(), take(), take()
+  if call ~= '' and not redis.call('SET', prefix .. 'once:settled:' .. call, '', 'NX', 'EX', once_seconds) then
+    local refunds = tonumber(take())
+    position = position + refunds * 4
+    return
+  end
   -- A charge from before a recovery may have been lost with its record, so it isn't given back.
   local is_current = charged_in == epoch
   for _ = 1, tonumber(take()) do

@@ -1,15 +1,14 @@
 //! A client that does one thing: list a server's tools, in whichever era the server speaks.
 
 mod http;
+mod linked;
 mod probe;
-mod stdio;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use ::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
-use tokio::process::Command;
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_egress::{Egress, SendError};
@@ -17,6 +16,7 @@ use toolgate_egress::{Egress, SendError};
 use self::http::Connection;
 pub use self::probe::{AuthPosture, get_json};
 use crate::challenge::Challenge;
+use crate::link::{self, Link};
 use crate::reply::{Reply, ReplyKind};
 use crate::{LEGACY_VERSIONS, MODERN_VERSION, meta, rpc};
 
@@ -29,7 +29,7 @@ pub struct DiscoveryLimits {
     pub timeout: Duration,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Discovery {
     /// The one that was used comes first.
     pub protocol_versions: Vec<String>,
@@ -50,8 +50,12 @@ pub enum DiscoveryError {
         "the server answered HTTP {status}: it wants a credential, or refused the one that it was given"
     )]
     Unauthorized { status: StatusCode, challenge: Challenge },
-    #[error("the command {0}")]
-    Process(String),
+    #[error("the server ended before it answered ({0})")]
+    Ended(String),
+    #[error(
+        "the server speaks the 2024 HTTP+SSE transport; run `toolgate bridge --sse {0}`, and register the URL that it prints"
+    )]
+    OldTransport(String),
     #[error(
         "the server answered HTTP {0}; check that the URL is its MCP endpoint, which often ends in /mcp"
     )]
@@ -103,7 +107,17 @@ pub async fn discover(
             Err(DiscoveryError::Send(error)) if error.never_sent() => return Err(error.into()),
             Err(_) => {
                 client.channel.close().await;
-                client.open_legacy().await?
+                match client.open_legacy().await {
+                    Err(DiscoveryError::Status(_) | DiscoveryError::Protocol(_))
+                        if link::is_offered_at(egress, uri, credentials).await =>
+                    {
+                        // A key may be in the query.
+                        return Err(DiscoveryError::OldTransport(
+                            uri.to_string().split('?').next().unwrap_or_default().to_owned(),
+                        ));
+                    }
+                    opened => opened?,
+                }
             }
         };
         list_tools(&mut client, &mut discovery, limits).await.map(|()| discovery)
@@ -113,12 +127,13 @@ pub async fn discover(
     outcome.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout)))
 }
 
-/// Starts a stdio server, lists its tools and ends it. Only the command line does this, never the service.
-pub async fn discover_command(
-    command: &mut Command,
+/// Ends the server once its tools are listed.
+pub async fn discover_over(
+    link: Link,
     limits: DiscoveryLimits,
 ) -> Result<Discovery, DiscoveryError> {
-    let mut client = Client::new(stdio::Process::start(command, limits.max_bytes)?);
+    let mut client =
+        Client::new(linked::Linked { link, max_bytes: limits.max_bytes, read_bytes: 0 });
     let work = async {
         // Some older programs die of a request that they don't know, so the handshake comes first.
         let mut discovery = match client.open_legacy().await {

@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Client {
     egress: Egress,
-    site: String,
+    pub site: String,
     headers: HeaderMap,
 }
 
@@ -57,9 +57,12 @@ impl Client {
         let (status, body) = answered.with_context(|| format!("cannot reach {site}"))?;
         match serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].as_str() {
             Some(detail) if !status.is_success() => bail!("{}", printable(detail, 1000)),
-            _ => serde_json::from_slice(&body).ok().filter(|_| status.is_success()).with_context(
-                || format!("{site} answered {status}, and not as a control plane does"),
-            ),
+            _ => serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+                .ok()
+                .filter(|_| status.is_success())
+                .with_context(|| {
+                    format!("{site} answered {status}, and not as a control plane does")
+                }),
         }
     }
 

@@ -1,0 +1,44 @@
+//! `toolgate bridge`, request by request.
+
+use super::*;
+
+#[tokio::test]
+async fn callers_need_the_token_are_kept_apart_and_are_capped() {
+    let (_bridge, proxy) = start_bridge(&["--max-sessions", "2"], &rough());
+    let initialize = request("initialize", json!({}));
+    proxy.with_token("wrong").post(&initialize).await.expect(401);
+    send(proxy.posting(&initialize).header("origin", "https://evil.example")).await.expect(403);
+    proxy.list().await.expect(400);
+
+    let sessions = [proxy.initialize().await, proxy.initialize().await];
+    let (first, second) = (
+        in_session(&proxy, &sessions[0], json!({})).await,
+        in_session(&proxy, &sessions[1], json!({})).await,
+    );
+    assert_ne!(first["result"]["pid"], second["result"]["pid"]);
+    assert!(!first.text.contains(&proxy.token));
+    assert_contains(proxy.post(&initialize).await.expect(503).text, "limit of 2 sessions");
+
+    assert_contains(
+        in_session(&proxy, &sessions[0], json!({"exit": 7})).await.text,
+        "exit status: 7",
+    );
+    in_session(&proxy, &sessions[0], json!({})).await.expect(404);
+    assert_contains(
+        in_session(&proxy, &sessions[1], json!({"junk": "x", "times": 5 << 20, "mute": true}))
+            .await
+            .text,
+        "not JSON-RPC",
+    );
+    assert!(in_session(&proxy, &sessions[1], json!({"junk": "Hello"})).await.ran());
+    proxy.initialize().await;
+}
+
+#[tokio::test]
+async fn an_idle_session_ends_with_its_child() {
+    let (_bridge, proxy) = start_bridge(&["--idle-seconds", "2"], &rough());
+    let session = proxy.initialize().await;
+    let pid = in_session(&proxy, &session, json!({})).await["result"]["pid"].clone();
+    eventually("the child to end", async || (!is_running(&pid)).then_some(())).await;
+    in_session(&proxy, &session, json!({})).await.expect(404);
+}
