@@ -13,3 +13,4 @@ files['crates/ledger/src/scripts'] = {
     'save_records', 'take', 'approval_under', 'open_approval',
   },
 }
+files['tests/data/bench.lua'] = { globals = { 'wrk', 'wrong', 'setup', 'init', 'request', 'response', 'done' } }

@@ -82,6 +82,8 @@ create index on outcomes (org_id, id);
 call isolate('outcomes', 'select');
 
 revoke update on decisions, outcomes from toolgate_jobs;
+-- For rotating keys. The chain doesn't cover it.
+grant update (sealed_values) on decisions to toolgate_jobs;
 
 create table call_rollups (
     org_id uuid not null references organizations on delete cascade,

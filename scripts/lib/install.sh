@@ -55,6 +55,19 @@ install_package() {
 # need PROGRAM APT_NAME HOMEBREW_NAME CONDA_NAME
 need() { has "$1" || install_package "${@:2}"; }
 
+# need_unpackaged PROGRAM HOMEBREW_NAME CONDA_NAME, for what Debian doesn't have.
+need_unpackaged() {
+  if has "$1"; then
+    return
+  elif conda_tool >/dev/null; then
+    conda_install "$PREFIX" "$3"
+  elif has brew; then
+    brew install "$2" >&2
+  else
+    fail "$1 is missing. Install it, or conda or Homebrew, then run this again."
+  fi
+}
+
 postgres_bin() {
   local found='' directory
   for directory in "$(dirname "$(command -v initdb || echo /none/x)")" \
@@ -117,6 +130,21 @@ install_python_packages() {
   tar -xzf "$TOOLS"/sdist/mcp-*.tar.gz -C "$TOOLS/sdist" --strip-components 1
 }
 
+need_schemathesis() {
+  has "$TOOLS/schemathesis/bin/schemathesis" && return
+  say "Installing Schemathesis into $TOOLS/schemathesis"
+  python3 -m venv "$TOOLS/schemathesis"
+  "$TOOLS/schemathesis/bin/pip" install --quiet --disable-pip-version-check 'schemathesis>=4,<5' >&2
+}
+
+# Sets TOOLGATE_TEST_BINARY, unless that already names one.
+need_release_build() {
+  [[ -n ${TOOLGATE_TEST_BINARY:-} ]] && return
+  say "Building a release"
+  cargo build --release --locked --package toolgate
+  export TOOLGATE_TEST_BINARY="${CARGO_TARGET_DIR:-$PWD/target}/release/toolgate"
+}
+
 need_test_tools() {
   mkdir -p "$TOOLS"
   need_node
@@ -124,6 +152,7 @@ need_test_tools() {
   once_for tests/sdk/requirements.txt "$TOOLS/venv/.installed" install_python_packages
   need curl curl curl curl
   need git git git git
+  need nginx nginx-light nginx nginx
   [[ -n ${CHROMIUM:-} ]] || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
     need chromium chromium chromium ''
 }

@@ -19,6 +19,7 @@ mod local;
 mod measure;
 mod notices;
 mod oauth;
+mod operations;
 mod pages;
 mod policies;
 mod rest;

@@ -20,7 +20,6 @@ use toolgate_api::Problem;
 use toolgate_control_plane::database::{Database, migrate};
 use toolgate_control_plane::{ClientAddress, ControlPlane, Limits, Settings};
 use toolgate_core::hosts::HostGuard;
-use toolgate_ledger::Ledger;
 use toolgate_mcp::client::DiscoveryLimits;
 use tower::Layer;
 use url::Url;
@@ -53,7 +52,7 @@ pub struct Options {
     /// Postgres, as the role toolgate_owner; where it is given, migrations run at the start
     #[arg(long, env = "TOOLGATE_OWNER_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     owner_database_url: Option<String>,
-    /// The Redis that both planes share
+    /// The Redis that both planes share; for a Cluster, one or more of its nodes, comma-separated
     #[arg(long, env = "TOOLGATE_REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: String,
     /// Keys that encrypt what is stored in Postgres; never give them to a gateway
@@ -126,10 +125,13 @@ pub struct ControlTuning {
 impl Options {
     pub async fn run(self, stopping: CancellationToken) -> anyhow::Result<()> {
         let listener = listen::bind(self.listen)?;
+        let plane = self.open(listener.local_addr()?)?;
+        if let Some(problem) = plane.unsafe_role().await.context("Postgres can't be reached")? {
+            anyhow::bail!(problem);
+        }
         if let Some(url) = &self.owner_database_url {
             migrate(url).await.context("the database could not be migrated")?;
         }
-        let plane = self.open(listener.local_addr()?)?;
         self.run_on(plane, listener, stopping.clone(), stopping).await
     }
 
@@ -144,8 +146,17 @@ impl Options {
             .context("a database URL is not valid")?;
         let public_url =
             origin(&self.public_url.clone().map_or_else(|| settings::url_of(address), Ok)?);
+        let private = [&self.storage_keys, &self.audit_keys, &self.signing_keys];
+        anyhow::ensure!(
+            !private.iter().flat_map(|keys| keys.split(',')).any(|key| {
+                key.split_once(':').is_some_and(|(_, secret)| {
+                    secret.len() > 40 && self.publish_keys.contains(secret)
+                })
+            }),
+            "gateways hold TOOLGATE_PUBLISH_KEYS, so no other setting may have the same key"
+        );
         let settings = Settings {
-            ledger: Ledger::new(&self.redis_url)?,
+            ledger: self.shared.ledger(&self.redis_url)?,
             egress: self.shared.egress()?,
             storage_keys: keyring(&self.storage_keys, "TOOLGATE_STORAGE_KEYS")?,
             publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,
@@ -198,7 +209,7 @@ impl Options {
         let router = Router::new()
             .route("/healthz", get(async || Json(json!({"status": "alive"}))))
             .route("/readyz", get(readiness))
-            .with_state(plane.clone())
+            .with_state((plane.clone(), stopping.clone()))
             .merge(toolgate_api::router(plane.clone()))
             .merge(toolgate_web::router(plane.clone(), toolgate_api::description()))
             .layer(map_request_with_state(self.tuning.trusted_proxies, name_client))
@@ -217,11 +228,13 @@ impl Options {
     }
 }
 
-async fn readiness(State(plane): State<ControlPlane>) -> Response {
-    match plane.check_ready().await {
+async fn readiness(State((plane, stopping)): State<(ControlPlane, CancellationToken)>) -> Response {
+    match plane.check_ready().await.map_err(|error| error.to_string()).and_then(|()| {
+        (!stopping.is_cancelled()).then_some(()).ok_or("the control plane is stopping".to_owned())
+    }) {
         Ok(()) => Json(json!({"status": "ready"})).into_response(),
         Err(error) => {
-            let body = json!({"status": "unavailable", "reason": error.to_string()});
+            let body = json!({"status": "unavailable", "reason": error});
             (StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response()
         }
     }

@@ -8,7 +8,7 @@ use clap::Args;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use toolgate_gateway::{Gateway, Limits, Settings};
-use toolgate_ledger::{Bounds, Ledger};
+use toolgate_ledger::Bounds;
 use url::Url;
 
 use crate::listen;
@@ -32,7 +32,7 @@ pub struct Options {
     /// Where people reach the control plane, for links to approvals
     #[arg(long, env = "TOOLGATE_PUBLIC_URL", value_name = "URL", value_parser = settings::public_url)]
     public_url: Option<Url>,
-    /// The Redis that both planes share
+    /// The Redis that both planes share; for a Cluster, one or more of its nodes, comma-separated
     #[arg(long, env = "TOOLGATE_REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: String,
     /// Keys that open the credentials which the control plane publishes
@@ -101,7 +101,7 @@ impl Options {
         let (address, tuning) = (listener.local_addr()?, &self.tuning);
         let public_url = self.gateway_url.map_or_else(|| settings::url_of(address), Ok)?;
         let settings = Settings {
-            ledger: Ledger::new(&self.redis_url)?,
+            ledger: self.shared.ledger(&self.redis_url)?,
             egress: self.shared.egress()?,
             hosts: self.shared.hosts(address, &public_url),
             publish_keys: keyring(&self.publish_keys, "TOOLGATE_PUBLISH_KEYS")?,

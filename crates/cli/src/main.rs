@@ -8,9 +8,12 @@ mod catalog;
 mod configs;
 mod control_plane;
 mod demo;
+mod doctor;
 mod files;
 mod folder;
 mod gateway;
+mod init;
+mod keys;
 mod listen;
 mod local;
 mod login;
@@ -19,8 +22,10 @@ mod protect;
 mod rest;
 mod runtime;
 mod scan;
+mod secrets;
 mod settings;
 mod supervise;
+mod telemetry;
 mod user;
 mod wrap;
 
@@ -55,6 +60,13 @@ enum Command {
     ControlPlane(Box<control_plane::Options>),
     /// Run one gateway replica, which serves every proxy URL
     Gateway(Box<gateway::Options>),
+    /// Make a deployment's passwords and keys, and the files that hand them out
+    Init(init::Options),
+    /// Check a control plane's settings, its stores and the gateways
+    Doctor(Box<control_plane::Options>),
+    /// Make a key, or move what is stored to the newest keys
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Check, try, format and test policy files
     #[command(subcommand)]
     Policy(policy::Command),
@@ -99,7 +111,7 @@ fn run() -> anyhow::Result<ExitCode> {
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     match cli.command {
         Command::Up(up) => {
-            runtime::serve(&up.shared.clone(), |stopping| up.run(own_matches, stopping))
+            runtime::serve(&up.own_settings(), |stopping| up.run(own_matches, stopping))
         }
         Command::ControlPlane(options) => {
             runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
@@ -107,6 +119,9 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Gateway(options) => {
             runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
         }
+        Command::Init(options) => options.run(),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Keys(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
         Command::Wrap(options) => options.run(),

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::settings::{LogFormat, Shared};
+use crate::telemetry;
 
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
@@ -26,7 +27,13 @@ where
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(MAX_OPEN_FILES), hard);
     }
-    until_done(work).map(|()| ExitCode::SUCCESS)
+    until_done(async |stopping| {
+        telemetry::serve_metrics(settings)?;
+        let traces = telemetry::export_traces(settings)?;
+        work(stopping).await?;
+        let _ = tokio::task::block_in_place(|| traces.map(|traces| traces.shutdown()));
+        Ok(ExitCode::SUCCESS)
+    })
 }
 
 /// The work is given a token that Ctrl-C and SIGTERM cancel.

@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use toolgate_core::hosts::HostGuard;
 use toolgate_core::seal::Keyring;
 use toolgate_egress::{AddressRule, Egress, Guard};
+use toolgate_ledger::Ledger;
 use url::Url;
 
 use crate::listen::Timeouts;
@@ -30,7 +31,10 @@ pub struct Shared {
     egress_deny: Option<List<AddressRule>>,
     /// PEM certificates to trust for upstreams, besides the system's
     #[arg(long, env = "TOOLGATE_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    /// PEM certificates to trust for Redis, in place of the system's
+    #[arg(long, env = "TOOLGATE_REDIS_CA_FILE", value_name = "FILE")]
+    redis_ca_file: Option<PathBuf>,
     /// Host names to answer to besides the public URL's, comma-separated
     #[arg(long, env = "TOOLGATE_ALLOWED_HOSTS", value_name = "HOSTS", value_parser = list::<String>)]
     allowed_hosts: Option<List<String>>,
@@ -52,6 +56,9 @@ pub struct Shared {
     /// How long open requests get to finish when stopping
     #[arg(long, env = "TOOLGATE_DRAIN_SECONDS", default_value = "25", value_name = "N", value_parser = seconds)]
     drain_seconds: Duration,
+    /// How long to go on accepting connections when stopping, for a load balancer to notice /readyz
+    #[arg(long, env = "TOOLGATE_STOP_DELAY_SECONDS", default_value = "0", value_name = "N")]
+    stop_delay_seconds: u16,
     /// The longest reply that is read whole; a longer result streams through, a longer list is refused
     #[arg(long, env = "TOOLGATE_MAX_REPLY_BYTES", default_value = "32MiB", value_name = "SIZE", value_parser = size)]
     pub max_reply_bytes: usize,
@@ -61,6 +68,12 @@ pub struct Shared {
     /// How to write the log, on standard error
     #[arg(long, env = "TOOLGATE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
+    /// Where to serve Prometheus metrics; off unless set
+    #[arg(long, env = "TOOLGATE_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub metrics_listen: Option<SocketAddr>,
+    /// An OTLP/HTTP collector for traces, such as http://127.0.0.1:4318 [default: OTEL_EXPORTER_OTLP_ENDPOINT, or off]
+    #[arg(long, env = "TOOLGATE_OTLP_ENDPOINT", hide_env_values = true, value_name = "URL", value_parser = web_url)]
+    pub otlp_endpoint: Option<Url>,
 }
 
 /// One value to clap, so that an empty variable is an empty list.
@@ -80,6 +93,11 @@ impl Shared {
         })?)
     }
 
+    pub fn ledger(&self, urls: &str) -> anyhow::Result<Ledger> {
+        let trusted = self.redis_ca_file.as_deref().map(crate::files::read_text).transpose()?;
+        Ok(Ledger::new(urls, trusted.map(String::into_bytes))?)
+    }
+
     pub fn hosts(&self, listening: SocketAddr, public_url: &Url) -> HostGuard {
         let (mut hosts, mut origins) = (items(&self.allowed_hosts), items(&self.allowed_origins));
         hosts.extend(public_url.host_str().map(str::to_owned));
@@ -94,6 +112,7 @@ impl Shared {
             body: self.body_timeout_seconds,
             write: self.write_timeout_seconds,
             drain: self.drain_seconds,
+            stop_delay: Duration::from_secs(self.stop_delay_seconds.into()),
         }
     }
 }

@@ -53,6 +53,36 @@ impl Database {
         &self.jobs
     }
 
+    /// Why the service must not run as these roles, if it mustn't.
+    pub async fn unsafe_role(&self) -> sqlx::Result<Option<String>> {
+        for (pool, role, setting) in [
+            (&self.tenant, TENANT_ROLE, "TOOLGATE_DATABASE_URL"),
+            (&self.jobs, JOBS_ROLE, "TOOLGATE_JOBS_DATABASE_URL"),
+        ] {
+            // A role can become any that it is a member of, so all of those count.
+            let rights = sqlx::query!(
+                r#"select current_user::text as "name!", bool_or(rolsuper or rolbypassrls) as "bypasses!", bool_or(rolname::text = $1) as "is_expected!",
+                       bool_or(rolname::text = any($2) and rolname::text <> $1) as "has_more!"
+                   from pg_roles where pg_has_role(oid, 'member')"#,
+                role,
+                &[OWNER_ROLE, JOBS_ROLE] as _,
+            );
+            let rights = rights.fetch_one(pool).await?;
+            let faults = [
+                (rights.bypasses, "bypasses row-level security"),
+                (rights.has_more, "has the rights of a more powerful role"),
+                (!rights.is_expected, "lacks the rights that it needs"),
+            ];
+            if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
+                return Ok(Some(format!(
+                    "{setting} connects as {}, which {fault}; use {role}",
+                    rights.name
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     pub(crate) async fn ping(&self) -> Result<()> {
         self.tenant.acquire().await?.ping().await?;
         Ok(self.jobs.acquire().await?.ping().await?)

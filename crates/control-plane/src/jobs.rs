@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 use toolgate_core::ids::Shard;
 use toolgate_core::text::cause_chain;
 
+use crate::metrics::METRICS;
 use crate::{ControlPlane, Result};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
@@ -114,7 +115,10 @@ impl Jobs {
                 let pause = match outcome {
                     Ok(Next::Now) => continue,
                     Ok(Next::Later) => interval,
-                    Err(_) => interval.min(Duration::from_secs(10)),
+                    Err(_) => {
+ METRICS.job_failures.get_or_create(&[("task", job)]).inc();
+ interval.min(Duration::from_secs(10))
+ }
                 };
                 stopping.run_until_cancelled(sleep(pause)).await;
             }

@@ -17,11 +17,13 @@ pub mod grants;
 mod input;
 mod jobs;
 mod mail;
+pub mod metrics;
 pub mod notices;
 pub mod oauth;
 mod page;
 pub mod policies;
 mod publishing;
+pub mod rotation;
 mod scans;
 pub mod servers;
 mod settings;
@@ -74,6 +76,11 @@ impl ControlPlane {
     pub async fn check_ready(&self) -> Result<()> {
         self.database.ping().await?;
         Ok(self.settings.ledger.check_ready().await?)
+    }
+
+    /// Why the service must not run as its database roles, if it mustn't.
+    pub async fn unsafe_role(&self) -> sqlx::Result<Option<String>> {
+        self.database.unsafe_role().await
     }
 }
 

@@ -82,6 +82,11 @@ impl Keyring {
         self.0.iter().map(|key| (key.version, &key.signing_seed))
     }
 
+    /// What every value that it seals now starts with.
+    pub fn current_version(&self) -> [u8; 2] {
+        self.0[0].version.to_be_bytes()
+    }
+
     pub fn seal(&self, context: &[&[u8]], plain: &[u8]) -> Vec<u8> {
         self.0[0].seal(random_bytes(), &associated_data(context), plain)
     }

@@ -27,9 +27,14 @@ use crate::route::Route;
 use crate::routes::NoRoute;
 use crate::rules::{Case, Judged, Refused, Round};
 use crate::service::Gateway;
+use crate::telemetry::{self, Observation};
 
 /// How often a call is decided again because its grant, policy or server changed under it.
 const MAX_RELOADS: usize = 8;
+
+/// Past these, reading or deciding may take some milliseconds. The second is a message's size times its policy's weight.
+const COSTLY_BYTES: usize = 256 << 10;
+const COSTLY_DECISION: usize = 1 << 26;
 
 /// What was read: nothing for a GET or a DELETE.
 type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
@@ -73,7 +78,10 @@ impl Gateway {
         };
         let mut lease = match lease {
             Ok(lease) => lease,
-            Err(why) => return Some(answers::try_later(&Refused::unavailable(why))),
+            Err(why) => {
+                telemetry::turned_away("overloaded");
+                return Some(answers::try_later(&Refused::unavailable(why)));
+            }
         };
 
         let (request, body) = request.into_parts();
@@ -108,22 +116,35 @@ impl Gateway {
         awaited: Option<&OpenApproval>,
     ) -> Passage {
         let Visit { grant, credential, request, body, lease } = visit;
-        let read: Read<'_> = match request.method {
-            Method::POST => Message::read(body, self.limits.message_depth).map(Some),
-            _ => Ok(None),
+        let body = &*body;
+        let read: Read<'_> = match lease.as_ref().filter(|_| request.method == Method::POST) {
+            Some(lease) => {
+                lease
+                    .tenant
+                    .compute(body.len() > COSTLY_BYTES, || {
+                        Message::read(body, self.limits.message_depth).map(Some)
+                    })
+                    .await
+            }
+            None => Ok(None),
         };
         let message = read.as_ref().ok().and_then(Option::as_ref);
-        let unavailable = |why, request: &Parts| {
-            Passage::Answered(refuse(&Refused::unavailable(why), request, message))
+        let mut observation = Observation::begin(*grant, request, message);
+        let unavailable = |why, request: &Parts, observation: &mut Observation| {
+            let refused = Refused::unavailable(why);
+            observation.refused(&refused);
+            Passage::Answered(refuse(&refused, request, message))
         };
 
         for _ in 0..MAX_RELOADS {
             let current = match route {
                 Ok(current) => current,
                 Err(NoRoute::Unauthorized) => return Passage::Unauthorized,
-                Err(NoRoute::Unavailable(why)) => return unavailable(why, request),
+                Err(NoRoute::Unavailable(why)) => {
+                    return unavailable(why, request, &mut observation);
+                }
             };
-            match self.judge(&current, request, &read, awaited).await {
+            match self.judge(&current, request, &read, awaited, &mut observation).await {
                 Step::Answer(response) => return Passage::Answered(response),
                 Step::Reload => route = Box::pin(self.routes.reload(*grant, *credential)).await,
                 Step::Spent => return Passage::Spent,
@@ -134,6 +155,7 @@ impl Gateway {
                         permit.inherit(std::mem::take(&mut round.refundable));
                     }
                     if current.upstream.is_local {
+                        observation.outcome = toolgate_ledger::Outcome::Unknown;
                         return Passage::Answered(self.permit_local(
                             &current,
                             permit,
@@ -149,11 +171,11 @@ impl Gateway {
                     }
                     let exchange =
                         Exchange::new(self, current, permit, lease, message, body, handles);
-                    return Passage::Answered(exchange.forward(request).await);
+                    return Passage::Answered(exchange.forward(request, observation).await);
                 }
             }
         }
-        unavailable(Unavailable::NotReady, request)
+        unavailable(Unavailable::NotReady, request, &mut observation)
     }
 
     async fn read_body(
@@ -200,6 +222,7 @@ impl Gateway {
         request: &Parts,
         read: &Read<'_>,
         awaited: Option<&OpenApproval>,
+        observation: &mut Observation,
     ) -> Step {
         let message = read.as_ref().ok().and_then(Option::as_ref);
         let handles = match read {
@@ -213,7 +236,11 @@ impl Gateway {
                 None,
                 self.connect_advice(route, "isn't connected"),
             ),
-            (Ok(_), Some(message)) => route.rules.decide(message),
+            (Ok(_), Some(message)) => {
+                let is_costly =
+                    message.text.len().saturating_mul(route.policy_weight) > COSTLY_DECISION;
+                route.tenant.compute(is_costly, || route.rules.decide(message)).await
+            }
             (Ok(_), None) => Decision::allow(None),
         };
         let opened = handles.as_ref().ok();
@@ -240,7 +267,13 @@ impl Gateway {
             Err(unreadable) => unreadable.id,
         };
         let id = id.map(|id| id.raw());
-        match (route.rules.admit(&route.admitter, case, decision).await, handles) {
+        let judged = route.rules.admit(&route.admitter, case, decision).await;
+        match &judged {
+            Judged::Permitted(permit) => observation.permitted(permit.call_id()),
+            Judged::Refused(refused) => observation.refused(refused),
+            Judged::Stale | Judged::Replayed => {}
+        }
+        match (judged, handles) {
             (Judged::Stale, _) => Step::Reload,
             (_, Err(rejection)) => Step::Answer(rejection.under(id)),
             (Judged::Permitted(permit), Ok(handles)) => Step::Forward(permit, handles),

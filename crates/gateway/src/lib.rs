@@ -20,6 +20,7 @@ mod service;
 mod settings;
 mod standing;
 mod state;
+pub mod telemetry;
 
 pub use handles::{MAX_ROUNDS, request_digest};
 pub use service::Gateway;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use tokio::sync::Semaphore;
 use toolgate_core::ids::OrgId;
 use toolgate_core::text::byte_size;
 
@@ -23,6 +24,7 @@ pub(crate) enum Overloaded {
 }
 
 struct Replica {
+    threads_each: usize,
     limits: Limits,
     bytes: AtomicUsize,
 }
@@ -34,19 +36,26 @@ pub(crate) struct Tenants {
 
 pub(crate) struct Tenant {
     replica: Arc<Replica>,
+    /// Its threads for costly work.
+    threads: Semaphore,
     requests: AtomicUsize,
     bytes: AtomicUsize,
 }
 
 /// One open request and the bytes held for it, until it is dropped.
 pub(crate) struct Lease {
-    tenant: Arc<Tenant>,
+    pub tenant: Arc<Tenant>,
     bytes: usize,
 }
 
 impl Tenants {
     pub fn new(limits: Limits) -> Self {
-        Self { replica: Arc::new(Replica { limits, bytes: 0.into() }), known: Mutex::default() }
+        let threads_each =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        Self {
+            replica: Arc::new(Replica { threads_each, limits, bytes: 0.into() }),
+            known: Mutex::default(),
+        }
     }
 
     /// `None` stands for all callers who can't be identified while the ledger is away.
@@ -59,13 +68,27 @@ impl Tenants {
             known.retain(|_, tenant| tenant.strong_count() > 0);
         }
         let replica = self.replica.clone();
-        let tenant = Arc::new(Tenant { replica, requests: 0.into(), bytes: 0.into() });
+        let tenant = Arc::new(Tenant {
+            threads: Semaphore::new(replica.threads_each),
+            replica,
+            requests: 0.into(),
+            bytes: 0.into(),
+        });
         known.insert(org, Arc::downgrade(&tenant));
         tenant
     }
 }
 
 impl Tenant {
+    /// Costly work leaves the threads that serve calls, and takes at most half the cores for one organization.
+    pub async fn compute<T>(&self, is_costly: bool, work: impl FnOnce() -> T) -> T {
+        if !is_costly {
+            return work();
+        }
+        let _thread = Box::pin(self.threads.acquire()).await;
+        tokio::task::block_in_place(work)
+    }
+
     pub fn open(self: &Arc<Self>) -> Result<Lease, Overloaded> {
         let (others, limit) =
             (self.requests.fetch_add(1, Relaxed), self.replica.limits.open_requests);

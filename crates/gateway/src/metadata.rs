@@ -56,6 +56,7 @@ impl Gateway {
         host: &str,
         has_token: bool,
     ) -> Response {
+        crate::telemetry::turned_away("unauthorized");
         let Ok(issuer) = self.issuer_for_team(grant).await else {
             return answers::unauthorized(has_token);
         };

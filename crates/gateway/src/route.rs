@@ -39,6 +39,7 @@ pub(crate) struct Route {
     /// The grant's or the pass's, whichever is sooner.
     pub expires_at: Option<DateTime>,
     pub rules: Rulebook,
+    pub policy_weight: usize,
     pub upstream: Arc<Upstream>,
     pub connection: Option<Connection>,
     /// The entries that it was built from, and their versions.

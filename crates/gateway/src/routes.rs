@@ -45,8 +45,8 @@ impl From<Error> for NoRoute {
     }
 }
 
-/// A policy after its version; `None` if it has been deleted.
-type Compiled = (i64, Option<Arc<Policy>>);
+/// A policy between its version and its weight; `None` if it has been deleted.
+type Compiled = (i64, Option<Arc<Policy>>, usize);
 
 /// Whom a credential turned out to be.
 struct Caller {
@@ -188,10 +188,11 @@ impl Routes {
         let upstream = self.upstreams.try_get_with((grant.server, versions[0]), loading).await;
         let upstream = upstream.map_err(|why| *why)?;
         let mut basis = vec![(id.0, version), (grant.server.0, upstream.version)];
-        let (mut policy, mut policy_version) = (None, None);
+        let (mut policy, mut policy_version, mut policy_weight) = (None, None, 0);
         if let Some(id) = grant.policy {
             let loaded = self.policies.try_get_with((id, versions[1]), self.load_policy(shard, id));
-            let (version, compiled) = loaded.await.map_err(|why| *why)?;
+            let (version, compiled, weight) = loaded.await.map_err(|why| *why)?;
+            policy_weight = weight;
             basis.push((id.0, version));
             (policy_version, policy) = (compiled.as_ref().map(|_| (id, version)), compiled);
         }
@@ -220,6 +221,7 @@ impl Routes {
             credential: caller.credential,
             expires_at: caller.expires_at,
             connection,
+            policy_weight,
             grant,
             upstream,
             basis,
@@ -248,10 +250,10 @@ impl Routes {
 
     async fn load_policy(&self, shard: Shard, id: PolicyId) -> Result<Compiled, NoRoute> {
         let Fetched { version, entry } = self.ledger.fetch(shard, id.0).await?;
-        let Some(Entry::Policy(policy)) = entry else { return Ok((version, None)) };
+        let Some(Entry::Policy(policy)) = entry else { return Ok((version, None, 0)) };
         let compile = move || toolgate_policy::read(policy.text.as_bytes(), usize::MAX);
         match tokio::task::spawn_blocking(compile).await {
-            Ok(Ok(checked)) => Ok((version, Some(Arc::new(checked.policy)))),
+            Ok(Ok(checked)) => Ok((version, Some(Arc::new(checked.policy)), checked.weight)),
             _ => Err(unreadable("a policy can't be read; is this gateway an older release?", id.0)),
         }
     }

@@ -3,14 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult,
-};
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
 use tokio::time::timeout;
 use toolgate_core::ids::Shard;
 
+use crate::nodes::{Link, Nodes};
 use crate::scripts::{REDIS_CLOCK, STORED_CLOCK, Script, Scripts};
 
 /// For what a caller is waiting on; leaves room to refuse a call within two seconds.
@@ -34,17 +31,8 @@ pub enum Error {
     Unreadable,
 }
 
-/// One connection never moves to another instance, so its `run_id` is asked for once.
-#[derive(Clone)]
-pub(crate) struct Link {
-    pub connection: MultiplexedConnection,
-    pub run_id: Arc<str>,
-}
-
 struct Inner {
-    client: Client,
-    link: Mutex<Option<Link>>,
-    connecting: tokio::sync::Mutex<()>,
+    nodes: Nodes,
     scripts: Scripts,
 }
 
@@ -60,27 +48,21 @@ pub(crate) fn key(shard: Shard, name: &str) -> String {
 }
 
 impl Ledger {
-    /// Connects on first use.
-    pub fn new(url: &str) -> Result<Self, Error> {
-        Self::with_clock(url, REDIS_CLOCK)
+    /// Connects on first use. For a Cluster, `urls` may list several nodes. `trusted` is PEM, in place of the system's certificates.
+    pub fn new(urls: &str, trusted: Option<Vec<u8>>) -> Result<Self, Error> {
+        Self::with_clock(urls, trusted, REDIS_CLOCK)
     }
 
     /// A ledger whose scripts take the time from each shard's `clock` key, so that tests can move it.
     #[doc(hidden)]
     pub fn with_stored_clock(url: &str) -> Result<Self, Error> {
-        Self::with_clock(url, STORED_CLOCK)
+        Self::with_clock(url, None, STORED_CLOCK)
     }
 
-    fn with_clock(url: &str, clock: &str) -> Result<Self, Error> {
-        let info = url.into_connection_info().map_err(Error::Url)?;
-        let client = Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
-            .map_err(Error::Url)?;
-        let scripts = Scripts::new(clock);
+    fn with_clock(urls: &str, trusted: Option<Vec<u8>>, clock: &str) -> Result<Self, Error> {
         Ok(Self(Arc::new(Inner {
-            client,
-            link: Mutex::default(),
-            connecting: Default::default(),
-            scripts,
+            nodes: Nodes::new(urls, trusted)?,
+            scripts: Scripts::new(clock),
         })))
     }
 
@@ -88,34 +70,10 @@ impl Ledger {
         &self.0.scripts
     }
 
-    async fn link(&self) -> Result<Link, Error> {
-        let current = || lock(&self.0.link).clone();
-        if let Some(link) = current() {
-            return Ok(link);
-        }
-        let _one_at_a_time = self.0.connecting.lock().await;
-        if let Some(link) = current() {
-            return Ok(link);
-        }
-        let config =
-            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-        let connecting = self.0.client.get_multiplexed_async_connection_with_config(&config);
-        let mut connection = connecting.await.map_err(Error::Connect)?;
-        let info: String = redis::cmd("INFO")
-            .arg("server")
-            .query_async(&mut connection)
-            .await
-            .map_err(Error::Connect)?;
-        let run_id =
-            info.lines().find_map(|line| line.strip_prefix("run_id:")).ok_or(Error::Unreadable)?;
-        let link = Link { connection, run_id: run_id.trim().into() };
-        *lock(&self.0.link) = Some(link.clone());
-        Ok(link)
-    }
-
-    /// Runs something that is safe to repeat, once more on a new connection if the old one is dead.
+    /// Runs something that is safe to repeat, once more on a new connection if the old one is dead or no longer the shard's.
     pub(crate) async fn run<T, Work>(
         &self,
+        shard: Shard,
         patience: Duration,
         work: impl Fn(Link) -> Work,
     ) -> Result<T, Error>
@@ -125,16 +83,19 @@ impl Ledger {
         let mut used: Option<Arc<str>> = None;
         let attempts = async {
             loop {
-                let link = self.link().await?;
+                let link = self.0.nodes.link(shard).await?;
                 let is_retry = used.replace(link.run_id.clone()).is_some();
                 let identity = link.run_id.clone();
                 match work(link).await {
                     Err(error)
                         if error.is_io_error()
                             || error.is_unrecoverable_error()
-                            || error.code() == Some("READONLY") =>
+                            || matches!(
+                                error.code(),
+                                Some("READONLY" | "MOVED" | "CLUSTERDOWN")
+                            ) =>
                     {
-                        self.discard(&identity);
+                        self.0.nodes.discard(&identity);
                         if is_retry {
                             return Err(error.into());
                         }
@@ -144,14 +105,9 @@ impl Ledger {
             }
         };
         timeout(patience, attempts).await.unwrap_or_else(|_| {
-            used.iter().for_each(|identity| self.discard(identity));
+            used.iter().for_each(|identity| self.0.nodes.discard(identity));
             Err(Error::Timeout)
         })
-    }
-
-    /// Forgets a connection, unless another has already taken its place.
-    fn discard(&self, identity: &Arc<str>) {
-        lock(&self.0.link).take_if(|link| Arc::ptr_eq(&link.run_id, identity));
     }
 
     pub(crate) async fn call<T: FromRedisValue>(
@@ -162,7 +118,7 @@ impl Ledger {
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, Error> {
         let arguments = &arguments;
-        self.run(patience, |Link { mut connection, run_id }| async move {
+        self.run(shard, patience, |Link { mut connection, run_id, .. }| async move {
             let mut command = Cmd::with_capacity(64, 2048);
             arguments(
                 command.arg("EVALSHA").arg(&script.sha1).arg(1).arg(key(shard, "")).arg(&*run_id),

@@ -5,7 +5,8 @@ use std::fmt;
 
 use toolgate_core::ids::Shard;
 
-use crate::connection::{Error, Ledger, Link, PATIENT, key};
+use crate::connection::{Error, Ledger, PATIENT, key};
+use crate::nodes::Link;
 use crate::records::Record;
 
 /// Entries read at once. Each holds one gateway's batch, from one record to several hundred.
@@ -40,6 +41,11 @@ impl Batch {
     /// `None` for an empty batch.
     pub fn last_position(&self) -> Option<Position> {
         self.entries.last().map(|(position, _)| *position)
+    }
+
+    /// When its first entry was made, by Redis's clock.
+    pub fn oldest_ms(&self) -> Option<i64> {
+        self.entries.first().map(|(position, _)| position.millis)
     }
 
     /// Whether more entries are probably waiting.
@@ -85,7 +91,7 @@ fn names_instance(marker: Option<String>, run_id: &str) -> bool {
 
 impl Ledger {
     pub async fn read_batch(&self, shard: Shard) -> Result<Batch, Error> {
-        let read = |Link { mut connection, run_id }| async move {
+        let read = |Link { mut connection, run_id, .. }| async move {
             let mut commands = redis::pipe();
             commands.cmd("GET").arg(key(shard, "ready"));
             commands
@@ -97,7 +103,7 @@ impl Ledger {
                 commands.query_async(&mut connection).await?;
             Ok((names_instance(marker, &run_id), entries))
         };
-        let (is_ready, entries) = self.run(PATIENT, read).await?;
+        let (is_ready, entries) = self.run(shard, PATIENT, read).await?;
         let entry = |value| {
             let (id, fields): RawEntry = redis::from_redis_value(value).ok()?;
             let (millis, sequence) = id.split_once('-')?;

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use toolgate_core::ids::{OrgId, ServerId, Shard};
 use toolgate_core::tool::ToolDefinition;
 
-use crate::connection::{Error, Ledger, Link, PATIENT, key};
+use crate::connection::{Error, Ledger, PATIENT, key};
 use crate::entries::from_json;
+use crate::nodes::Link;
 
 const EVENTS_PER_READ: usize = 500;
 
@@ -39,7 +40,7 @@ impl Ledger {
             let (id, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(value).ok()?;
             Some((id, parse(&fields)))
         };
-        self.run(PATIENT, read)
+        self.run(shard, PATIENT, read)
             .await?
             .into_iter()
             .map(entry)
@@ -56,7 +57,7 @@ impl Ledger {
         let delete = |Link { mut connection, .. }| async move {
             redis::cmd("XDEL").arg(key(shard, stream)).arg(ids).exec_async(&mut connection).await
         };
-        if ids.is_empty() { Ok(()) } else { self.run(PATIENT, delete).await }
+        if ids.is_empty() { Ok(()) } else { self.run(shard, PATIENT, delete).await }
     }
 
     /// The oldest events, each after its id. One that this release can't read is `None`.

@@ -28,7 +28,9 @@ mod drain;
 mod entries;
 mod events;
 pub mod header_lines;
+mod health;
 mod holds;
+mod nodes;
 mod records;
 mod recovery;
 mod scripts;
@@ -45,6 +47,7 @@ pub use connections::{ConnectionEntry, ConnectionMode, Trouble};
 pub use drain::{Batch, Position};
 pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, ServerTools};
 pub use events::{Event, Sighting};
+pub use health::ShardHealth;
 pub use holds::Holds;
 pub use records::{
     ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord,

@@ -1,8 +1,10 @@
 //! What the tests share.
 
 mod api;
+mod cluster;
 mod issuer;
 mod mail;
+mod nginx;
 mod process;
 mod proxy;
 mod site;
@@ -13,13 +15,15 @@ mod world;
 use std::time::Duration;
 
 pub use api::{Answer, Org, PASSWORD, UPSTREAM_CREDENTIAL, client, new_address, send, token_in};
+pub use cluster::{Certificate, Cluster};
 pub use issuer::Issuer;
 pub use mail::Mailbox;
+pub use nginx::Nginx;
 pub use process::{Process, free_port, repository, run, toolgate};
 pub use proxy::{Events, Proxy, modern, request};
 pub use serde_json::{Value, json};
 pub use site::Visitor;
-pub use stack::{Stack, command, stack};
+pub use stack::{Replica, Stack, command, stack};
 pub use upstream::{Seen, Upstream, raw, reply, tool};
 pub use world::{ROLES, Route, World, read_routes, shape};
 
@@ -110,4 +114,9 @@ pub fn assert_contains(text: impl std::fmt::Display, part: &str) {
 pub fn needing_approval(mut rule: Value) -> Value {
     rule["action"] = "require_approval".into();
     json!({"default": "deny", "tools": {"ok": rule}})
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

@@ -73,6 +73,13 @@ impl Process {
         self.child.id()
     }
 
+    /// A line of its status in /proc, such as `VmRSS`, in MiB.
+    pub fn memory_mib(&self, name: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
     }
@@ -98,6 +105,7 @@ impl Process {
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         if self.child.try_wait().unwrap().is_none() {
             self.signal(signal);
+            self.signal(Signal::SIGCONT);
         }
         self.child.wait().unwrap()
     }
@@ -108,9 +116,10 @@ impl Drop for Process {
         if std::thread::panicking() {
             eprintln!("--- process {} said:\n{}", self.pid(), self.output());
         }
-        // Only `up` has children of its own to stop; the others needn't wait for open requests.
-        let has_stores =
-            self.output().contains("making a new database") || self.output().contains("is running");
+        // Only `up` and nginx have children of their own to stop; the others needn't wait for open requests.
+        let has_stores = self.output().contains("making a new database")
+            || self.output().contains("is running")
+            || self.output().contains("nginx");
         self.stop(if has_stores { Signal::SIGTERM } else { Signal::SIGKILL });
         let _ = self.reaper.kill();
         let _ = self.reaper.wait();

@@ -61,6 +61,13 @@ impl Proxy {
         self.post(request("tools/call", json!({"name": tool, "arguments": arguments}))).await
     }
 
+    pub async fn wait_until_it_runs(&self, tool: &str) {
+        super::eventually("a call to run", async || {
+            self.call(tool, json!({})).await.ran().then_some(())
+        })
+        .await;
+    }
+
     pub async fn list(&self) -> Answer {
         self.post(request("tools/list", json!({}))).await
     }

@@ -22,7 +22,7 @@ fn fill(bytes: usize, [start, end]: [&str; 2], item: impl Fn(usize) -> String) -
 /// Prints a row: median CPU time, and growth of peak memory, of a fresh replica for each size.
 async fn row(
     name: &str,
-    plane: &str,
+    plane: &'static str,
     limit: usize,
     make: impl Fn(usize) -> String,
     submit: impl AsyncFn(&str, &str) -> bool,

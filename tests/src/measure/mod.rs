@@ -1,6 +1,7 @@
 //! Measurements for the docs. They print figures and judge none; `scripts/measure` runs them on a
 //! release build.
 
+mod bench;
 mod limits;
 mod log;
 
@@ -23,7 +24,5 @@ fn cpu_ms(process: &Process) -> f64 {
 }
 
 fn peak_mib(process: &Process) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    process.memory_mib("VmHWM")
 }

@@ -82,7 +82,7 @@ async fn new_tokens_are_stored_though_the_caller_leaves_or_the_next_step_fails()
             _ = caller.send() => panic!("answered before the refresh"),
             () = eventually("a refresh", async || issuer.with(|issued| (issued.refreshes == round).then_some(()))) => {}
         }
-        assert!(proxy.call("ok", json!({})).await.ran());
+        proxy.wait_until_it_runs("ok").await;
         assert_eq!(issuer.with(|issued| issued.refreshes), round);
     }
 

@@ -30,6 +30,7 @@ const TIMEOUTS: Timeouts = Timeouts {
     body: Duration::from_secs(30),
     write: Duration::from_secs(30),
     drain: Duration::from_secs(3),
+    stop_delay: Duration::ZERO,
 };
 
 #[derive(Args)]

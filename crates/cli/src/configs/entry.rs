@@ -103,7 +103,9 @@ impl Entry {
     /// What follows `toolgate wrap ... --`, if that is what it runs.
     pub fn wrapped(&self) -> Option<Vec<String>> {
         let words = self.words().ok().filter(|words| {
-            words.len() > 2 && Path::new(&words[0]).ends_with("toolgate") && words[1] == "wrap"
+            words.len() > 2
+                && words[1] == "wrap"
+                && (words[0].contains("toolgate") || ["--policy", "--url"].contains(&&*words[2]))
         })?;
         Some(words.into_iter().skip_while(|word| word != "--").skip(1).collect())
     }

@@ -5,7 +5,7 @@ mod entry;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 use toolgate_core::text::decode_unicode;
 use toolgate_mcp::saved::read_values;
@@ -60,7 +60,11 @@ fn personal_places() -> Vec<PathBuf> {
 pub fn places() -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
     let all = personal_places().into_iter().chain(IN_A_PROJECT.map(PathBuf::from));
-    all.filter(|path| path.canonicalize().is_ok_and(|real| seen.insert(real))).collect()
+    all.filter(|path| {
+        path.metadata().is_ok_and(|file| file.len() > 0)
+            && path.canonicalize().is_ok_and(|real| seen.insert(real))
+    })
+    .collect()
 }
 
 fn sections(root: &Value) -> Vec<Vec<String>> {
@@ -82,6 +86,7 @@ impl Config {
     pub fn parse(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Option<Self>> {
         let text = decode_unicode(&bytes)
             .map_err(|_| anyhow!("it is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
+        ensure!(!text.trim().is_empty(), "it is empty");
         let json = read_values(&bytes);
         let is_toml = path.extension().is_some_and(|extension| extension == "toml")
             || (json.is_err() && text.contains("[mcp_servers"));

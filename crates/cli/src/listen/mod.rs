@@ -6,11 +6,15 @@ mod upload;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::body::Body;
-use http::{Request, Response};
+use futures_util::TryFutureExt;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -29,6 +33,9 @@ const IDLE: Duration = Duration::from_secs(95);
 /// Finds clients that vanished from a quiet stream.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+/// When stopping, a connection is closed by its next reply, or after this. Closing it sooner could
+/// cross a request that a load balancer has just sent, and can't safely send again.
+const LAST_CALL: Duration = Duration::from_secs(3);
 const BACKLOG: u32 = 4096;
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +44,7 @@ pub struct Timeouts {
     pub body: Duration,
     pub write: Duration,
     pub drain: Duration,
+    pub stop_delay: Duration,
 }
 
 pub trait Handler:
@@ -77,15 +85,21 @@ pub async fn serve<H: Handler>(
     timeouts: Timeouts,
     stopping: CancellationToken,
 ) {
-    let mut connections = JoinSet::new();
+    let (mut connections, closing, is_closing) =
+        (JoinSet::new(), CancellationToken::new(), Arc::new(AtomicBool::new(false)));
+    let serve_one = |stream, peer| {
+        connection(stream, handler(peer), timeouts, is_closing.clone(), closing.child_token())
+    };
+    let mut stopped = pin!(async {
+        stopping.cancelled().await;
+        sleep(timeouts.stop_delay).await;
+    });
     loop {
         tokio::select! {
-            () = stopping.cancelled() => break,
+            () = &mut stopped => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    connections.spawn(connection(stream, handler(peer), timeouts, stopping.child_token()));
-                }
+                Ok((stream, peer)) => drop(connections.spawn(serve_one(stream, peer))),
                 Err(error) => {
                     tracing::warn!(%error, "a connection could not be accepted");
                     sleep(Duration::from_millis(100)).await;
@@ -93,7 +107,12 @@ pub async fn serve<H: Handler>(
             },
         }
     }
-    drop(listener);
+    for (stream, peer) in close(listener) {
+        connections.spawn(serve_one(stream, peer));
+    }
+    is_closing.store(true, Relaxed);
+    let _ = timeout(LAST_CALL, async { while connections.join_next().await.is_some() {} }).await;
+    closing.cancel();
     if timeout(timeouts.drain, async { while connections.join_next().await.is_some() {} })
         .await
         .is_err()
@@ -106,23 +125,41 @@ pub async fn serve<H: Handler>(
     connections.shutdown().await;
 }
 
+/// Gives the connections that were waiting to be accepted, which closing would have reset.
+fn close(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
+    let waiting = listener.into_std().map(|listener| {
+        Vec::from_iter(std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize))
+    });
+    let adopt = |(stream, peer): (std::net::TcpStream, _)| {
+        Some((stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).ok()?, peer))
+    };
+    waiting.into_iter().flatten().filter_map(adopt).collect()
+}
+
 async fn connection(
     stream: TcpStream,
     handler: impl Handler,
     timeouts: Timeouts,
-    stopping: CancellationToken,
+    is_closing: Arc<AtomicBool>,
+    closing: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
     let (socket, heads) = GuardedSocket::new(stream, timeouts);
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         heads.arrived();
-        handler.clone().call(Upload::wrap(request, timeouts.body))
+        let is_last = is_closing.load(Relaxed);
+        handler.clone().call(Upload::wrap(request, timeouts.body)).map_ok(move |mut response| {
+            if is_last {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
-    if stopping.run_until_cancelled(serving.as_mut()).await.is_none() {
+    if closing.run_until_cancelled(serving.as_mut()).await.is_none() {
         serving.as_mut().graceful_shutdown();
         let _ = serving.await;
     }

@@ -45,6 +45,10 @@ impl<Options: Args> EnvFile<Options> {
     }
 
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
+        files::replace(path, self.text().as_bytes())
+    }
+
+    pub fn text(&self) -> String {
         let line = |Setting { variable, value, .. }: &Setting| {
             if value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/@=+[]%".contains(c)) {
                 format!("{variable}={value}\n")
@@ -52,6 +56,6 @@ impl<Options: Args> EnvFile<Options> {
                 format!("{variable}='{}'\n", value.replace('\'', r"'\''"))
             }
         };
-        files::replace(path, self.0.iter().map(line).collect::<String>().as_bytes())
+        self.0.iter().map(line).collect()
     }
 }

@@ -22,7 +22,7 @@ use url::Url;
 
 pub use self::child::on_path;
 use self::data_dir::DataDir;
-use self::env_file::EnvFile;
+pub use self::env_file::EnvFile;
 use self::secrets::Secrets;
 use crate::account::AccountSettings;
 use crate::control_plane::{self, ControlTuning};
@@ -76,6 +76,13 @@ pub struct Up {
 type Listeners = (TcpListener, TcpListener);
 
 impl Up {
+    /// With only the stores here, metrics are the planes' to serve.
+    pub fn own_settings(&self) -> Shared {
+        let mut shared = self.shared.clone();
+        shared.metrics_listen.take_if(|_| self.stores_only);
+        shared
+    }
+
     pub async fn run(
         mut self,
         matches: &ArgMatches,

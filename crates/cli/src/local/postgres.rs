@@ -85,7 +85,7 @@ async fn initialize(bin: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Res
     let scratch_path = dir.path().join("postgres.new");
     let _ = fs::remove_dir_all(&scratch_path);
     let scratch = dir.store_dir("postgres.new")?;
-    fs::write(scratch_path.join("password"), &secrets.superuser_password)?;
+    fs::write(scratch_path.join("password"), &secrets.passwords.superuser_password)?;
     dir.store_user.map_or(Ok(()), |user| give(&scratch_path.join("password"), user))?;
     let mut initdb = child::command(&bin.join("initdb"), dir.store_user);
     initdb
@@ -136,7 +136,8 @@ pub async fn start(bin: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Resu
 /// Makes the roles and the database, and migrates it.
 pub async fn prepare(secrets: &Secrets) -> anyhow::Result<()> {
     let deadline = Instant::now() + START_TIMEOUT;
-    while let Err(error) = provision(&secrets.superuser_url(), &secrets.role_passwords()).await {
+    while let Err(error) = provision(&secrets.superuser_url(), &secrets.passwords.of_roles()).await
+    {
         let is_starting =
             error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("57P03"));
         if !is_starting || Instant::now() > deadline {

@@ -30,7 +30,7 @@ pub async fn start(server: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::R
     let own = dir.store_dir("redis")?;
     let configuration = format!(
         "bind 127.0.0.1\nport {}\nrequirepass {}\npidfile redis.pid\nsave \"\"\nappendonly yes\nmaxmemory-policy noeviction\n",
-        secrets.redis_port, secrets.redis_password,
+        secrets.redis_port, secrets.passwords.redis_password,
     );
     let arguments = vec!["-".into(), "--dir".into(), own.name.clone().into()];
     let program = Program {

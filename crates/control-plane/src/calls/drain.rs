@@ -13,6 +13,7 @@ use super::rows::Rows;
 use super::sums::Sums;
 use crate::audit::{Head, Log};
 use crate::jobs::Next;
+use crate::metrics::METRICS;
 use crate::{ControlPlane, Error, Result, Settings};
 
 /// The first half of the advisory lock's key; the shard is the second.
@@ -30,6 +31,9 @@ pub(crate) async fn stored_position(db: &mut PgConnection, shard: Shard) -> Resu
 impl ControlPlane {
     pub(crate) async fn drain(&self, shard: Shard) -> Result<Next> {
         let batch = self.settings.ledger.read_batch(shard).await?;
+        let lag_ms =
+            batch.oldest_ms().map_or(0, |oldest| clock::now().timestamp_millis() - oldest).max(0);
+        METRICS.log_lag.get_or_create(&[("shard", shard.index())]).set(lag_ms as f64 / 1000.0);
         let Some(last) = batch.last_position() else {
             if !batch.is_ready {
                 self.recover(shard).await?;
@@ -77,6 +81,7 @@ impl ControlPlane {
         .execute(&mut *db)
         .await?;
         db.commit().await?;
+        METRICS.records_stored.inc_by(records.len() as u64);
         Ok(true)
     }
 }
@@ -149,6 +154,7 @@ async fn store(db: &mut PgConnection, settings: &Settings, records: &[Record]) -
 }
 
 async fn set_aside(db: &mut PgConnection, shard: Shard, reason: &str, record: &[u8]) -> Result<()> {
+    METRICS.records_set_aside.inc();
     tracing::error!(%shard, reason, "a call record was set aside, in set_aside_records");
     sqlx::query!(
         "insert into set_aside_records (shard, reason, record) values ($1, $2, $3)",

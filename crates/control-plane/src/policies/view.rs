@@ -57,7 +57,7 @@ pub struct PolicyVersion {
 impl Policy {
     pub(super) fn new(
         summary: PolicySummary,
-        Checked { policy, text, warnings }: Checked,
+        Checked { policy, text, warnings, .. }: Checked,
     ) -> Result<Self> {
         let document = RawValue::from_string(text.clone())
             .or_else(|_| RawValue::from_string(policy.to_canonical_json()))?;

@@ -55,6 +55,7 @@ impl ControlPlane {
         }
         recovery.finish(stored_position(&mut db, shard).await?).await?;
         if !large.is_empty() {
+            crate::metrics::METRICS.recoveries.inc();
             tracing::info!(%shard, entries = large.len() + small.len(), "published a shard afresh");
         }
         Ok(())

@@ -115,7 +115,10 @@ impl ControlPlane {
                 ));
             }
             (false, None) => {
-                return Err(Error::invalid("url", "Give the server's `url`, or `local: true`."));
+                return Err(Error::invalid(
+                    "url",
+                    "The request has a missing field `url`, which only a local server does without.",
+                ));
             }
             (false, _) if new.tools.is_some() => {
                 return Err(Error::invalid("tools", "Only a local server takes `tools`."));

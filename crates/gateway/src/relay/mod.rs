@@ -24,6 +24,7 @@ use crate::route::Route;
 use crate::rules::{Ending, ListChange};
 use crate::service::Gateway;
 use crate::state::Asked;
+use crate::telemetry::Observation;
 
 type UpstreamResponse = http::Response<hyper::body::Incoming>;
 
@@ -33,6 +34,7 @@ pub(crate) struct Exchange {
     route: Arc<Route>,
     /// Taken when the call is settled.
     permit: Option<Permit>,
+    observation: Option<Observation>,
     lease: Lease,
     handles: Handles,
     /// The message as the client sent it.
@@ -100,6 +102,7 @@ impl Exchange {
             subscribed: ListChange::ALL.into_iter().filter(is_wanted).collect(),
             gateway: gateway.clone(),
             permit: Some(permit),
+            observation: None,
             body: body.clone(),
             sightings: Vec::new(),
             accepts: Accepts::Both,
@@ -116,7 +119,8 @@ impl Exchange {
         self.asked.as_ref().map(|asked| asked.method)
     }
 
-    pub async fn forward(mut self, request: &Parts) -> Response {
+    pub async fn forward(mut self, request: &Parts, observation: Observation) -> Response {
+        self.observation = Some(observation);
         self.accepts = Accepts::of(&request.headers);
         let upstream = match self.send_renewing(request).await {
             Ok(upstream) => upstream,
@@ -140,6 +144,7 @@ impl Exchange {
             &upstream.credentials,
         );
         self.route.authorize(&mut all);
+        self.observation.iter().for_each(|observation| observation.propagate(&mut all));
         self.permit.iter_mut().for_each(Permit::sending);
         let sending =
             self.gateway.egress.send(request.method.clone(), upstream.uri.clone(), all, body);
@@ -218,6 +223,9 @@ impl Exchange {
             if never_ran && !has_result { Ending::REJECTED } else { ending };
         if let Some(permit) = self.permit.take() {
             permit.settle(outcome, refund);
+        }
+        if let Some(mut observation) = self.observation.take() {
+            observation.outcome = outcome;
         }
     }
 

@@ -25,6 +25,8 @@ const MAX_SETTLEMENTS_PER_BATCH: usize = 1024;
 const MAX_WAITING_SETTLEMENTS: usize = 100_000;
 /// How long outcomes wait for a request to travel with.
 const SETTLE_DELAY: Duration = Duration::from_millis(20);
+/// Redis keeps a lane's last batch for an hour.
+const SURELY_REMEMBERED: Duration = Duration::from_secs(3000);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -47,8 +49,17 @@ impl Lane {
         let redis_clock = (Instant::now(), clock::now().timestamp_millis());
         let id = hex(&random_bytes::<8>());
         tokio::spawn(
-            Driver { lane: lane.clone(), ledger, shard, bounds, id, sequence: 0, redis_clock }
-                .run(),
+            Driver {
+                lane: lane.clone(),
+                ledger,
+                shard,
+                bounds,
+                id,
+                sequence: 0,
+                redis_clock,
+                epoch: "".into(),
+            }
+            .run(),
         );
         lane
     }
@@ -118,6 +129,8 @@ struct Driver {
     sequence: u64,
     /// An instant, and Redis's time at or just before it, to state deadlines in Redis's terms.
     redis_clock: (Instant, i64),
+    /// That of the last answer.
+    epoch: Arc<str>,
 }
 
 impl Driver {
@@ -171,7 +184,12 @@ impl Driver {
             self.bounds;
         self.ledger
             .call(&self.ledger.scripts().admit, self.shard, QUICK, |command| {
-                command.arg(&self.id).arg(self.sequence).arg(deadline_ms);
+                let remembered = if self.redis_clock.0.elapsed() < SURELY_REMEMBERED {
+                    &*self.epoch
+                } else {
+                    ""
+                };
+                command.arg(&self.id).arg(self.sequence).arg(remembered).arg(deadline_ms);
                 command
                     .arg(org_backlog_bytes)
                     .arg(shard_backlog_bytes)
@@ -190,7 +208,7 @@ impl Driver {
         let mut parts = answer.split(',');
         let at_ms = parts.next().and_then(|at| at.parse().ok()).unwrap_or_default();
         let epoch: Arc<str> = parts.next().unwrap_or_default().into();
-        self.redis_clock = (Instant::now(), at_ms);
+        (self.redis_clock, self.epoch) = ((Instant::now(), at_ms), epoch.clone());
         for (request, said) in requests.into_iter().zip(parts) {
             if said != "late" {
                 request.conclude(said, &self.lane, at_ms, &epoch);

@@ -13,6 +13,12 @@ if not epoch then
   return false
 end
 
+-- The lane's last batch is missing, so this instance has been given an old copy of its own data.
+if take() == epoch and tonumber(last_sequence or 0) < sequence - 1 then
+  redis.call('DEL', prefix .. 'ready')
+  return false
+end
+
 local is_late = now > tonumber(take())
 local org_bound, shard_bound, refusals_stored = tonumber(take()), tonumber(take()), tonumber(take())
 local once_seconds = take()

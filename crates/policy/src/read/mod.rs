@@ -26,6 +26,8 @@ pub const DEFAULT_MAX_BYTES: usize = 2 << 20;
 #[derive(Debug)]
 pub struct Checked {
     pub policy: Policy,
+    /// At worst, deciding takes time in proportion to this times the size of the arguments.
+    pub weight: usize,
     /// The decoded text that lines and columns refer to.
     pub text: String,
     pub warnings: Vec<Diagnostic>,
@@ -39,8 +41,10 @@ pub fn is_plain_name(name: &str) -> bool {
 
 /// Reads a policy in JSON or YAML, in any of the accepted spellings.
 pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Checked, Invalid> {
-    let (policy, text, warnings) = read_with(bytes, max_bytes, Reader::document)?;
-    Ok(Checked { policy, text, warnings })
+    let weighed =
+        |reader: &mut Reader, root: &Place<'_>| Some((reader.document(root)?, reader.regex_bytes));
+    let ((policy, regex_bytes), text, warnings) = read_with(bytes, max_bytes, weighed)?;
+    Ok(Checked { policy, weight: text.len() + regex_bytes, text, warnings })
 }
 
 pub(crate) fn read_with<T>(

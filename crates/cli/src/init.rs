@@ -1,0 +1,80 @@
+//! `toolgate init`: secrets for a deployment whose stores someone else runs, in a folder for each part of it.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, Args};
+use toolgate_control_plane::database::{NAME, OWNER_ROLE};
+
+use crate::files::{self, print};
+use crate::local::EnvFile;
+use crate::secrets::Passwords;
+use crate::{control_plane, gateway, user};
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  toolgate init /etc/toolgate --postgres db.internal:5432 --redis cache.internal:6379"
+)]
+pub struct Options {
+    /// Where the files go. Those that exist are left as they are
+    dir: PathBuf,
+    /// Where the control plane reaches Postgres
+    #[arg(
+        long,
+        env = "TOOLGATE_POSTGRES_ADDRESS",
+        default_value = "127.0.0.1:5432",
+        value_name = "HOST:PORT"
+    )]
+    postgres: String,
+    /// Where both planes reach Redis
+    #[arg(
+        long,
+        env = "TOOLGATE_REDIS_ADDRESS",
+        default_value = "127.0.0.1:6379",
+        value_name = "HOST:PORT"
+    )]
+    redis: String,
+}
+
+impl Options {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let dir = user::private(self.dir)?;
+        // Its files are open to whoever is given their folder, such as a container's user, so it is this that guards them.
+        fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
+        let passwords =
+            files::read_json(&dir.join("secrets.json"))?.unwrap_or_else(Passwords::generate);
+        let (settings, none) =
+            (passwords.settings(&self.postgres, &self.redis), ArgMatches::default());
+        let roles =
+            String::from_iter(passwords.of_roles().map(|(role, password)| {
+                format!("create role {role} login password '{password}';\n")
+            }));
+        let contents = [
+            ("secrets.json", serde_json::to_string_pretty(&passwords)?),
+            ("control-plane/env", EnvFile::<control_plane::Options>::new(&none, &settings).text()),
+            ("gateway/env", EnvFile::<gateway::Options>::new(&none, &settings).text()),
+            ("postgres/password", passwords.superuser_password.clone()),
+            ("postgres/roles.sql", format!("{roles}create database {NAME} owner {OWNER_ROLE};\n")),
+            (
+                "redis/redis.conf",
+                format!(
+                    "requirepass {}\nappendonly yes\nmaxmemory-policy noeviction\n",
+                    passwords.redis_password
+                ),
+            ),
+        ];
+        for (path, text) in contents
+            .map(|(name, text)| (dir.join(name), text))
+            .into_iter()
+            .filter(|(path, _)| !path.exists())
+        {
+            fs::create_dir_all(path.with_file_name(""))?;
+            files::replace(&path, text.as_bytes())?;
+            fs::set_permissions(&path, Permissions::from_mode(0o644))?;
+            print(format!("Wrote {}", path.display()));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,49 @@
+//! `toolgate keys`.
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::Subcommand;
+use toolgate_control_plane::rotation::Resealed;
+use toolgate_core::seal::Keyring;
+
+use crate::control_plane;
+use crate::files::print;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a new key, to add to a TOOLGATE_*_KEYS setting
+    New {
+        /// Its version: higher than any that the setting has had
+        #[arg(default_value = "1")]
+        version: u16,
+    },
+    /// Encrypt everything again under each setting's first key, while the service runs
+    #[command(after_help = "Example:\n  toolgate keys rotate --env-file control-plane.env")]
+    Rotate(Box<control_plane::Options>),
+}
+
+async fn rotate(options: &control_plane::Options) -> anyhow::Result<()> {
+    let tables = options.open_unbound()?.rotate_keys().await?;
+    for Resealed { table, moved, unreadable } in &tables {
+        print(format!("{table:18} {moved} encrypted again, {unreadable} unreadable"));
+    }
+    ensure!(
+        tables.iter().all(|table| table.unreadable == 0),
+        "some values don't open with any configured key; add the key that sealed them, and run this again"
+    );
+    print("Nothing that is stored needs the older keys any more, backups aside.");
+    Ok(())
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::New { version } => {
+                print(Keyring::generate_setting().replacen('1', &version.to_string(), 1))
+            }
+            Self::Rotate(options) => crate::runtime::interruptible(rotate(&options))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,29 @@
+{{- if .Values.ingress.enabled }}
+{{- $hosts := dict "control-plane" (urlParse .Values.publicUrl).hostname "gateway" (urlParse .Values.gatewayUrl).hostname }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: {{ .Release.Name }}
+  annotations: {{ toJson .Values.ingress.annotations }}
+spec:
+  {{- with .Values.ingress.className }}
+  ingressClassName: {{ . }}
+  {{- end }}
+  {{- with .Values.ingress.tlsSecret }}
+  tls:
+    - secretName: {{ . }}
+      hosts: {{ values $hosts | sortAlpha | toJson }}
+  {{- end }}
+  rules:
+    {{- range $plane, $host := $hosts }}
+    - host: {{ $host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service:
+                name: {{ printf "%s-%s" $.Release.Name $plane | trunc 63 }}
+                port: {name: http}
+    {{- end }}
+{{- end }}

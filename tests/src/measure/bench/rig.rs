@@ -1,0 +1,119 @@
+//! Toolgate as shipped, in front of a server that costs next to nothing.
+
+use std::time::Duration;
+
+use toolgate_core::clock;
+
+use super::load::{Run, Shape, Target, cpu_us};
+use crate::harness::*;
+
+pub const UPSTREAM: &str = "127.0.0.1:18999";
+
+pub fn start_upstream() -> Nginx {
+    let result = json!({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "refunded"}]}});
+    // Left to itself, nginx would answer before it had read the body.
+    let server = format!(
+        "listen {UPSTREAM}; location / {{ mirror /read; mirror_request_body on; try_files /none @answer; }} location = /read {{ return 204; }} location @answer {{ default_type application/json; return 200 '{result}'; }}"
+    );
+    Nginx::start(
+        "1",
+        &format!(
+            "keepalive_requests 100000000; client_max_body_size 8m; client_body_buffer_size 2m; server {{ {server} }}"
+        ),
+    )
+}
+
+/// One rule on an argument, a count of calls and a sum of spending.
+pub fn rule() -> Value {
+    let limits = json!([{"counter": "calls", "window": "day", "max": 1_000_000_000}, {"counter": "spent", "window": "day", "max": 1_000_000_000, "increment_from": "args.amount"}]);
+    json!({"deny_if": [{"conditions": [{"path": "args.amount", "op": "gt", "value": 1000}]}], "limits": limits})
+}
+
+pub struct Rig {
+    pub stack: Stack,
+    pub target: Target,
+}
+
+impl Rig {
+    pub fn start() -> Self {
+        let mut stack = Stack::start(&[]);
+        stack.gateways.truncate(1);
+        Self {
+            target: Target {
+                origin: stack.gateways[0].url.clone(),
+                routes: Vec::new(),
+                pid: Some(stack.gateways[0].process.pid()),
+            },
+            stack,
+        }
+    }
+
+    /// Adds an organization with these tools beside the one that is called, each under a rule of its own.
+    pub async fn add(&mut self, grants: usize, other_tools: usize) {
+        let names = Vec::from_iter(
+            (0..other_tools)
+                .map(|number| format!("create_thing{number}"))
+                .chain(["create_refund".to_owned()]),
+        );
+        let policy = json!({"default": "deny", "tools": Value::from_iter(names.iter().map(|name| (name.clone(), rule())))});
+        let setup = Setup::on(
+            &self.stack,
+            policy,
+            names.iter().map(|name| tool(name, "Makes one.")).collect(),
+        )
+        .await;
+        // Its tools stay known, though that server can't list them.
+        let moved = json!({"url": format!("http://{UPSTREAM}/mcp"), "headers": {"Authorization": UPSTREAM_CREDENTIAL}});
+        setup.org.patch(&format!("/servers/{}", setup.server), moved).await.expect(200);
+        for number in 0..grants {
+            let proxy = if number == 0 { setup.proxy.clone() } else { setup.another_grant().await };
+            self.target.routes.push(format!("/mcp/{} {}", proxy.id, proxy.token));
+        }
+    }
+
+    pub fn processes(&self) -> [u32; 3] {
+        [&self.stack.gateways[0].process, &self.stack.control.process, &self.stack.stores]
+            .map(Process::pid)
+    }
+
+    /// The age of the oldest record that Postgres doesn't have yet, if there is one.
+    async fn lag(&self, redis: &mut redis::aio::MultiplexedConnection) -> Option<f64> {
+        let script = "local oldest for shard = 0, 15 do local entry = redis.call('XRANGE', 'tg:{' .. shard .. '}:calls', '-', '+', 'COUNT', 1)[1]
+                      if entry then oldest = math.min(oldest or math.huge, entry[1]:match('%d+')) end end return oldest";
+        let oldest: Option<i64> =
+            redis::cmd("EVAL").arg(script).arg(0).query_async(redis).await.unwrap();
+        oldest.map(|oldest| (clock::now().timestamp_millis() - oldest) as f64 / 1000.0)
+    }
+
+    /// Goes on counting until the log has caught up, and fails unless that has every call.
+    pub async fn load(&self, shape: Shape) -> Run {
+        let (mut redis, mut db) =
+            (self.stack.redis().await, self.stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await);
+        let whole_cpu = || self.processes().map(cpu_us).iter().sum::<f64>();
+        let (began, before, mut lag_seconds, mut finished) =
+            (clock::now(), whole_cpu(), 0_f64, None);
+        let mut loading = std::pin::pin!(self.target.load(shape));
+        let run = loop {
+            tokio::select! {
+                run = &mut loading, if finished.is_none() => finished = Some(run),
+                () = tokio::time::sleep(Duration::from_millis(200)) => match (self.lag(&mut redis).await, finished) {
+                    (None, Some(run)) => break run,
+                    (lag, _) => lag_seconds = lag_seconds.max(lag.unwrap_or_default()),
+                },
+            }
+        };
+        let whole_cpu_us = (whole_cpu() - before) / run.calls;
+        let counting = sqlx::query_scalar(
+            "select count(*) from decisions where at >= $1 and decision = 'allow'",
+        )
+        .bind(began);
+        let logged: i64 = counting.fetch_one(&mut db).await.unwrap();
+        // wrk doesn't count the calls that were under way when it stopped.
+        assert!(
+            (0.0..=shape.connections.into()).contains(&(logged as f64 - run.calls)),
+            "{logged} are logged of {}",
+            run.calls
+        );
+        Run { whole_cpu_us, lag_seconds, ..run }
+    }
+}
