@@ -1,6 +1,8 @@
 //! The work that goes on beside requests. Every replica runs all of it.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +18,7 @@ const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 const SEED_INTERVAL: Duration = Duration::from_secs(86_400);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const WARN_EVERY: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(1);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -29,7 +32,12 @@ pub(crate) enum Next {
 impl ControlPlane {
     /// Returns once `stopping` is cancelled and every job has finished its round.
     pub async fn run_jobs(&self, stopping: CancellationToken) {
-        let jobs = Jobs { plane: self.clone(), tasks: TaskTracker::new(), stopping };
+        let jobs = Jobs {
+            plane: self.clone(),
+            tasks: TaskTracker::new(),
+            stopping,
+            last_warned: Arc::default(),
+        };
         for shard in Shard::all() {
             jobs.repeat(
                 "drain",
@@ -84,6 +92,8 @@ struct Jobs {
     plane: ControlPlane,
     tasks: TaskTracker,
     stopping: CancellationToken,
+    /// A job runs once for each shard, and they tend to fail together.
+    last_warned: Arc<Mutex<HashMap<&'static str, Instant>>>,
 }
 
 impl Jobs {
@@ -95,9 +105,9 @@ impl Jobs {
     ) where
         Round: Future<Output = Result<Next>> + Send,
     {
-        let (plane, stopping) = (self.plane.clone(), self.stopping.clone());
+        let (plane, stopping, last_warned) =
+            (self.plane.clone(), self.stopping.clone(), self.last_warned.clone());
         self.tasks.spawn(async move {
-            let mut is_failing = false;
             while !stopping.is_cancelled() {
                 // A round is safe to cut off, but gets a moment to finish.
                 let grace = async {
@@ -105,12 +115,12 @@ impl Jobs {
                     sleep(GRACE).await;
                 };
                 let outcome = tokio::select! { outcome = round(plane.clone()) => outcome, () = grace => return };
-                match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
-                    (Err(error), false) => {
-                        tracing::warn!(job, error = cause_chain(error), "a job failed; retrying")
+                if let Err(error) = &outcome {
+                    let mut last_warned = last_warned.lock().unwrap_or_else(PoisonError::into_inner);
+                    if last_warned.get(job).is_none_or(|last| last.elapsed() > WARN_EVERY) {
+                        last_warned.insert(job, Instant::now());
+                        tracing::warn!(job, error = cause_chain(error), "a job failed; retrying");
                     }
-                    (Ok(_), true) => tracing::info!(job, "a job is working again"),
-                    _ => {}
                 }
                 let pause = match outcome {
                     Ok(Next::Now) => continue,

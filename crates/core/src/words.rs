@@ -4,7 +4,7 @@ macro_rules! word_enum {
     (
         $(#[$meta:meta])*
         $visibility:vis enum $name:ident {
-            $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)?
+            $($(#[$variant_meta:meta])* $variant:ident = $word:tt),+ $(,)?
         }
     ) => {
         $(#[$meta])*
@@ -42,4 +42,12 @@ macro_rules! word_enum {
             }
         }
     };
+}
+
+#[cfg(test)]
+#[test]
+fn a_schema_has_the_words_and_not_the_variants_names() {
+    use crate::tool::Category;
+    let schema = serde_json::json!(<Category as utoipa::PartialSchema>::schema());
+    assert_eq!(schema["enum"], serde_json::json!(Category::WORDS));
 }

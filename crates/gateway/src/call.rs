@@ -330,10 +330,6 @@ impl Gateway {
     }
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "it is matched at once, and forwarding is the usual case"
-)]
 enum Step {
     Forward(Permit, Handles),
     Answer(Response),

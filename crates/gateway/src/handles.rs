@@ -23,8 +23,8 @@ pub(crate) struct Session {
 #[derive(Debug, Default)]
 pub(crate) struct Handles {
     pub session: Option<Session>,
-    pub resumed: Option<EventState>,
-    pub round: Option<RoundState>,
+    pub resumed: Option<Box<EventState>>,
+    pub round: Option<Box<RoundState>>,
     /// The server's ids of the tasks that the request names, its subject first.
     pub tasks: Vec<String>,
     /// The message with the server's own state, where it has any.
@@ -105,7 +105,7 @@ impl Handles {
                 Some(upstream) => edits.replace(state, upstream.clone()),
                 None => edits.remove(message.params_json, &message.params, "requestState"),
             }
-            self.round = Some(round);
+            self.round = Some(Box::new(round));
         }
         self.body = edits.apply();
         Ok(())

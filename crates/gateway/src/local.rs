@@ -63,7 +63,7 @@ struct Loan {
     permit: LentPermit,
     method: Method,
     request: String,
-    round: Option<RoundState>,
+    round: Option<Box<RoundState>>,
 }
 
 /// The server is the caller's own, so its sessions and tasks need no sealing.
@@ -76,7 +76,10 @@ pub(crate) fn open_handles(
     let mismatch = match (route.upstream.is_local, request.headers.get(STEP) == Some(&ADMIT)) {
         (true, true) => {
             let round = message.map(|message| round_of(sealer, message)).transpose()?.flatten();
-            return Ok(Handles { round: round.map(|(_, round)| round), ..Handles::default() });
+            return Ok(Handles {
+                round: round.map(|(_, round)| Box::new(round)),
+                ..Handles::default()
+            });
         }
         (true, false) => {
             "This server runs on your own machine. Start it with `toolgate wrap --url PROXY_URL -- COMMAND`."
@@ -99,7 +102,7 @@ impl Gateway {
         permit: Permit,
         lease: Lease,
         message: Option<&Message<'_>>,
-        round: Option<RoundState>,
+        round: Option<Box<RoundState>>,
     ) -> Response {
         let Some(message) = message else {
             permit.settle(Ending::OK.0, Ending::OK.1);
@@ -214,7 +217,7 @@ impl Gateway {
         };
         let permit = loan.permit.bring_back(route.admitter.clone());
         let next = (outcome == Outcome::InputRequired)
-            .then(|| RoundState::after(&permit, loan.round.as_ref(), loan.request, None));
+            .then(|| RoundState::after(&permit, loan.round.as_deref(), loan.request, None));
         permit.settle(outcome, refund);
         let filtered = match reply {
             Some(reply) => self.filter_local(&route, loan.method, &reply).await,

@@ -61,7 +61,7 @@ impl Batch {
                     .get(1)
                     .and_then(|at| str::from_utf8(at).ok()?.parse().ok())
                     .unwrap_or(position.millis);
-                pairs(fields).map(move |[heading, body]| {
+                pairs(fields).flat_map(bodies).map(move |(heading, body)| {
                     let record = str::from_utf8(heading)
                         .ok()
                         .and_then(|heading| Record::read(at_ms, heading, body));
@@ -83,6 +83,11 @@ impl Batch {
 
 fn pairs(fields: &[Vec<u8>]) -> impl Iterator<Item = &[Vec<u8>; 2]> {
     fields.as_chunks().0.iter().filter(|[name, _]| name != b"at")
+}
+
+/// Lines of JSON may share a heading.
+fn bodies([heading, body]: &[Vec<u8>; 2]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    body.split(|&byte| byte == b'\n' && body[0] == b'{').map(|line| (&heading[..], line))
 }
 
 fn names_instance(marker: Option<String>, run_id: &str) -> bool {

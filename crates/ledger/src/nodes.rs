@@ -149,12 +149,19 @@ impl Nodes {
     }
 
     pub async fn link(&self, shard: Shard) -> Result<Link, Error> {
-        let current = || lock(&self.known).by_shard.get(&shard).cloned();
-        if let Some(link) = current() {
-            return Ok(link);
+        match self.current(shard) {
+            Some(link) => Ok(link),
+            None => Box::pin(self.connect(shard)).await,
         }
+    }
+
+    fn current(&self, shard: Shard) -> Option<Link> {
+        lock(&self.known).by_shard.get(&shard).cloned()
+    }
+
+    async fn connect(&self, shard: Shard) -> Result<Link, Error> {
         let _one_at_a_time = self.connecting.lock().await;
-        if let Some(link) = current() {
+        if let Some(link) = self.current(shard) {
             return Ok(link);
         }
         let members = Vec::from_iter(

@@ -28,7 +28,8 @@ use crate::telemetry::Observation;
 
 type UpstreamResponse = http::Response<hyper::body::Incoming>;
 
-/// A request that holds a permit, until its reply has ended.
+/// A request that holds a permit, until its reply has ended. It is boxed, as are the rarer steps'
+/// futures, since every call would otherwise copy them several times.
 pub(crate) struct Exchange {
     gateway: Gateway,
     route: Arc<Route>,
@@ -86,7 +87,7 @@ impl Exchange {
         message: Option<&Message<'_>>,
         body: &Bytes,
         mut handles: Handles,
-    ) -> Self {
+    ) -> Box<Self> {
         let asked = match message {
             Some(message) => message
                 .id
@@ -98,7 +99,7 @@ impl Exchange {
             Some(message) => change.is_asked_for_by(message),
             None => asked.is_none(),
         };
-        Self {
+        Box::new(Self {
             subscribed: ListChange::ALL.into_iter().filter(is_wanted).collect(),
             gateway: gateway.clone(),
             permit: Some(permit),
@@ -112,14 +113,18 @@ impl Exchange {
             lease,
             handles,
             asked,
-        }
+        })
     }
 
     fn method(&self) -> Option<Method> {
         self.asked.as_ref().map(|asked| asked.method)
     }
 
-    pub async fn forward(mut self, request: &Parts, observation: Observation) -> Response {
+    pub async fn forward(
+        mut self: Box<Self>,
+        request: &Parts,
+        observation: Observation,
+    ) -> Response {
         self.observation = Some(observation);
         self.accepts = Accepts::of(&request.headers);
         let upstream = match self.send_renewing(request).await {
@@ -167,7 +172,11 @@ impl Exchange {
         Ok(response)
     }
 
-    async fn relay(mut self, method: &http::Method, upstream: UpstreamResponse) -> Response {
+    async fn relay(
+        mut self: Box<Self>,
+        method: &http::Method,
+        upstream: UpstreamResponse,
+    ) -> Response {
         let is_stream = headers::has_media_type(upstream.headers(), &headers::EVENT_STREAM);
         let expects_reply = self.asked.is_some() || method == http::Method::GET;
         match self.status {
@@ -194,7 +203,7 @@ impl Exchange {
             status
                 if is_stream && expects_reply && (status.is_success() || self.asked.is_some()) =>
             {
-                self.relay_stream(method, upstream).await
+                Box::pin(self.relay_stream(method, upstream)).await
             }
             _ => self.relay_whole(method, upstream).await,
         }
@@ -237,7 +246,7 @@ impl Exchange {
 
     /// A client acts on the server's 4xx: it starts a new session, or tries the other era. Anything
     /// else goes to a request as 200, since clients show a JSON-RPC error's words and not a 502's.
-    fn fail(mut self, method: &http::Method, failure: Failure) -> Response {
+    fn fail(mut self: Box<Self>, method: &http::Method, failure: Failure) -> Response {
         let status = match self.status.as_u16() {
             400 | 402..=406 | 408..=499 => self.status,
             _ if self.asked.is_some() && method == http::Method::POST => StatusCode::OK,

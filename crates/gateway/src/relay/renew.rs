@@ -72,7 +72,7 @@ impl Exchange {
         }
         match Challenge::of(response.headers()) {
             Challenge { wants_scope: true, scope, .. } if self.status == StatusCode::FORBIDDEN => {
-                self.report(Some(scope.unwrap_or_default())).await;
+                Box::pin(self.report(Some(scope.unwrap_or_default()))).await;
                 self.status = StatusCode::OK;
                 Err(Failure(
                     Ending::REJECTED,

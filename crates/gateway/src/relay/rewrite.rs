@@ -120,7 +120,7 @@ impl Exchange {
         let own = reply.payload.present("requestState").map(|state| state.raw().to_owned());
         let state = RoundState::after(
             self.permit.as_ref()?,
-            self.handles.round.as_ref(),
+            self.handles.round.as_deref(),
             request_digest(&message),
             own,
         );

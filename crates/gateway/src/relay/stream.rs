@@ -35,7 +35,7 @@ enum Phase {
 }
 
 struct Relay {
-    exchange: Exchange,
+    exchange: Box<Exchange>,
     upstream: Incoming,
     notices: watch::Receiver<Standing>,
     reader: Reader,
@@ -52,7 +52,7 @@ struct Relay {
 
 impl Exchange {
     pub(super) async fn relay_stream(
-        mut self,
+        mut self: Box<Self>,
         method: &http::Method,
         upstream: UpstreamResponse,
     ) -> Response {
@@ -231,7 +231,7 @@ impl Relay {
         if id.is_empty() {
             return Vec::new();
         }
-        let Exchange { gateway, route, asked, .. } = &self.exchange;
+        let Exchange { gateway, route, asked, .. } = &*self.exchange;
         let state =
             EventState { upstream: String::from_utf8_lossy(id).into_owned(), asked: asked.clone() };
         gateway.sealer(&route.rules.identity).seal_json(Purpose::Event, &state).into()

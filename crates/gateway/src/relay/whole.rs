@@ -45,7 +45,7 @@ impl AsRef<[u8]> for Leased {
 
 impl Exchange {
     pub(super) async fn relay_whole(
-        mut self,
+        mut self: Box<Self>,
         method: &http::Method,
         mut upstream: UpstreamResponse,
     ) -> Response {
@@ -124,7 +124,7 @@ impl Exchange {
         self.status.is_success() && self.method().is_some_and(is_result)
     }
 
-    fn relay_unread(mut self, start: Bytes, upstream: UpstreamResponse) -> Response {
+    fn relay_unread(mut self: Box<Self>, start: Bytes, upstream: UpstreamResponse) -> Response {
         let (status, silence) = (self.status, self.gateway.limits.upstream_silence);
         let _ = self.lease.hold(0);
         self.body.clear();

@@ -1,5 +1,6 @@
 //! The arguments of `admit.lua`, and its answer.
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use redis::Cmd;
@@ -33,6 +34,7 @@ pub(super) struct Request {
 /// A finished call waiting to be recorded.
 pub(super) struct Settlement {
     pub basis: Arc<str>,
+    /// A record on each line.
     pub body: Vec<u8>,
     pub epoch: Arc<str>,
     pub released: Option<String>,
@@ -45,6 +47,24 @@ impl Settlement {
     /// Someone may be about to ask for what this gives back.
     pub fn is_urgent(&self) -> bool {
         !self.refunds.is_empty() || self.released.is_some()
+    }
+
+    fn is_plain(&self) -> bool {
+        !self.is_urgent() && self.only_once.is_none()
+    }
+
+    /// Takes in an outcome that needs only recording, as this one does, or else gives it back.
+    pub fn absorb(&mut self, other: Self) -> Option<Self> {
+        if !(self.is_plain()
+            && other.is_plain()
+            && Arc::ptr_eq(&self.basis, &other.basis)
+            && self.epoch == other.epoch)
+        {
+            return Some(other);
+        }
+        self.body.push(b'\n');
+        self.body.extend(other.body);
+        None
     }
 
     pub fn write(&self, command: &mut Cmd) {
@@ -99,7 +119,19 @@ impl Request {
         self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
     }
 
-    pub fn write(&self, command: &mut Cmd) {
+    /// Whether the two differ only in their records and their amounts, so that the script can take them as one.
+    pub fn runs_with(&self, other: &Self) -> bool {
+        fn counter((Charged { refund, .. }, max): &(Charged, Amount)) -> (&str, u32, Amount) {
+            (&refund.key, refund.window, *max)
+        }
+        matches!((&self.effect, &other.effect), (Effect::Forward, Effect::Forward))
+            && Arc::ptr_eq(&self.basis, &other.basis)
+            && self.is_shadow == other.is_shadow
+            && self.charges.iter().map(counter).eq(other.charges.iter().map(counter))
+    }
+
+    /// `run` is this request and those that run with it.
+    pub fn write(&self, run: &[Self], command: &mut Cmd) {
         let (effect, once, epoch) = match &self.effect {
             Effect::Forward => ("forward", "", ""),
             Effect::Continue(once) => ("forward", once.name.as_str(), once.epoch.as_str()),
@@ -109,7 +141,7 @@ impl Request {
         command
             .arg(&*self.basis)
             .arg(effect)
-            .arg(&self.body)
+            .arg(Vec::from_iter(run.iter().map(|request| &request.body[..])).join(&b'\n'))
             .arg(once)
             .arg(epoch)
             .arg(u8::from(self.is_shadow));
@@ -124,8 +156,13 @@ impl Request {
             _ => {}
         }
         command.arg(self.charges.len());
-        for (Charged { refund, .. }, max) in &self.charges {
-            command.arg(&refund.key).arg(refund.window).arg(max.0).arg(refund.amount.0);
+        for (index, (Charged { refund, .. }, max)) in self.charges.iter().enumerate() {
+            let (mut total, mut each) = (0_u64, String::new());
+            for Amount(amount) in run.iter().map(|request| request.charges[index].0.refund.amount) {
+                total = total.saturating_add(amount);
+                let _ = write!(each, "{amount} ");
+            }
+            command.arg(&refund.key).arg(refund.window).arg(max.0).arg(total).arg(each);
         }
     }
 

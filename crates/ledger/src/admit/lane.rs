@@ -102,7 +102,15 @@ impl Lane {
                     queue.has_urgent_settlement = false;
                     let requests =
                         queue.requests.drain(..requests).filter(Request::is_awaited).collect();
-                    return (queue.settlements.drain(..settlements).collect(), requests);
+                    let mut merged = Vec::<Settlement>::new();
+                    for settlement in queue.settlements.drain(..settlements) {
+                        let apart = match merged.last_mut() {
+                            Some(last) => last.absorb(settlement),
+                            None => Some(settlement),
+                        };
+                        merged.extend(apart);
+                    }
+                    return (merged, requests);
                 }
                 settlements > 0
             };
@@ -198,8 +206,8 @@ impl Driver {
                 command.arg(SingleUse::LIFETIME.as_secs() * 2);
                 command.arg(settlements.len());
                 settlements.iter().for_each(|settlement| settlement.write(command));
-                command.arg(requests.len());
-                requests.iter().for_each(|request| request.write(command));
+                command.arg(requests.chunk_by(Request::runs_with).count());
+                requests.chunk_by(Request::runs_with).for_each(|run| run[0].write(run, command));
             })
             .await
     }
@@ -209,7 +217,11 @@ impl Driver {
         let at_ms = parts.next().and_then(|at| at.parse().ok()).unwrap_or_default();
         let epoch: Arc<str> = parts.next().unwrap_or_default().into();
         (self.redis_clock, self.epoch) = ((Instant::now(), at_ms), epoch.clone());
-        for (request, said) in requests.into_iter().zip(parts) {
+        // A run has one answer for all of it, or one for each.
+        let runs = requests.chunk_by(Request::runs_with).zip(parts);
+        let answers =
+            Vec::from_iter(runs.flat_map(|(run, said)| said.split(';').cycle().take(run.len())));
+        for (request, said) in requests.into_iter().zip(answers) {
             if said != "late" {
                 request.conclude(said, &self.lane, at_ms, &epoch);
             } else if request.is_awaited() {

@@ -108,46 +108,40 @@ local function approve(basis, ask)
   return 'pending ' .. ask.id
 end
 
-local function admit()
-  local basis, effect, body, once, once_epoch = read_basis(take()), take(), take(), take(), take()
-  local is_shadow, ask = take() == '1', nil
-  if effect == 'ask' then
-    ask = { digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()) }
-  end
-  local charges, amounts, full = {}, {}, nil
-  for index = 1, tonumber(take()) do
-    local key, window, max, amount = take(), tonumber(take()), tonumber(take()), tonumber(take())
-    local count = count_of(key, window)
+local function first_full(run, amounts)
+  for index, count in ipairs(run.counts) do
     -- Subtracting keeps every term exact in a double.
-    if not full and amount > max - count.used then
-      full = string.format('full %d %d', index - 1, math.ceil((count.ends - now) / 1000))
+    if amounts[index] > run.maxes[index] - count.used then
+      return string.format('full %d %d', index - 1, math.ceil((count.ends - now) / 1000))
     end
-    charges[index], amounts[index] = count, amount
   end
+end
 
+local function admit(run, body, amounts, full)
+  local basis, once = run.basis, run.once
   if is_late then
     return 'late'
   elseif basis.objection then
     return basis.objection
-  elseif is_shadow and (full or effect == 'refuse') then
+  elseif run.is_shadow and (full or run.effect == 'refuse') then
     record(basis.org, full or 'refused', body)
     return 'shadowed'
-  elseif full or effect == 'refuse' then
+  elseif full or run.effect == 'refuse' then
     return record_refusal(basis, full or 'refused', body)
   elseif once ~= '' then
-    if once_epoch ~= epoch or not redis.call('SET', prefix .. 'once:' .. once, '', 'NX', 'EX', once_seconds) then
+    if run.once_epoch ~= epoch or not redis.call('SET', prefix .. 'once:' .. once, '', 'NX', 'EX', once_seconds) then
       return 'used'
     end
   end
 
   local answer, may_go = 'admitted', true
-  if ask then
-    answer, may_go = approve(basis, ask)
+  if run.ask then
+    answer, may_go = approve(basis, run.ask)
   end
   if not may_go then
     return answer == 'gone' and answer or record_refusal(basis, answer, body)
   end
-  for index, count in ipairs(charges) do
+  for index, count in ipairs(run.counts) do
     count.used, count.changed = count.used + amounts[index], true
     answer = answer .. ' ' .. count.since
   end
@@ -155,12 +149,39 @@ local function admit()
   return answer
 end
 
+-- A run is calls that charge the same counters. If they all fit, they cost no more than one does.
+local function admit_run()
+  local run = { basis = read_basis(take()), effect = take(), bodies = take(), once = take(), once_epoch = take() }
+  run.is_shadow, run.counts, run.maxes = take() == '1', {}, {}
+  if run.effect == 'ask' then
+    run.ask = { digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()) }
+  end
+  local totals, each = {}, {}
+  for index = 1, tonumber(take()) do
+    local key, window = take(), tonumber(take())
+    run.counts[index], run.maxes[index] = count_of(key, window), tonumber(take())
+    totals[index], each[index] = tonumber(take()), string.gmatch(take(), '%d+')
+  end
+  if not first_full(run, totals) then
+    return admit(run, run.bodies, totals)
+  end
+  local answers = {}
+  for body in string.gmatch(run.bodies, '[^\n]+') do
+    local amounts = {}
+    for index, next_amount in ipairs(each) do
+      amounts[index] = tonumber(next_amount())
+    end
+    answers[#answers + 1] = admit(run, body, amounts, first_full(run, amounts))
+  end
+  return table.concat(answers, ';')
+end
+
 for _ = 1, tonumber(take()) do
   settle()
 end
 local answers = { fields[2], epoch }
 for _ = 1, tonumber(take()) do
-  answers[#answers + 1] = admit()
+  answers[#answers + 1] = admit_run()
 end
 for basis, count in pairs(tallies) do
   record(basis.org, 'tally ' .. count, basis.grant)

@@ -60,7 +60,7 @@ end
 
 local fields, added = { 'at', string.format('%d', now) }, {}
 
--- A record is a heading, `<organization> <kind> <details>`, and a body.
+-- A record is a heading, `<organization> <kind> <details>`, and a body. Lines of JSON may share a heading.
 local function record(org, what, body)
   local heading = org .. ' ' .. what
   fields[#fields + 1] = heading

@@ -59,10 +59,13 @@ async fn compare() {
         .iter()
         .filter_map(|target| target.pid)
         .chain(rig.processes())
-        .chain([upstream.process.pid()]);
+        .chain([upstream.process.pid(), std::process::id()]);
     for pid in everyone.flat_map(family) {
         Command::new("taskset").args(["-acp", "0", &pid.to_string()]).output().unwrap();
     }
+    // It sizes its threads by the cores that it starts with.
+    rig.stack.gateways[0].restart(&rig.stack.dir, nix::sys::signal::Signal::SIGTERM, &[]);
+    rig.target.pid = Some(rig.stack.gateways[0].process.pid());
     let lone = rounds(&others, &rig, LONE).await;
 
     let cpu = |index: usize| middle(&small[index], |run| run.cpu_us);
