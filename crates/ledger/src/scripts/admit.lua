@@ -26,8 +26,9 @@ local once_seconds = take()
 local function settle()
   local org, body, charged_in, once, call = take(), take(), take(), take(), take()
   if call ~= '' and not redis.call('SET', prefix .. 'once:settled:' .. call, '', 'NX', 'EX', once_seconds) then
-    local refunds = tonumber(take())
-    position = position + refunds * 4
+    for _ = 1, tonumber(take()) * 4 do
+      take()
+    end
     return
   end
   -- A charge from before a recovery may have been lost with its record, so it isn't given back.
