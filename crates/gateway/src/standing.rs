@@ -51,6 +51,13 @@ impl Watcher {
     }
 
     pub fn subscribe(&self, route: &Arc<Route>) -> watch::Receiver<Standing> {
+        // Whoever subscribes has just heard from the ledger, which ends an earlier doubt.
+        route.notices.sender.send_if_modified(|standing| {
+            if matches!(standing, Standing::Doubtful) {
+                *standing = Standing::Good;
+            }
+            false
+        });
         let mut receiver = route.notices.sender.subscribe();
         if matches!(*receiver.borrow(), Standing::Replaced(..) | Standing::Ended) {
             receiver.mark_changed();
@@ -58,6 +65,19 @@ impl Watcher {
             self.watched().push(Watched { route: route.clone(), confirmed: Instant::now() });
         }
         receiver
+    }
+
+    /// Returns once the route's credential no longer works. A route keeps its successors alive.
+    pub async fn ended(&self, route: &Arc<Route>) {
+        let mut notices = self.subscribe(route);
+        while notices.changed().await.is_ok() {
+            let standing = notices.borrow_and_update().clone();
+            match standing {
+                Standing::Ended => return,
+                Standing::Replaced(next, _) => notices = self.subscribe(&next),
+                Standing::Good | Standing::Doubtful => {}
+            }
+        }
     }
 
     pub async fn run(&self, routes: &Routes, stopping: &CancellationToken) {

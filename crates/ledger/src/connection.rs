@@ -70,6 +70,12 @@ impl Ledger {
         &self.0.scripts
     }
 
+    /// For a shard that isn't ready. This may be a primary that has become a replica, which says so
+    /// only to a write, so the address is dialled again.
+    pub(crate) fn doubt(&self, shard: Shard) {
+        self.0.nodes.doubt(shard);
+    }
+
     /// Runs something that is safe to repeat, once more on a new connection if the old one is dead or no longer the shard's.
     pub(crate) async fn run<T, Work>(
         &self,

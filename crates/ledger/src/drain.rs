@@ -96,14 +96,19 @@ fn names_instance(marker: Option<String>, run_id: &str) -> bool {
 
 impl Ledger {
     pub async fn read_batch(&self, shard: Shard) -> Result<Batch, Error> {
+        self.read_oldest(shard, ENTRIES_PER_READ).await
+    }
+
+    /// When the oldest record that isn't stored yet was made.
+    pub async fn waiting_since_ms(&self, shard: Shard) -> Result<Option<i64>, Error> {
+        Ok(self.read_oldest(shard, 1).await?.oldest_ms())
+    }
+
+    async fn read_oldest(&self, shard: Shard, count: usize) -> Result<Batch, Error> {
         let read = |Link { mut connection, run_id, .. }| async move {
             let mut commands = redis::pipe();
             commands.cmd("GET").arg(key(shard, "ready"));
-            commands
-                .cmd("XRANGE")
-                .arg(key(shard, "calls"))
-                .arg(&["-", "+", "COUNT"])
-                .arg(ENTRIES_PER_READ);
+            commands.cmd("XRANGE").arg(key(shard, "calls")).arg(&["-", "+", "COUNT"]).arg(count);
             let (marker, entries): (_, Vec<redis::Value>) =
                 commands.query_async(&mut connection).await?;
             Ok((names_instance(marker, &run_id), entries))

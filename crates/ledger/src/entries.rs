@@ -171,6 +171,6 @@ impl Ledger {
                 command.arg(operation).arg(&ids);
             })
             .await?;
-        found.ok_or(Error::NotReady)
+        found.ok_or(Error::NotReady).inspect_err(|_| self.doubt(shard))
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
@@ -19,6 +19,7 @@ use crate::connection::{Error, PATIENT, key, lock};
 
 /// Where there are others to ask, so that a hung node doesn't use up a call's time.
 const PATIENCE_WITH_ONE: Duration = Duration::from_millis(600);
+const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
 type Address = (String, u16);
 
@@ -28,6 +29,7 @@ pub(crate) struct Link {
     pub connection: MultiplexedConnection,
     pub run_id: Arc<str>,
     is_cluster: bool,
+    made: Instant,
 }
 
 #[derive(Default)]
@@ -125,6 +127,7 @@ impl Nodes {
             connection,
             run_id,
             is_cluster: info_field(&about, "cluster_enabled") == Some("1"),
+            made: Instant::now(),
         };
         lock(&self.known).by_address.insert(address, link.clone());
         Ok(link)
@@ -187,6 +190,13 @@ impl Nodes {
             lock(&self.known).by_address.remove(&asked.addr().to_string());
         }
         Err(failure)
+    }
+
+    pub fn doubt(&self, shard: Shard) {
+        if let Some(link) = self.current(shard).filter(|link| link.made.elapsed() > RECONNECT_EVERY)
+        {
+            self.discard(&link.run_id);
+        }
     }
 
     /// Forgets a connection, unless another has already taken its place.

@@ -210,6 +210,7 @@ impl Record {
         let fact = match kind {
             "pending" => refused(Ruling::Approve, Code::ApprovalPending)?,
             "rejected" => refused(Ruling::Deny, Code::ApprovalRejected)?,
+            "used" => refused(Ruling::Deny, Code::BadRequest)?,
             "crowded" => refused(Ruling::Deny, Code::Limit)?,
             "admitted" | "approved" => {
                 let mut decision = DecisionRecord {

@@ -13,6 +13,8 @@ use crate::path::{Found, Path};
 
 /// How much of a caller's text a refusal repeats.
 pub(crate) const NAME_SHOWN: usize = 128;
+/// All are charged in one step, during which Redis serves nobody else.
+pub(crate) const MAX_COUNTERS_PER_CALL: usize = 1000;
 const DEFAULT_APPROVAL_TIMEOUT_SECONDS: u32 = 15 * 60;
 
 word_enum! {
@@ -333,7 +335,15 @@ fn charges<'p>(rules: &[&'p Rule], call: &Call<'_>) -> Result<Vec<Charge<'p>>, D
             Decision::deny(Code::BadAmount, Some(limit.rule()), message)
         })?;
         let Some(charge) = charge else { continue };
+        let is_full = charges.len() == MAX_COUNTERS_PER_CALL;
         match charges.iter_mut().find(|earlier| earlier.limit.counter == limit.counter) {
+            None if is_full => {
+                let message = format!(
+                    "The policy counts {} on more than the limit of {MAX_COUNTERS_PER_CALL} counters.",
+                    call.shown()
+                );
+                return Err(Decision::deny(Code::Rule, Some(limit.rule()), message));
+            }
             None => charges.push(charge),
             Some(earlier) => {
                 let refund_on_error = earlier.refund_on_error && charge.refund_on_error;

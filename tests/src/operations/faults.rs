@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use redis::AsyncCommands;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::block_in_place;
 
 use super::*;
@@ -76,6 +77,27 @@ async fn with_redis_hung_or_down_calls_are_refused_and_service_returns_by_itself
     block_in_place(|| stack.wait_until_ready());
     load.stop().await;
     assert_nothing_lost(&setup).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_waits_for_its_approval_again_once_redis_is_back() {
+    let stack = Stack::start(&[]);
+    let setup = Setup::on(&stack, needing_approval(json!({})), vec![tool("ok", "")]).await;
+    let proxy = setup.proxy.through(&stack.gateways[0].url);
+    let _streams = setup.upstream.streaming(|seen| seen.method == reqwest::Method::GET);
+    let mut listening = Events::open(proxy.request(reqwest::Method::GET)).await;
+    signal_store(&stack, REDIS, Signal::SIGSTOP);
+    assert_eq!(listening.next().await, None);
+    signal_store(&stack, REDIS, Signal::SIGCONT);
+    block_in_place(|| stack.wait_until_ready());
+
+    let approving = async {
+        let pending = setup.org.pending().await;
+        // Past the first few looks that a waiting call takes.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        setup.org.decide(&pending["id"], "approve").await.expect(200);
+    };
+    assert!(tokio::join!(proxy.call("ok", json!({})), approving).0.ran());
 }
 
 /// What must stay as it is: a spend, a revocation and a used approval.
@@ -233,4 +255,33 @@ async fn a_rolling_restart_behind_the_load_balancer_fails_no_call() {
     let tally = load.stop().await;
     assert_eq!(tally.ran.load(SeqCst), tally.sent.load(SeqCst));
     assert_nothing_lost(&setup).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_leaves_a_primary_that_has_become_a_replica() {
+    let (stack, listener) = (Stack::start(&[]), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let setup = setup_on(&stack).await;
+    let mut url: url::Url = stack.setting("TOOLGATE_REDIS_URL").parse().unwrap();
+    let (primary, demoted, dir) = (url.port().unwrap(), free_port(), tempfile::tempdir().unwrap());
+    let flags = format!("--bind 127.0.0.1 --port {demoted} --replicaof 127.0.0.1 {primary}");
+    let mut replica = Command::new("redis-server");
+    replica.args(flags.split(' ')).current_dir(&dir);
+    replica.args(
+        ["--requirepass", "--masterauth"].iter().flat_map(|flag| [flag, url.password().unwrap()]),
+    );
+    let _replica = Process::start(&mut replica).wait_for("Finished with success");
+
+    // The address leads to the replica once, and from then on to the primary.
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    tokio::spawn(async move {
+        for port in std::iter::once(demoted).chain(std::iter::repeat(primary)) {
+            let (mut near, _) = listener.accept().await.unwrap();
+            let mut far = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    let gateway = block_in_place(|| {
+        stack.replica("gateway", &[("TOOLGATE_REDIS_URL", url.as_str())]).ready()
+    });
+    assert!(setup.proxy.through(&gateway.url).call("ok", json!({})).await.ran());
 }

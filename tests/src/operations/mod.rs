@@ -38,10 +38,21 @@ impl Load {
             let (proxy, tally) = (proxy.clone(), tally.clone());
             callers.spawn(async move {
                 while !tally.is_stopping.load(SeqCst) {
-                    let call = request("tools/call", json!({"name": "ok", "arguments": {format!("n{}", tally.sent.fetch_add(1, SeqCst)): 1}}));
-                    let answer = async { proxy.posting(call).send().await?.text().await }.await.unwrap_or_default();
-                    let kinds = [("\"done\"", &tally.ran), ("toolgate/decision", &tally.refused), ("-31401", &tally.unauthorized)];
-                    kinds.into_iter().find(|(sign, _)| answer.contains(sign)).map_or(&tally.failed, |(_, count)| count).fetch_add(1, SeqCst);
+                    let name = format!("n{}", tally.sent.fetch_add(1, SeqCst));
+                    let call = request("tools/call", json!({"name": "ok", "arguments": {name: 1}}));
+                    let answer = async { proxy.posting(call).send().await?.text().await }
+                        .await
+                        .unwrap_or_default();
+                    let kinds = [
+                        ("\"done\"", &tally.ran),
+                        ("toolgate/decision", &tally.refused),
+                        ("-31401", &tally.unauthorized),
+                    ];
+                    kinds
+                        .into_iter()
+                        .find(|(sign, _)| answer.contains(sign))
+                        .map_or(&tally.failed, |(_, count)| count)
+                        .fetch_add(1, SeqCst);
                     tokio::time::sleep(Duration::from_millis(15)).await;
                 }
             });

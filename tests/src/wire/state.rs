@@ -151,6 +151,8 @@ async fn a_call_of_three_rounds_is_charged_once_and_its_state_works_once() {
     let repeats =
         join_all((0..10).map(|_| setup.proxy.post(round(json!({"b": 2, "a": 1}), &first)))).await;
     assert_eq!(setup.upstream.take().len(), 1);
+    // The three above, and the nine repeats.
+    setup.org.calls("code=bad_request", 12).await;
     let second = repeats.iter().find(|answer| answer.ran()).unwrap().string("/result/requestState");
     setup.edit(json!({"default": "deny"})).await;
     assert_eq!(

@@ -1,6 +1,7 @@
 //! Streams: relayed as they come, kept in step with their grant, and never left behind.
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use reqwest::Method;
 
 use crate::harness::*;
@@ -111,4 +112,23 @@ async fn streams_whose_clients_vanish_or_stop_reading_leave_nothing_behind() {
     join_all(servers.iter().map(|server| server.closed())).await;
     eventually("the sockets to close", async || (descriptors() <= before + 2).then_some(())).await;
     assert!(proxy.call("ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn a_result_that_streams_through_unread_ends_on_revocation() {
+    let setup = Setup::new(limited(1)).await;
+    let small_reader = stack().replica("gateway", &[("TOOLGATE_MAX_REPLY_BYTES", "1KiB")]).ready();
+    setup.upstream.on(|_| {
+        let start = format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"text":"{}"#, "x".repeat(2000));
+        let endless = stream::iter([Ok::<_, std::io::Error>(start)]).chain(stream::pending());
+        Some(raw(
+            200,
+            &[("content-type", "application/json")],
+            axum::body::Body::from_stream(endless),
+        ))
+    });
+    let call = request("tools/call", json!({"name": "ok"}));
+    let reply = setup.proxy.through(&small_reader.url).posting(call).send().await.unwrap();
+    setup.org.delete(&format!("/grants/{}", setup.proxy.id)).await.expect(204);
+    assert!(!reply.bytes().await.unwrap_err().is_timeout());
 }

@@ -128,11 +128,22 @@ impl Exchange {
         let (status, silence) = (self.status, self.gateway.limits.upstream_silence);
         let _ = self.lease.hold(0);
         self.body.clear();
-        let rest = stream::unfold(Some((self, upstream.into_body())), move |state| async move {
-            let (mut exchange, mut body) = state?;
-            match timeout(silence, body.frame()).await {
+        let (gateway, route) = (self.gateway.clone(), self.route.clone());
+        let ended = Box::pin(async move { gateway.watcher.ended(&route).await });
+        let state = Some((self, upstream.into_body(), ended));
+        let rest = stream::unfold(state, move |state| async move {
+            let (mut exchange, mut body, mut ended) = state?;
+            let next = tokio::select! {
+                biased;
+                () = &mut ended => {
+                    exchange.settle(Ending::CANCELLED);
+                    return Some((Err("the grant has ended"), None));
+                }
+                next = timeout(silence, body.frame()) => next,
+            };
+            match next {
                 Ok(Some(Ok(frame))) => {
-                    Some((Ok(frame.into_data().unwrap_or_default()), Some((exchange, body))))
+                    Some((Ok(frame.into_data().unwrap_or_default()), Some((exchange, body, ended))))
                 }
                 Ok(None) => {
                     exchange.settle(Ending(Outcome::Unknown, Refund::Nothing));

@@ -44,6 +44,11 @@ pub(super) struct Settlement {
 }
 
 impl Settlement {
+    /// Roughly what it adds to a batch.
+    pub fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// Someone may be about to ask for what this gives back.
     pub fn is_urgent(&self) -> bool {
         !self.refunds.is_empty() || self.released.is_some()
@@ -113,6 +118,14 @@ impl Request {
             },
             answer,
         )
+    }
+
+    /// Roughly what it adds to a batch.
+    pub fn bytes(&self) -> usize {
+        match &self.effect {
+            Effect::Ask(Ask::Open { request, .. }) => self.body.len() + request.arguments.len(),
+            _ => self.body.len(),
+        }
     }
 
     pub fn is_awaited(&self) -> bool {

@@ -21,6 +21,8 @@ use crate::connection::{Error, Ledger, QUICK, lock};
 
 const MAX_REQUESTS_PER_BATCH: usize = 256;
 const MAX_SETTLEMENTS_PER_BATCH: usize = 1024;
+/// For each of the two. A batch too large to send in time would be sent again for ever.
+const MAX_BYTES_PER_BATCH: usize = 256 << 10;
 /// Past this, outcomes are dropped and their calls stay `unknown` and charged.
 const MAX_WAITING_SETTLEMENTS: usize = 100_000;
 /// How long outcomes wait for a request to travel with.
@@ -28,6 +30,17 @@ const SETTLE_DELAY: Duration = Duration::from_millis(20);
 /// Redis keeps a lane's last batch for an hour.
 const SURELY_REMEMBERED: Duration = Duration::from_secs(3000);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// How many of the first go into one batch: one at least, whatever its size.
+fn fitting(sizes: impl Iterator<Item = usize>, most: usize) -> usize {
+    let mut total = 0;
+    let has_room = |size: &usize| {
+        let before = total;
+        total += size;
+        before < MAX_BYTES_PER_BATCH
+    };
+    sizes.take(most).take_while(has_room).count()
+}
 
 #[derive(Default)]
 struct Queue {
@@ -90,16 +103,22 @@ impl Lane {
     async fn next_batch(&self) -> (Vec<Settlement>, Vec<Request>) {
         let mut has_waited = false;
         loop {
+            // Calls that are already on their sockets join this batch instead of making the next.
+            tokio::task::yield_now().await;
             let has_settlements = {
                 let mut queue = lock(&self.queue);
-                let settlements = queue.settlements.len().min(MAX_SETTLEMENTS_PER_BATCH);
-                let requests = queue.requests.len().min(MAX_REQUESTS_PER_BATCH);
+                let settlements = fitting(
+                    queue.settlements.iter().map(Settlement::bytes),
+                    MAX_SETTLEMENTS_PER_BATCH,
+                );
+                let requests =
+                    fitting(queue.requests.iter().map(Request::bytes), MAX_REQUESTS_PER_BATCH);
                 let is_due = has_waited
                     || queue.has_urgent_settlement
-                    || settlements == MAX_SETTLEMENTS_PER_BATCH;
+                    || settlements < queue.settlements.len();
                 queue.is_sending = requests > 0 || (settlements > 0 && is_due);
                 if queue.is_sending {
-                    queue.has_urgent_settlement = false;
+                    queue.has_urgent_settlement &= settlements < queue.settlements.len();
                     let requests =
                         queue.requests.drain(..requests).filter(Request::is_awaited).collect();
                     let mut merged = Vec::<Settlement>::new();
@@ -167,7 +186,10 @@ impl Driver {
                 if requests.iter().any(Request::is_awaited) { deadline_ms } else { 0 };
             let why = match self.send(deadline_ms, settlements, requests).await {
                 Ok(Some(answer)) => return answer,
-                Ok(None) => Unavailable::NotReady,
+                Ok(None) => {
+                    self.ledger.doubt(self.shard);
+                    Unavailable::NotReady
+                }
                 Err(error) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(shard = %self.shard, error = cause_chain(&error), "admitting failed; retrying");
@@ -230,4 +252,10 @@ impl Driver {
             }
         }
     }
+}
+
+#[test]
+fn a_batch_stops_at_its_count_or_its_bytes_and_is_never_empty() {
+    let sized = |bytes| fitting(std::iter::repeat_n(bytes, 500), 256);
+    assert_eq!([600, 100_000, 2_000_000].map(sized), [256, 3, 1]);
 }

@@ -77,7 +77,7 @@ pub enum Admitted<P> {
     Crowded,
     /// Nothing was done: the grant, its policy or its server has changed since it was read.
     Stale,
-    /// Nothing was done: the single-use token, or the approval that was waited for, is spent.
+    /// The single-use token is spent, which is recorded, or the approval that was waited for is gone.
     AlreadyUsed,
 }
 

@@ -131,7 +131,7 @@ local function admit(run, body, amounts, full)
     return record_refusal(basis, full or 'refused', body)
   elseif once ~= '' then
     if run.once_epoch ~= epoch or not redis.call('SET', prefix .. 'once:' .. once, '', 'NX', 'EX', once_seconds) then
-      return 'used'
+      return record_refusal(basis, 'used', body)
     end
   end
 

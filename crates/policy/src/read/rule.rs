@@ -4,6 +4,7 @@ use super::condition::NoConditions;
 use super::limit::OwnCounters;
 use super::reader::{Fields, Reader};
 use super::tree::{Place, Value};
+use crate::decide::MAX_COUNTERS_PER_CALL;
 use crate::diagnostic::Diagnostic;
 use crate::document::{ActionKind, Rule};
 use crate::limit::Scope;
@@ -62,6 +63,10 @@ impl Reader {
         self.each(fields.get("rules"), |reader, place| {
             reader.intercept_entry(place, &mut rule, &mut own)
         });
+        if rule.limits.len() > MAX_COUNTERS_PER_CALL {
+            let message = format!("a rule can have at most {MAX_COUNTERS_PER_CALL} limits");
+            self.report(Diagnostic::error(&rule.origin, message).fix("merge or remove some"));
+        }
         Some(rule)
     }
 

@@ -21,19 +21,32 @@ pub(super) fn decode(bytes: &[u8], max_bytes: usize) -> Result<String, Diagnosti
     })
 }
 
+const PUNCTUATION_FIX: &str =
+    "check the brackets, quotes, commas and indentation here and just before";
+
 pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {
     parse_either(text).map_err(|error| {
         // A parser often stumbles a line after a character that only looks like punctuation.
-        let mut near = text.lines().zip(1..).filter(|(_, line)| (error.line.saturating_sub(1)..=error.line + 1).contains(line));
-        let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || is_invisible(*c) || "“”‘’：，".contains(*c));
+        let mut near = text
+            .lines()
+            .zip(1..)
+            .filter(|(_, line)| (error.line.saturating_sub(1)..=error.line + 1).contains(line));
+        let is_odd = |c: &char| {
+            !c.is_ascii() && (c.is_whitespace() || is_invisible(*c) || "“”‘’：，".contains(*c))
+        };
         match near.find_map(|(text, line)| Some((text.chars().find(is_odd)?, line))) {
-            Some((c, line)) if error.fix.is_none() => error.fix(format!(
-                "line {line} has U+{:04X}, which only looks like a plain space or punctuation; type it again",
-                u32::from(c)
-            )),
+            Some((c, line)) if error.fix.is_none() => error.fix(retype(c, line)),
+            _ if error.fix.is_none() => error.fix(PUNCTUATION_FIX),
             _ => error,
         }
     })
+}
+
+fn retype(odd: char, line: impl std::fmt::Display) -> String {
+    format!(
+        "line {line} has U+{:04X}, which only looks like a plain space or punctuation; type it again",
+        u32::from(odd)
+    )
 }
 
 fn parse_either(text: &str) -> Result<Node, Diagnostic> {
