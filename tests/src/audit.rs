@@ -39,6 +39,7 @@ async fn any_change_to_an_export_fails_and_the_first_bad_record_is_named() {
         );
     }
     assert_eq!(verify(&export, &["--key", &"0".repeat(32)]).await.0, 1);
+    assert_contains(verify(&export, &["--key", "missing.pub"]).await.1, "neither a fingerprint");
     assert_eq!(verify(org.get("/activity/export").await.text, &[]).await.0, 0);
     assert_eq!(verify(stack().sign_up().await.get("/calls/export").await.text, &[]).await.0, 0);
 
@@ -117,4 +118,14 @@ async fn a_change_in_postgres_fails_too_and_retention_does_not() {
         code == 0 && output.contains("2 records") && output.contains("The 1 before"),
         "{output}"
     );
+}
+
+#[tokio::test]
+async fn an_export_has_the_call_that_was_just_made() {
+    let setup = Setup::new(limited(0)).await;
+    for _ in 0..3 {
+        let refused = setup.proxy.call("ok", json!({})).await;
+        let id = refused.decision()["call_id"].as_str().unwrap();
+        assert_contains(setup.org.get("/calls/export").await.text, id);
+    }
 }

@@ -1,6 +1,8 @@
 //! How the REST API takes bad input, pages its lists and keeps history.
 
+use nix::sys::signal::Signal;
 use reqwest::Method;
+use toolgate_core::seal::Keyring;
 
 use crate::harness::*;
 
@@ -13,6 +15,9 @@ async fn bad_input_names_its_cause_and_saves_nothing() {
     );
     let foreign = Setup::new(limited(1)).await.policy;
     let typo = json!({"default": "deny", "tools": {"ok": {"limts": []}}});
+    let limits = (0..1001).map(|n| json!({"counter": format!("c{n}"), "window": "day", "max": 1}));
+    let overcounted =
+        json!({"default": "deny", "tools": {"ok": {"limits": Value::from_iter(limits)}}});
     let server_at = |url: &str| json!({"name": "S", "url": url});
     let with_header = |name: &str, value: &str| json!({"name": "S", "url": "https://a.example", "headers": {name: value}});
     let grant_with =
@@ -39,9 +44,16 @@ async fn bad_input_names_its_cause_and_saves_nothing() {
             422,
             "did you mean `limits`?",
         ),
+        (
+            "/policies",
+            json!({"server_id": server, "name": "P", "document": overcounted}),
+            422,
+            "at most 1000 limits",
+        ),
         ("/policies", json!({"server_id": server, "name": "P", "document": 7}), 422, "line 1"),
         ("/grants", grant_with("polcy_id", json!(policy)), 422, "unknown field `polcy_id`"),
         ("/grants", grant_with("expires_at", json!("2001-01-01T00:00:00Z")), 422, "in the past"),
+        ("/grants", grant_with("expires_at", json!("2030-01-01")), 422, "RFC 3339"),
         ("/grants", grant_with("members", json!([])), 422, "access: team"),
         ("/grants", grant_with("policy_id", json!(foreign)), 404, "no such policy"),
         (
@@ -66,7 +78,7 @@ async fn bad_input_names_its_cause_and_saves_nothing() {
     );
     let repeated = r#"{"document": {"default": "deny", "default": "allow"}}"#;
     send(org.request(Method::PUT, &format!("/policies/{policy}")).body(repeated)).await.expect(422);
-    for query in ["limit=0", "limit=1001", "cursor=x", "decision=maybe", "grant_id=7"] {
+    for query in ["limit=0", "limit=1001", "cursor=x", "decision=maybe", "grant_id=7", "grant=7"] {
         org.get(&format!("/calls?{query}")).await.expect(422);
     }
     org.get("/calls?grant_id=&method=&tool=%00&decision=").await.expect(200);
@@ -139,4 +151,26 @@ async fn a_change_made_while_redis_is_away_says_so_and_is_published_later() {
     );
     send(client().get(format!("{}/readyz", cut_off.url))).await.expect(503);
     eventually("the outbox", async || (setup.proxy.list().await.status == 401).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_change_that_a_replica_cannot_publish_says_so_and_holds_up_no_other() {
+    let stack = Stack::start(&[]);
+    let setup = Setup::on(&stack, limited(9), vec![tool("ok", "")]).await;
+    let (revoked, other_keys) = (setup.another_grant().await, Keyring::generate_setting());
+    let keyless = stack.replica("control-plane", &[("TOOLGATE_STORAGE_KEYS", &other_keys)]).ready();
+    stack.control.process.signal(Signal::SIGKILL);
+    let org = Org { control: keyless.url.clone(), ..setup.org };
+    let rating = json!({"tool": "ok", "category": "financial", "reason": "It pays."});
+    org.post(&format!("/servers/{}/override", setup.server), rating).await.expect(202);
+    org.delete(&format!("/grants/{}", revoked.id)).await;
+    assert_eq!(revoked.call("ok", json!({})).await.status, 401);
+
+    let _with_the_key = stack.replica("control-plane", &[]).ready();
+    let mut db = stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    eventually("the outbox to empty", async || {
+        let waiting = sqlx::query("select from outbox").fetch_all(&mut db).await.unwrap();
+        waiting.is_empty().then_some(())
+    })
+    .await;
 }

@@ -107,10 +107,10 @@ async fn export_catalog(
 }
 
 /// List the attacks that ratings refer to, each with the policy that blunts it.
-#[utoipa::path(get, path = "/catalog/attacks", tag = "Catalog", security(()), responses((status = 200, body = Page<Guide>)))]
-async fn list_attacks() -> Json<Page<Guide>> {
-    Json(Page {
-        items: Attack::ALL.iter().map(|attack| attack.guide()).collect(),
-        next_cursor: None,
-    })
+#[utoipa::path(
+    get, path = "/catalog/attacks", tag = "Catalog", security(()), params(PageRequest),
+    responses((status = 200, body = Page<Guide>)),
+)]
+async fn list_attacks(Query(page): Query<PageRequest>) -> Result<Json<Page<Guide>>, Problem> {
+    Ok(Json(page.of(Attack::ALL.iter().map(|attack| attack.guide()))?))
 }

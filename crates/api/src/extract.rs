@@ -19,6 +19,14 @@ use crate::Problem;
 const BODY_BYTES_PER_POLICY_BYTE: usize = 4;
 const MIN_BODY_BYTES: usize = 1 << 20;
 
+/// All that chrono says of a time that it can't read.
+const TIME_FAULTS: [&str; 4] = [
+    "premature end of input",
+    "input contains invalid characters",
+    "input is out of range",
+    "trailing input",
+];
+
 const ORGANIZATION_HEADER: &str = "toolgate-organization";
 
 fn credential(parts: &Parts) -> Result<&str, Error> {
@@ -160,5 +168,7 @@ impl<T: DeserializeOwned> FromRequest<ControlPlane> for Body<T> {
 fn unfit(status: StatusCode, what: &str, error: &impl ToString) -> Problem {
     let text = error.to_string();
     let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
-    Problem::new(status, format!("{what}: {}.", printable(cause, 400)))
+    let is_time = TIME_FAULTS.iter().any(|fault| cause.contains(fault));
+    let hint = if is_time { " Write a time as RFC 3339 does: 2030-01-31T09:00:00Z." } else { "" };
+    Problem::new(status, format!("{what}: {}.{hint}", printable(cause, 400)))
 }

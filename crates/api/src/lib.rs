@@ -12,6 +12,7 @@ mod notices;
 mod oauth;
 mod openapi;
 mod organization;
+mod parameters;
 mod policies;
 mod problem;
 mod reply;
@@ -20,7 +21,7 @@ mod tools;
 
 use axum::Router;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
 use toolgate_control_plane::ControlPlane;
@@ -60,6 +61,7 @@ pub fn description() -> serde_json::Value {
 
 pub fn router(plane: ControlPlane) -> Router {
     let (router, description) = described_routes();
+    let known = parameters::known_in(&description);
     let description = axum::body::Bytes::from(description.to_json().unwrap_or_default());
     let unknown = async || {
         Problem::new(
@@ -68,6 +70,7 @@ pub fn router(plane: ControlPlane) -> Router {
         )
     };
     router
+        .route_layer(from_fn_with_state(known, parameters::refuse_unknown))
         .route(
             &format!("{PREFIX}/openapi.json"),
             get(async || ([(header::CONTENT_TYPE, "application/json")], description)),

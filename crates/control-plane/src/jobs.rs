@@ -11,7 +11,7 @@ use toolgate_core::ids::Shard;
 use toolgate_core::text::cause_chain;
 
 use crate::metrics::METRICS;
-use crate::{ControlPlane, Result};
+use crate::{ControlPlane, Error, Result};
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(200);
 const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
@@ -19,6 +19,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 const SEED_INTERVAL: Duration = Duration::from_secs(86_400);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
+const RETRY_WITHIN: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(1);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -36,7 +37,7 @@ impl ControlPlane {
             plane: self.clone(),
             tasks: TaskTracker::new(),
             stopping,
-            last_warned: Arc::default(),
+            warnings: Arc::default(),
         };
         for shard in Shard::all() {
             jobs.repeat(
@@ -92,8 +93,7 @@ struct Jobs {
     plane: ControlPlane,
     tasks: TaskTracker,
     stopping: CancellationToken,
-    /// A job runs once for each shard, and they tend to fail together.
-    last_warned: Arc<Mutex<HashMap<&'static str, Instant>>>,
+    warnings: Arc<Warnings>,
 }
 
 impl Jobs {
@@ -105,8 +105,8 @@ impl Jobs {
     ) where
         Round: Future<Output = Result<Next>> + Send,
     {
-        let (plane, stopping, last_warned) =
-            (self.plane.clone(), self.stopping.clone(), self.last_warned.clone());
+        let (plane, stopping, warnings) =
+            (self.plane.clone(), self.stopping.clone(), self.warnings.clone());
         self.tasks.spawn(async move {
             while !stopping.is_cancelled() {
                 // A round is safe to cut off, but gets a moment to finish.
@@ -114,24 +114,35 @@ impl Jobs {
                     stopping.cancelled().await;
                     sleep(GRACE).await;
                 };
-                let outcome = tokio::select! { outcome = round(plane.clone()) => outcome, () = grace => return };
-                if let Err(error) = &outcome {
-                    let mut last_warned = last_warned.lock().unwrap_or_else(PoisonError::into_inner);
-                    if last_warned.get(job).is_none_or(|last| last.elapsed() > WARN_EVERY) {
-                        last_warned.insert(job, Instant::now());
-                        tracing::warn!(job, error = cause_chain(error), "a job failed; retrying");
-                    }
-                }
+                let outcome = tokio::select! {
+                    outcome = round(plane.clone()) => outcome,
+                    () = grace => return,
+                };
                 let pause = match outcome {
                     Ok(Next::Now) => continue,
                     Ok(Next::Later) => interval,
-                    Err(_) => {
- METRICS.job_failures.get_or_create(&[("task", job)]).inc();
- interval.min(Duration::from_secs(10))
- }
+                    Err(error) => {
+                        warnings.failed(job, &error);
+                        interval.min(RETRY_WITHIN)
+                    }
                 };
                 stopping.run_until_cancelled(sleep(pause)).await;
             }
         });
+    }
+}
+
+/// When each job last warned. A job runs once for each shard, and they tend to fail together.
+#[derive(Default)]
+struct Warnings(Mutex<HashMap<&'static str, Instant>>);
+
+impl Warnings {
+    fn failed(&self, job: &'static str, error: &Error) {
+        METRICS.job_failures.get_or_create(&[("task", job)]).inc();
+        let mut last_warned = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_warned.get(job).is_none_or(|last| last.elapsed() > WARN_EVERY) {
+            last_warned.insert(job, Instant::now());
+            tracing::warn!(job, error = cause_chain(error), "a job failed; retrying");
+        }
     }
 }

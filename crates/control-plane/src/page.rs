@@ -61,6 +61,14 @@ impl PageRequest {
         Ok((Uuid::nil(), Uuid::from_u128(self.before()?.as_u128().saturating_sub(1))))
     }
 
+    /// For a list that is all in memory.
+    pub fn of<T>(&self, all: impl Iterator<Item = T>) -> Result<Page<T>> {
+        let rest = all.zip(1_usize..).skip(self.cursor()?.unwrap_or(0));
+        let Page { items, next_cursor } =
+            self.page(rest.take(self.rows()? as usize).map(Ok), |(_, number)| *number)?;
+        Ok(Page { items: items.into_iter().map(|(item, _)| item).collect(), next_cursor })
+    }
+
     pub(crate) fn page<T, Cursor: ToString>(
         &self,
         items: impl IntoIterator<Item = Result<T>>,

@@ -69,7 +69,11 @@ fn person(subject: &str, email: &str, groups: &[&str]) -> Value {
 #[tokio::test]
 async fn groups_give_roles_and_take_them_away_with_passwords_off() {
     let (company, email) = (Company::start("off").await, new_address());
-    company.sign_in(&person("first", &new_address(), &["security"])).await.expect(200);
+    let first = new_address();
+    for groups in [&["security"][..], &["staff"], &[]] {
+        let page = company.sign_in(&person("first", &first, groups)).await.expect(200);
+        assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Admin"], "the last one stays");
+    }
     for (groups, roles) in [
         (&["staff"][..], &["Viewer"][..]),
         (&["staff", "security"], &["Admin"]),

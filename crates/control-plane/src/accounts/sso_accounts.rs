@@ -83,7 +83,8 @@ impl ControlPlane {
         Ok(Some(org))
     }
 
-    /// Groups give a role and take it away. With no such group, someone who was invited keeps theirs.
+    /// Groups give a role and take it away. With no such group, someone who was invited keeps
+    /// theirs. So does the last admin.
     async fn follow_groups(
         &self,
         db: &mut PgConnection,
@@ -100,13 +101,20 @@ impl ControlPlane {
             return Ok(());
         }
         let current = sqlx::query!(
-            "select role, granted_by from memberships where org_id = $1 and user_id = $2",
+            r#"select role, granted_by,
+                   exists (select from memberships where org_id = $1 and role = 'admin' and user_id <> $2) as "has_other_admin!"
+               from memberships where org_id = $1 and user_id = $2"#,
             org,
             user
         )
         .fetch_optional(&mut *db)
         .await?;
         let summary = match (role, current) {
+            (_, Some(current))
+                if current.role == Role::Admin.as_str() && !current.has_other_admin =>
+            {
+                return Ok(());
+            }
             (Some(role), current)
                 if current.as_ref().is_none_or(|current| current.role != role.as_str()) =>
             {

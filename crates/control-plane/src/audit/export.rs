@@ -114,7 +114,11 @@ impl Lines<'_> {
 impl ControlPlane {
     /// The whole log, oldest first, ending in a signed checkpoint.
     pub async fn export_log(&self, actor: &Actor, log: Log) -> Result<Download> {
-        let (turn, mut db) = (self.scans.turn(actor.org)?, self.view(actor).await?);
+        let turn = self.scans.turn(actor.org)?;
+        if log == Log::Calls {
+            self.let_log_catch_up(actor.org.shard()).await;
+        }
+        let mut db = self.view(actor).await?;
         // Until this ends, retention can't drop a day from under it.
         sqlx::query!("select (select 1 from decisions limit 0) as decision, (select 1 from outcomes limit 0) as outcome").fetch_one(&mut *db).await?;
         let row = sqlx::query!(

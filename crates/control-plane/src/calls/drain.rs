@@ -2,8 +2,10 @@
 //! commit together, and only then leave Redis.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use sqlx::{Connection, PgConnection};
+use tokio::time::{sleep, timeout};
 use toolgate_core::clock;
 use toolgate_core::ids::Shard;
 use toolgate_ledger::{Batch, Position, Record};
@@ -18,6 +20,7 @@ use crate::{ControlPlane, Error, Result, Settings};
 
 /// The first half of the advisory lock's key; the shard is the second.
 const DRAIN_LOCK: i32 = 0x7467_6472;
+const CATCH_UP_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) async fn stored_position(db: &mut PgConnection, shard: Shard) -> Result<Position> {
     let query = sqlx::query_as!(
@@ -45,6 +48,31 @@ impl ControlPlane {
         }
         self.settings.ledger.release(&batch).await?;
         Ok(if batch.is_full() || !batch.is_ready { Next::Now } else { Next::Later })
+    }
+
+    /// Another replica may still be storing a batch that it read before Redis lost it.
+    pub(crate) async fn wait_for_drainer(&self, shard: Shard) -> Result<()> {
+        sqlx::query!(
+            "select from pg_advisory_xact_lock($1, $2)",
+            DRAIN_LOCK,
+            i32::from(shard.index())
+        )
+        .execute(self.database.across_tenants())
+        .await?;
+        Ok(())
+    }
+
+    /// Gives the calls that have been made so far a moment to be stored.
+    pub(crate) async fn let_log_catch_up(&self, shard: Shard) {
+        let (ledger, now_ms) = (&self.settings.ledger, clock::now().timestamp_millis());
+        let catching_up = async {
+            while let Ok(Some(since_ms)) = ledger.waiting_since_ms(shard).await
+                && since_ms <= now_ms
+            {
+                sleep(CATCH_UP_TIME / 40).await;
+            }
+        };
+        let _ = timeout(CATCH_UP_TIME, catching_up).await;
     }
 
     /// False if another replica is draining the shard.

@@ -11,6 +11,14 @@ use crate::database::Transaction;
 use crate::servers::{Endpoint, published_tools};
 use crate::{ControlPlane, Error, Result};
 
+#[derive(Default)]
+pub(super) struct Publications {
+    /// Servers and policies come ahead of the grants that need them.
+    pub ready: Vec<Publication>,
+    /// Servers whose credentials this replica's keys don't open.
+    pub unopened: Vec<Uuid>,
+}
+
 impl ControlPlane {
     /// An entry is read from several tables, which must agree on its version.
     pub(super) async fn snapshot(&self) -> Result<Transaction> {
@@ -21,17 +29,17 @@ impl ControlPlane {
             .await?)
     }
 
-    /// What these ids stand for now, with servers and policies ahead of the grants that need them.
+    /// What these ids stand for now.
     pub(super) async fn publications(
         &self,
         db: &mut PgConnection,
         ids: &[Uuid],
-    ) -> Result<Vec<Publication>> {
+    ) -> Result<Publications> {
         let mut all = self.server_publications(db, ids).await?;
-        all.extend(policy_publications(db, ids).await?);
-        all.extend(self.connection_publications(db, ids).await?);
-        all.extend(grant_publications(db, ids).await?);
-        all.extend(pass_publications(db, ids).await?);
+        all.ready.extend(policy_publications(db, ids).await?);
+        all.ready.extend(self.connection_publications(db, ids).await?);
+        all.ready.extend(grant_publications(db, ids).await?);
+        all.ready.extend(pass_publications(db, ids).await?);
         Ok(all)
     }
 
@@ -39,11 +47,11 @@ impl ControlPlane {
         &self,
         db: &mut PgConnection,
         ids: &[Uuid],
-    ) -> Result<Vec<Publication>> {
+    ) -> Result<Publications> {
         let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, case when auth = 'local' and pinned_at is null then 'note' else on_change end as \"on_change!\", record_arguments, connection_mode, deleted_at from servers where id = any($1)", ids)
             .fetch_all(&mut *db)
             .await?;
-        let mut all = Vec::new();
+        let mut all = Publications::default();
         for row in rows {
             let (id, org, settings) = (ServerId(row.id), OrgId(row.org_id), &self.settings);
             let entry = match Endpoint::open(
@@ -66,13 +74,13 @@ impl ControlPlane {
                         &settings.publish_keys,
                     )))
                 }
-                // Its calls fail as unavailable, and other servers' go on.
                 Err(error) => {
-                    tracing::error!(error = cause_chain(&error), "a server can't be published");
+                    tracing::debug!(error = cause_chain(&error), "a server can't be published");
+                    all.unopened.push(row.id);
                     continue;
                 }
             };
-            all.push(Publication { id: row.id, version: row.version, entry });
+            all.ready.push(Publication { id: row.id, version: row.version, entry });
         }
         Ok(all)
     }

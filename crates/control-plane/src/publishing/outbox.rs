@@ -2,37 +2,50 @@
 
 use toolgate_core::ids::OrgId;
 
+use super::entries::Publications;
 use crate::jobs::Next;
-use crate::{ControlPlane, Result};
+use crate::{ControlPlane, Error, Result};
 
 const ROWS_AT_ONCE: i64 = 200;
 
 impl ControlPlane {
     /// Once this succeeds, every change that the organization had committed is enforced.
     pub(crate) async fn publish_pending(&self, org: OrgId) -> Result<()> {
+        let (mut after, mut outcome) = (0, Ok(()));
         loop {
             let mut db = self.snapshot().await?;
             let rows = sqlx::query!(
-                "select id, subject_id from outbox where org_id = $1 order by id limit $2",
+                "select id, subject_id from outbox where org_id = $1 and id > $2 order by id limit $3",
                 org.0,
+                after,
                 ROWS_AT_ONCE
             )
             .fetch_all(&mut *db)
             .await?;
-            let (rows, subjects): (Vec<_>, Vec<_>) =
-                rows.into_iter().map(|row| (row.id, row.subject_id)).unzip();
-            let publications = self.publications(&mut db, &subjects).await?;
+            let subjects = Vec::from_iter(rows.iter().map(|row| row.subject_id));
+            let Publications { ready, unopened } = self.publications(&mut db, &subjects).await?;
             let rulings = crate::approvals::rulings(&mut db, &subjects).await?;
             db.commit().await?;
-            self.settings.ledger.publish(org.shard(), &publications).await?;
+            self.settings.ledger.publish(org.shard(), &ready).await?;
             for ruling in &rulings {
                 self.settings.ledger.publish_ruling(ruling).await?;
             }
-            sqlx::query!("delete from outbox where id in (select id from outbox where id = any($1) for update skip locked)", &rows)
-                .execute(self.database.across_tenants())
-                .await?;
-            if (rows.len() as i64) < ROWS_AT_ONCE {
-                return Ok(());
+            // Those rows wait for a replica that has the key, and hold up no others.
+            let done = rows.iter().filter(|row| !unopened.contains(&row.subject_id));
+            sqlx::query!(
+                "delete from outbox where id in (select id from outbox where id = any($1) for update skip locked)",
+                &Vec::from_iter(done.map(|row| row.id))
+            )
+            .execute(self.database.across_tenants())
+            .await?;
+            if let Some(server) = unopened.first() {
+                outcome = Err(Error::internal(format!(
+                    "the credentials of the server {server} don't open; check TOOLGATE_STORAGE_KEYS"
+                )));
+            }
+            match rows.last() {
+                Some(last) if rows.len() as i64 == ROWS_AT_ONCE => after = last.id,
+                _ => return outcome,
             }
         }
     }

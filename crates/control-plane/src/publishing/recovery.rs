@@ -4,6 +4,7 @@ use toolgate_core::ids::Shard;
 use toolgate_ledger::Total;
 use toolgate_policy::{Amount, Count, Window};
 
+use super::entries::Publications;
 use crate::calls::stored_position;
 use crate::{ControlPlane, Result};
 
@@ -16,6 +17,7 @@ impl ControlPlane {
     pub(crate) async fn recover(&self, shard: Shard) -> Result<()> {
         let ledger = &self.settings.ledger;
         let Some(recovery) = ledger.begin_recovery(shard).await? else { return Ok(()) };
+        self.wait_for_drainer(shard).await?;
         self.recover_approvals(shard, &recovery).await?;
         let (mut db, index) = (self.snapshot().await?, i16::from(shard.index()));
         let large = sqlx::query_scalar!(
@@ -33,8 +35,11 @@ impl ControlPlane {
         .fetch_all(&mut *db)
         .await?;
         ledger.publish(shard, &[self.issuer_publication()?]).await?;
+        let mut postponed = Vec::new();
         for ids in large.chunks(LARGE_ENTRIES_AT_ONCE).chain(small.chunks(SMALL_ENTRIES_AT_ONCE)) {
-            ledger.publish(shard, &self.publications(&mut db, ids).await?).await?;
+            let Publications { ready, unopened } = self.publications(&mut db, ids).await?;
+            ledger.publish(shard, &ready).await?;
+            postponed.extend(unopened);
         }
 
         // Redis's clock decides which of these are current, so allow for a difference.
@@ -53,7 +58,16 @@ impl ControlPlane {
         for chunk in totals.collect::<Vec<_>>().chunks(SMALL_ENTRIES_AT_ONCE) {
             recovery.restore(chunk).await?;
         }
-        recovery.finish(stored_position(&mut db, shard).await?).await?;
+        let stored = stored_position(&mut db, shard).await?;
+        db.commit().await?;
+        // Their calls fail as unavailable until the outbox gets them through, and others' go on.
+        sqlx::query!(
+            "insert into outbox (org_id, subject_id) select org_id, id from servers where id = any($1)",
+            &postponed
+        )
+        .execute(self.database.across_tenants())
+        .await?;
+        recovery.finish(stored).await?;
         if !large.is_empty() {
             crate::metrics::METRICS.recoveries.inc();
             tracing::info!(%shard, entries = large.len() + small.len(), "published a shard afresh");
