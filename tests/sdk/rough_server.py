@@ -35,12 +35,15 @@ def answer(request):
         return call(request)
     if request["method"] == "tools/list":
         schema = {"type": "object"}
-        return {
-            "tools": [
-                {"name": name, "description": text, "inputSchema": schema}
-                for name, text in TOOLS.items()
-            ]
-        }
+        tools = [
+            {"name": name, "description": text, "inputSchema": schema}
+            for name, text in TOOLS.items()
+        ]
+        if "--pages" not in sys.argv:
+            return {"tools": tools}
+        if "cursor" in request["params"]:
+            return {"tools": tools[1:]}
+        return {"tools": tools[:1], "nextCursor": "rest"}
     info = {"name": "rough", "version": "1"}
     return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
 

@@ -32,7 +32,7 @@ pub struct AccountSettings {
     #[arg(long, env = "TOOLGATE_OIDC_FILE", value_name = "FILE")]
     oidc_file: Option<PathBuf>,
     /// Whether people may sign in with a password
-    #[arg(long, env = "TOOLGATE_PASSWORDS", default_value = "on", value_name = "on|off", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "TOOLGATE_PASSWORDS", default_value = "on", value_name = "on|off", hide_possible_values = true, action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     passwords: bool,
     /// The mail server: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
     #[arg(long, env = "TOOLGATE_SMTP_URL", hide_env_values = true, value_name = "URL")]

@@ -29,8 +29,16 @@ fn is_expected(key: &SigningKey, expected: &str) -> anyhow::Result<bool> {
     } else {
         expected.to_owned()
     };
-    let mut words = text.split(|c: char| c.is_whitespace() || c == '"');
-    Ok(words.any(|word| word == key.public_key || word.eq_ignore_ascii_case(&key.fingerprint)))
+    let words = || text.split(|c: char| c.is_whitespace() || c == '"');
+    let is_key = |word: &str| {
+        (word.len() == key.public_key.len() && word.ends_with('='))
+            || (word.len() == key.fingerprint.len() && word.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
+    ensure!(
+        words().any(is_key),
+        "--key is neither a fingerprint, a public key nor a file that holds one"
+    );
+    Ok(words().any(|word| word == key.public_key || word.eq_ignore_ascii_case(&key.fingerprint)))
 }
 
 impl Command {

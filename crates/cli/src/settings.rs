@@ -131,10 +131,17 @@ pub fn load_env_file() -> anyhow::Result<()> {
         return Ok(());
     };
     let text = crate::files::read_text(&path)?;
-    // The library's message repeats the line, which may hold a secret.
-    dotenvy::from_read(text.as_bytes())
-        .ok()
-        .with_context(|| format!("{} has a line that is not NAME=value", path.display()))
+    dotenvy::from_read(text.as_bytes()).map_err(|error| {
+        // The library's message repeats the line, which may hold a secret.
+        let start = match &error {
+            dotenvy::Error::LineParse(faulty, _) => text.find(faulty.trim()),
+            _ => None,
+        };
+        let line = start.map_or("a line".to_owned(), |start| {
+            format!("line {}", text[..start].matches('\n').count() + 1)
+        });
+        anyhow::anyhow!("{line} of {} is not NAME=value", path.display())
+    })
 }
 
 fn list<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<List<T>, String> {

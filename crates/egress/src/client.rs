@@ -157,6 +157,11 @@ fn classify(error: hyper_util::client::legacy::Error) -> SendError {
     let causes = || std::iter::successors(error.source(), |&cause| cause.source());
     match causes().find_map(|cause| cause.downcast_ref::<Blocked>()) {
         Some(blocked) => SendError::Blocked(*blocked),
-        None => SendError::Connect(causes().last().map(ToString::to_string).unwrap_or_default()),
+        None => SendError::Connect(match causes().last().map(ToString::to_string) {
+            Some(cause) if cause.contains("InvalidContentType") => {
+                "it doesn't speak TLS; its URL may have to start with http://".to_owned()
+            }
+            cause => cause.unwrap_or_default(),
+        }),
     }
 }

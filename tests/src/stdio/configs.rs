@@ -164,7 +164,7 @@ async fn with_an_account_servers_are_registered_and_no_token_reaches_the_project
     let (home, org, upstream) =
         (Home::new(), stack().sign_up().await, Upstream::start(vec![tool("get_thing", "")]).await);
     let remote = json!({"type": "http", "url": upstream.url, "headers": {"Authorization": "Bearer ${UPSTREAM_KEY}"}});
-    let config = json!({"mcpServers": {"notes": {"command": "python", "args": [in_sdk("rough_server.py")]}, "remote": remote}}).to_string();
+    let config = json!({"mcpServers": {"notes": {"command": "python", "args": [in_sdk("rough_server.py")], "env": {"KEY": "a literal secret"}}, "remote": remote}}).to_string();
     let paths = ["project/.mcp.json", ".cursor/mcp.json"];
     paths.iter().for_each(|path| home.write(path, config.as_bytes()));
     assert_contains(home.run_with(&["protect", "--yes"], "").await.1, "toolgate login");
@@ -174,7 +174,11 @@ async fn with_an_account_servers_are_registered_and_no_token_reaches_the_project
             .1,
         "Signed in",
     );
-    home.run(&["protect", "--yes"]).await;
+    let said = home.run(&["protect", "--yes"]).await;
+    assert!(said.contains("<hidden>") && !said.contains("a literal secret"), "{said}");
+    let (grants, me) = (org.get("/grants").await, org.get("/me").await);
+    let of_team = grants.items().iter().find(|grant| grant["access"] == "team").unwrap();
+    assert_eq!(of_team["members"], json!([me["user_id"]]));
 
     assert!(!String::from_utf8(home.read(paths[0])).unwrap().contains("tgg_"));
     assert!(home.start(&home.server(paths[0], "notes")).call("get_message", json!({})).await.ran());

@@ -237,3 +237,13 @@ async fn results_stay_on_the_machine_and_a_report_counts_once() {
         "for a remote server",
     );
 }
+
+#[tokio::test]
+async fn a_tool_on_a_page_that_the_client_never_listed_is_rated_too() {
+    let policy = json!({"default": "deny", "tools": {"*_*": {}}, "categories": {"destructive": {"action": "deny"}}});
+    let server = ["python".to_owned(), in_sdk("rough_server.py"), "--pages".to_owned()];
+    let wrapped = Wrapped::by_file(&policy, &server);
+    let mut wrap = wrapped.start();
+    assert_eq!(wrap.ask(request("tools/list", json!({}))).await["result"]["nextCursor"], "rest");
+    assert_eq!(wrap.call("delete_everything", json!({})).await.decision()["code"], "rule");
+}

@@ -94,16 +94,26 @@ fn visible_entries(dir: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
     Ok(named.filter(|(name, _)| !name.starts_with('.')).collect())
 }
 
+/// `None` for a file that is no policy.
+fn policy_name(file_name: &str) -> Option<&str> {
+    let (stem, extension) = file_name.rsplit_once('.')?;
+    EXTENSIONS.contains(&&*extension.to_lowercase()).then_some(stem)
+}
+
 fn policy_files(dir: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
     let mut found = BTreeMap::new();
-    for (server, path) in visible_entries(dir)?.into_iter().filter(|(_, path)| path.is_dir()) {
+    for (server, path) in visible_entries(dir)? {
+        if !path.is_dir() {
+            if policy_name(&server).is_some() {
+                eprintln!(
+                    "warning: {} is left out; a policy goes in its server's folder",
+                    path.display()
+                );
+            }
+            continue;
+        }
         for (name, file) in visible_entries(&path)? {
-            let Some((stem, _)) = name
-                .rsplit_once('.')
-                .filter(|(_, extension)| EXTENSIONS.contains(&&*extension.to_lowercase()))
-            else {
-                continue;
-            };
+            let Some(stem) = policy_name(&name) else { continue };
             let twin = found.insert(format!("{server}/{stem}"), file);
             ensure!(
                 twin.is_none(),

@@ -71,11 +71,7 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     let listener = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
-    listener.with_context(|| {
-        format!(
-            "cannot listen on {address}; choose another address with --listen or --gateway-listen"
-        )
-    })
+    listener.with_context(|| format!("cannot listen on {address}; choose another address"))
 }
 
 /// `handler` makes one for each connection, given its peer.

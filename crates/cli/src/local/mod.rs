@@ -94,7 +94,10 @@ impl Up {
         let listeners = if self.stores_only {
             None
         } else {
-            Some((listen::bind(self.listen)?, listen::bind(self.gateway_listen)?))
+            Some((
+                listen::bind(self.listen).context("--listen can't be used")?,
+                listen::bind(self.gateway_listen).context("--gateway-listen can't be used")?,
+            ))
         };
         if let Some((control, gateway)) = &listeners {
             (self.listen, self.gateway_listen) = (control.local_addr()?, gateway.local_addr()?);

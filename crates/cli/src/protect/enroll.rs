@@ -61,15 +61,24 @@ impl Plan<'_> {
             return Ok((Guard::File(file.clone()), file.display().to_string()));
         };
         let server = self.server(client).await?;
-        let policy = match client.list::<Value>("/policies").await?.into_iter().find(|policy| policy["server_id"] == server["id"]) {
+        let policies = client.list::<Value>("/policies").await?;
+        let policy = match policies.into_iter().find(|policy| policy["server_id"] == server["id"]) {
             Some(policy) => policy,
-            None => client.send(Method::POST, "/policies", Some(json!({"server_id": id(&server), "name": "Recommended", "document": self.policy}))).await?,
+            None => {
+                let new = json!({"server_id": id(&server), "name": "Recommended", "document": self.policy});
+                client.send(Method::POST, "/policies", Some(new)).await?
+            }
         };
-        let (file, access) = (
-            self.config.path.file_name().unwrap_or_default().to_string_lossy(),
-            if self.takes_token() { "token" } else { "team" },
-        );
-        let grant: Value = client.send(Method::POST, "/grants", Some(json!({"server_id": id(&server), "policy_id": id(&policy), "name": file, "access": access}))).await?;
+        let file = self.config.path.file_name().unwrap_or_default().to_string_lossy();
+        let mut new = json!({"server_id": id(&server), "policy_id": id(&policy), "name": file});
+        if !self.takes_token() {
+            new["access"] = "team".into();
+            if self.has_credential() {
+                let me: Value = client.send(Method::GET, "/me", None).await?;
+                new["members"] = json!([me["user_id"]]);
+            }
+        }
+        let grant: Value = client.send(Method::POST, "/grants", Some(new)).await?;
         let (url, token) = (
             grant["url"].as_str().context("the grant has no URL")?.to_owned(),
             grant["token"].as_str().map(str::to_owned),

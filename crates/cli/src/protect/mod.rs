@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use serde_json::Value;
 use toolgate_control_plane::diff;
+use toolgate_core::json::quote;
 use toolgate_core::text::printable;
 
 use self::backup::Backup;
@@ -22,6 +24,8 @@ use crate::rest::Client;
 use crate::scan::Asker;
 use crate::settings::{own_egress, seconds};
 use crate::user;
+
+const SHORTEST_SECRET: usize = 6;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -53,6 +57,21 @@ pub struct Options {
 
 fn tell(entry: &Entry, news: impl std::fmt::Display) {
     print(format!("{}: {news}", printable(&entry.name, 80)));
+}
+
+/// Hides the values of the servers' headers and variables, since a diff ends up in logs and transcripts.
+fn masked(diff: String, config: &Config) -> String {
+    let tables = config.entries.iter().flat_map(|entry| {
+        ["headers", "http_headers", "env"].map(|key| entry.fields[key].as_object())
+    });
+    let values = tables.flatten().flat_map(|table| table.values()).filter_map(Value::as_str);
+    values.filter(|value| value.len() >= SHORTEST_SECRET && !value.contains("${")).fold(
+        diff,
+        |diff, value| {
+            diff.replace(&quote(value), r#""<hidden>""#)
+                .replace(&format!("'{value}'"), "'<hidden>'")
+        },
+    )
 }
 
 impl Options {
@@ -114,7 +133,7 @@ impl Options {
         if plans.is_empty() {
             return Ok(failures);
         }
-        print(format!("\n{}", diff::unified(&config.text, &preview.text)));
+        print(format!("\n{}", masked(diff::unified(&config.text, &preview.text), &config)));
         if self.dry_run || !(self.yes || user::agrees("Make these changes?").await?) {
             print("Nothing was changed.");
             return Ok(failures);

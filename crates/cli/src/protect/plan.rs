@@ -15,6 +15,8 @@ use crate::user;
 /// What a client sends to a server of its own accord, which the control plane now holds.
 const CREDENTIAL_KEYS: [&str; 4] =
     ["headers", "http_headers", "env_http_headers", "bearer_token_env_var"];
+const SSE_ADVICE: &str =
+    "it speaks the 2024 SSE transport; put `toolgate bridge --sse URL` in front of it";
 
 pub struct Plan<'a> {
     pub config: &'a Config,
@@ -49,6 +51,8 @@ impl<'a> Plan<'a> {
         let url = entry.url_key().and_then(|key| entry.fields[key].as_str());
         if entry.wrapped().is_some() || url.is_some_and(is_proxy_url) {
             return Ok(Err("it is already protected".to_owned()));
+        } else if entry.fields["type"] == "sse" && !has_account {
+            return Ok(Err(SSE_ADVICE.to_owned()));
         } else if url.is_some() && !has_account {
             return Ok(Err("a remote server needs a gateway; run this without --local".to_owned()));
         } else if let Some(why) = entry.objection(is_agreed).await? {
@@ -57,10 +61,7 @@ impl<'a> Plan<'a> {
         let target = entry.target(&config.project(entry))?;
         let (found, is_sse) = asker.discover(&target).await?;
         if is_sse {
-            return Ok(Err(
-                "it speaks the 2024 SSE transport; put `toolgate bridge --sse URL` in front of it"
-                    .to_owned(),
-            ));
+            return Ok(Err(SSE_ADVICE.to_owned()));
         }
         let rated = Tool::rate_all(&found.tools);
         Ok(Ok(Self {
@@ -82,7 +83,12 @@ impl<'a> Plan<'a> {
         } else {
             format!(" The policy hides {}.", hidden.join(", "))
         };
-        format!("grade {}, {} tools.{hides}", self.grade, self.tools.len())
+        let shares = if self.has_credential() && !self.takes_token() {
+            " It has your credential, so its URL will be open only to you."
+        } else {
+            ""
+        };
+        format!("grade {}, {} tools.{hides}{shares}", self.grade, self.tools.len())
     }
 
     /// Outside the project, and so out of reach of an agent that may edit it.
@@ -97,6 +103,11 @@ impl<'a> Plan<'a> {
     pub fn takes_token(&self) -> bool {
         matches!(self.target, Target::Command { .. })
             || (self.config.is_private() && !self.config.is_toml)
+    }
+
+    /// A credential in a config may be one person's own, so its team URL isn't opened to the others.
+    pub fn has_credential(&self) -> bool {
+        matches!(&self.target, Target::Remote { headers, .. } if !headers.is_empty())
     }
 
     pub fn preview(&self, has_account: bool) -> anyhow::Result<Guard> {

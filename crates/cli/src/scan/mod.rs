@@ -129,6 +129,11 @@ impl Scan {
                     .with_context(|| format!("cannot scan {origin}"))?
             }
             (Some(file), _) => {
+                let looks_like_url = file.contains(':') || file.ends_with("/mcp");
+                ensure!(
+                    !looks_like_url || Path::new(file).exists(),
+                    "there is no file {file}; a URL starts with https:// or http://"
+                );
                 let (bytes, unusable) =
                     (read_limited(Path::new(file))?, || format!("cannot use {file}"));
                 match read_tools(&bytes) {

@@ -162,6 +162,9 @@ impl RemoteJudge {
                     Fault::new(code, payload.string("message").unwrap_or_default()).reply(id, None)
                 ))
             }
+            None if status.is_client_error() => {
+                bail!("what is at that address answered HTTP {status}, so check the proxy URL")
+            }
             None => bail!("it answered HTTP {status}"),
         }
     }

@@ -35,7 +35,10 @@ type Outcome = Result<Option<String>, Fault>;
 
 impl<J: Judge> Session<J> {
     pub async fn serve(&self, request: &Message<'_>, mut turn: Turn) {
-        if request.method == Method::CallTool && !self.knows_tools.swap(true, Relaxed) {
+        let tries_listing = || {
+            self.listings_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        };
+        if request.method == Method::CallTool && tries_listing() {
             let _ = timeout(LISTING_TIME, self.learn_tools(request)).await;
         }
         let outcome = self.exchange(request, &mut turn).await;
@@ -142,7 +145,7 @@ impl<J: Judge> Session<J> {
         text: String,
         turn: &mut Turn,
     ) -> Result<String, (Ending, String)> {
-        let (answer, mut answered) = oneshot::channel();
+        let (answer, answered) = oneshot::channel();
         let to_server = {
             let mut state = self.state();
             state.open.entry(key.to_owned()).or_default().answer = Some(answer);
@@ -152,14 +155,18 @@ impl<J: Judge> Session<J> {
         to_server.ok_or_else(ended)?.send(text).await.map_err(|_| ended())?;
         turn.take();
         let silence = self.limits.upstream_silence_seconds;
-        loop {
-            tokio::select! {
-                outcome = &mut answered => return outcome.unwrap_or_else(|lost| Err(lost.to_string())).map_err(|why| (Ending::FAILED, why)),
-                spoke = timeout(silence, self.spoke.notified()), if method != Method::Listen => if spoke.is_err() {
-                    return Err((Ending::FAILED, format!("The server was silent for the limit of {} s, and may have acted on the request.", silence.as_secs())));
-                },
-            }
-        }
+        let falls_silent = async {
+            while timeout(silence, self.spoke.notified()).await.is_ok() {}
+            let seconds = silence.as_secs();
+            format!(
+                "The server was silent for the limit of {seconds} s, and may have acted on the request."
+            )
+        };
+        let outcome = tokio::select! {
+            outcome = answered => outcome.unwrap_or_else(|lost| Err(lost.to_string())),
+            why = falls_silent, if method != Method::Listen => Err(why),
+        };
+        outcome.map_err(|why| (Ending::FAILED, why))
     }
 
     async fn conclude(
@@ -175,7 +182,11 @@ impl<J: Judge> Session<J> {
         let receipt = self.judge.conclude(permit, Ending::of(&reply), Some(&reply)).await;
         let Receipt { reply: filtered, request_state } =
             receipt.map_err(|why| Fault::new(INTERNAL_ERROR, why))?;
-        self.knows_tools.fetch_or(request.method == Method::ListTools, Relaxed);
+        let is_last_page = reply.payload.present("tools").is_some()
+            && reply.payload.present("nextCursor").is_none();
+        if request.method == Method::ListTools && is_last_page {
+            self.listings_left.store(0, Relaxed);
+        }
         let mut edits = Edits::new(reply.text);
         if let Some(state) = request_state.filter(|_| request.method.may_take_rounds()) {
             let own_state = reply.payload.present("requestState").map(|own| own.raw().to_owned());

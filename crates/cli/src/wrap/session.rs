@@ -1,7 +1,7 @@
 //! The two streams between a client and its server, and how they end.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use super::{Judge, Limits, say};
 /// Once the client's input has ended: for what it has asked, and then for the server to exit.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 const EXIT_TIME: Duration = Duration::from_secs(2);
+const LISTING_TRIES: u8 = 3;
 
 /// A request that has yet to be answered.
 #[derive(Default)]
@@ -47,7 +48,8 @@ pub(super) struct State {
 pub(super) struct Session<J> {
     pub judge: J,
     pub limits: Limits,
-    pub knows_tools: AtomicBool,
+    /// How many more calls try to get the list of tools first. None do once it has been seen whole.
+    pub listings_left: AtomicU8,
     /// Rung whenever the server says anything.
     pub spoke: Notify,
     state: Mutex<State>,
@@ -155,7 +157,9 @@ impl<J: Judge> Session<J> {
                     let _ = answer.map(|answer| answer.send(Ok(text)));
                 }
                 Heard::Initiated { method, text } if self.judge.relays(&method) => {
-                    self.knows_tools.fetch_and(method != ListChange::Tools.method(), Relaxed);
+                    if method == ListChange::Tools.method() {
+                        self.listings_left.store(LISTING_TRIES, Relaxed);
+                    }
                     self.tell_client(text).await;
                 }
                 Heard::Initiated { .. } => {}
@@ -225,7 +229,7 @@ pub(super) async fn run(
         limits,
         state,
         to_client,
-        knows_tools: false.into(),
+        listings_left: LISTING_TRIES.into(),
         spoke: Notify::new(),
         requests: TaskTracker::new(),
     });
@@ -233,7 +237,11 @@ pub(super) async fn run(
         (tokio::spawn(write_client(messages, stopping.clone())), session.clone());
     let reading = tokio::spawn(async move {
         let _ends_the_server = stop;
-        tokio::select! { () = client.read_client() => {}, () = client.announce_changes() => {}, () = stopping.cancelled() => {} }
+        tokio::select! {
+            () = client.read_client() => {}
+            () = client.announce_changes() => {}
+            () = stopping.cancelled() => {}
+        }
     });
     let Ended { cause, code } = session.read_server(from_server).await;
     if session.state().to_server.take().is_some() && !reading.is_finished() {
