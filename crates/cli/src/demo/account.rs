@@ -161,7 +161,8 @@ The demo's habit journal is registered, under its recommended policy. Sign in at
   Proxy URL      {url}
   Token          {token}
 
-Paste this into another terminal to see one call allowed and one refused:
+Paste this into another terminal to see one call allowed and one refused. With 20 in place of 500,
+the second waits for you under Approvals:
 
 for call in '"name":"log_journal","arguments":{{"text":"Walked 5 km"}}' '"name":"pay_pledge","arguments":{{"amount":500}}'; do curl -s {url} -H 'Authorization: Bearer {token}' -H 'Content-Type: application/json' -d '{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{'"$call"'}}}}'; echo; done
 "#

@@ -67,10 +67,17 @@ pub struct Run {
     pub calls: f64,
     pub per_second: f64,
     pub latency_us: f64,
-    /// For each call: the proxy's, and with all that is behind it.
+    /// The proxy's, for each call.
     pub cpu_us: f64,
-    pub whole_cpu_us: f64,
+    /// That of Redis, the control plane and Postgres.
+    pub behind_cpu_us: [f64; 3],
     pub lag_seconds: f64,
+}
+
+impl Run {
+    pub fn whole_cpu_us(&self) -> f64 {
+        self.cpu_us + self.behind_cpu_us.iter().sum::<f64>()
+    }
 }
 
 impl Target {

@@ -91,11 +91,13 @@ async fn compare() {
         );
     }
     let own = &small[others.len()];
-    let (whole, lag) = (
-        middle(own, |run| run.whole_cpu_us),
-        own.iter().map(|run| run.lag_seconds).fold(0.0, f64::max),
-    );
+    let (whole, lag) =
+        (middle(own, Run::whole_cpu_us), own.iter().map(|run| run.lag_seconds).fold(0.0, f64::max));
     println!("With Redis, the control plane and Postgres: {whole:.1} µs ({:.1}x)", whole / cpu(1));
+    println!(
+        "Those three: {:.1?} µs",
+        [0, 1, 2].map(|part| middle(own, |run| run.behind_cpu_us[part]))
+    );
     println!(
         "The log's longest lag: {lag:.1} s\nThe gateway's peak memory: {memory:.0} MiB\nEach of {streams} idle streams: {kib:.1} KiB"
     );
@@ -126,7 +128,7 @@ async fn scale() {
     let (_upstream, mut small) = (start_upstream(), Rig::start());
     small.add(1, 0).await;
     println!(
-        "| Case | The gateway's CPU a call | With Redis, the control plane and Postgres |\n|---|---|---|"
+        "| Case | Gateway | Redis | Control plane | Postgres | In all |\n|---|---|---|---|---|---|"
     );
     let cases = [
         ("A policy of 1,000 tools", 1, 1, 999, 0),
@@ -145,14 +147,17 @@ async fn scale() {
             runs[0].push(small.load(SMALL).await);
             runs[1].push(large.load(SMALL).await);
         }
-        let against_small = |figure: fn(&Run) -> f64| {
+        let figures: [fn(&Run) -> f64; 5] = [
+            |run| run.cpu_us,
+            |run| run.behind_cpu_us[0],
+            |run| run.behind_cpu_us[1],
+            |run| run.behind_cpu_us[2],
+            Run::whole_cpu_us,
+        ];
+        let against_small = figures.map(|figure| {
             let [small, large] = runs.each_ref().map(|runs| middle(&runs[1..], figure));
-            format!("{large:.1} µs ({:+.0}%)", (large / small - 1.0) * 100.0)
-        };
-        println!(
-            "| {name} | {} | {} |",
-            against_small(|run| run.cpu_us),
-            against_small(|run| run.whole_cpu_us)
-        );
+            format!("{:+.0}%", (large / small - 1.0) * 100.0)
+        });
+        println!("| {name} | {} |", against_small.join(" | "));
     }
 }

@@ -89,9 +89,15 @@ impl Rig {
     pub async fn load(&self, shape: Shape) -> Run {
         let (mut redis, mut db) =
             (self.stack.redis().await, self.stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await);
-        let whole_cpu = || self.processes().map(cpu_us).iter().sum::<f64>();
-        let (began, before, mut lag_seconds, mut finished) =
-            (clock::now(), whole_cpu(), 0_f64, None);
+        let about: String = redis::cmd("INFO").arg("server").query_async(&mut redis).await.unwrap();
+        let redis_pid =
+            about.lines().find_map(|line| line.strip_prefix("process_id:")?.parse().ok());
+        let behind = || {
+            let ([_, control, stores], redis) =
+                (self.processes().map(cpu_us), cpu_us(redis_pid.unwrap()));
+            [redis, control, stores - redis]
+        };
+        let (began, before, mut lag_seconds, mut finished) = (clock::now(), behind(), 0_f64, None);
         let mut loading = std::pin::pin!(self.target.load(shape));
         let run = loop {
             tokio::select! {
@@ -102,7 +108,8 @@ impl Rig {
                 },
             }
         };
-        let whole_cpu_us = (whole_cpu() - before) / run.calls;
+        let after = behind();
+        let behind_cpu_us = [0, 1, 2].map(|part| (after[part] - before[part]) / run.calls);
         let counting = sqlx::query_scalar(
             "select count(*) from decisions where at >= $1 and decision = 'allow'",
         )
@@ -114,6 +121,6 @@ impl Rig {
             "{logged} are logged of {}",
             run.calls
         );
-        Run { whole_cpu_us, lag_seconds, ..run }
+        Run { behind_cpu_us, lag_seconds, ..run }
     }
 }
