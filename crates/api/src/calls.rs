@@ -54,7 +54,7 @@ async fn get_call(
 /// Download the calls that match, as CSV or JSON Lines.
 #[utoipa::path(
     get, path = "/calls/download", tag = "Calls", params(CallFilter, FormatChoice),
-    responses((status = 200, content_type = "application/x-ndjson")),
+    responses((status = 200, content(("application/x-ndjson"), ("text/csv")))),
 )]
 async fn download_calls(
     State(plane): State<ControlPlane>,

@@ -30,7 +30,15 @@ async fn schemathesis_finds_no_server_error_or_schema_violation() {
         .await
         .expect(201)
         .id();
-    org.grant(&server, &org.policy(&server, limited(1)).await).await;
+    let policy = org.policy(&server, limited(1)).await;
+    let grant = org.grant(&server, &policy).await.id;
+    // Made-up ids would only ever get 404.
+    let real_ids = [("servers", &server), ("policies", &policy), ("grants", &grant)].map(|(list, id)| {
+        format!(
+            "[[operations]]\ninclude-name-regex = '^(GET|POST|PUT|PATCH) /api/v1/{list}/.id.'\nparameters = {{ 'path.id' = '{id}' }}\n"
+        )
+    });
+    std::fs::write(stack.dir.path().join("schemathesis.toml"), real_ids.concat()).unwrap();
     let mut command = Command::new(repository().join("target/tools/schemathesis/bin/schemathesis"));
     command.args([
         "run",
