@@ -1,7 +1,7 @@
 -- Redis runs each script after a clock and common.lua, whose locals it therefore sees.
 std = 'lua51'
 max_line_length = 120
-read_globals = { 'redis', 'KEYS', 'ARGV', 'now' }
+read_globals = { 'redis', 'cjson', 'KEYS', 'ARGV', 'now' }
 
 files['crates/ledger/src/scripts/common.lua'] = {
   ignore = { '211/epoch_in', '211/count_of', '211/save_counts', '211/record', '211/save_records', '211/take',
@@ -10,7 +10,8 @@ files['crates/ledger/src/scripts/common.lua'] = {
 files['crates/ledger/src/scripts'] = {
   read_globals = {
     'prefix', 'run_id', 'position', 'fields', 'epoch_in', 'period', 'count_of', 'save_counts', 'record',
-    'save_records', 'take', 'approval_under', 'open_approval',
+    'save_records', 'take', 'approval_under', 'open_approval', 'save_approval', 'expiring', 'recall', 'remember',
+    'is_intact', 'LASTING_HASHES', 'LASTING_STREAMS',
   },
 }
 files['tests/data/bench.lua'] = { globals = { 'wrk', 'wrong', 'setup', 'init', 'request', 'response', 'done' } }

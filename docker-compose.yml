@@ -12,7 +12,7 @@ x-plane: &plane
   <<: *toolgate
   restart: unless-stopped
   stop_grace_period: 35s
-  environment:
+  environment: &settings
     TOOLGATE_ENV_FILE: /secrets/env
     TOOLGATE_PUBLIC_URL: ${TOOLGATE_PUBLIC_URL:-http://localhost:8080}
     TOOLGATE_GATEWAY_URL: ${TOOLGATE_GATEWAY_URL:-http://localhost:8081}
@@ -38,7 +38,10 @@ services:
     pull_policy: build
     user: "0"
     network_mode: none
-    command: [init, /secrets, --postgres, "postgres:5432", --redis, "redis:6379"]
+    cap_add: [CHOWN]
+    # Each owner is the user that the service's image runs as.
+    command: [init, /secrets, --postgres, "postgres:5432", --redis, "redis:6379",
+              --owner, control-plane=65532, --owner, gateway=65532, --owner, postgres=70, --owner, redis=999]
     volumes:
       - secrets:/secrets
       - control-plane-secrets:/secrets/control-plane
@@ -68,6 +71,15 @@ services:
   control-plane:
     <<: *plane
     command: [control-plane, --listen, "0.0.0.0:8080"]
+    environment:
+      <<: *settings
+      # With no value, each is passed on from the shell or from .env, where it is set.
+      TOOLGATE_SIGNUP:
+      TOOLGATE_SIGNUP_DOMAINS:
+      TOOLGATE_SMTP_URL:
+      TOOLGATE_MAIL_FROM:
+      TOOLGATE_PASSWORDS:
+      TOOLGATE_OIDC_FILE:
     volumes: ["control-plane-secrets:/secrets:ro"]
     depends_on:
       postgres: {condition: service_healthy}

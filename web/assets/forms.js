@@ -48,7 +48,13 @@ async function submit(event) {
   one("#failure")?.remove();
   for (const input of all("[aria-invalid]", form)) input.removeAttribute("aria-invalid");
   form.ariaBusy = "true";
-  const answer = await post(form.getAttribute("action"), new FormData(form, submitter));
+  const fields = new FormData(form, submitter);
+  let answer = await post(form.getAttribute("action"), fields);
+  if (answer.field === "confirm") {
+    if (!(await confirmed(submitter.textContent, answer.error))) return void (form.ariaBusy = "false");
+    fields.set("confirm", "true");
+    answer = await post(form.getAttribute("action"), fields);
+  }
   if (answer.location) {
     form.dispatchEvent(new Event("saved"));
     location.assign(answer.location);

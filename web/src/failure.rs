@@ -40,6 +40,8 @@ impl From<Error> for Failure {
         error.log();
         let field = match &error {
             Error::Invalid { field, .. } => Some(*field),
+            // The page's script asks, and sends the form again.
+            Error::Unconfirmed(_) => Some("confirm"),
             _ => None,
         };
         Self { status: error.status(), message: error.to_string(), field }

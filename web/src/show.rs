@@ -10,6 +10,8 @@ use toolgate_core::json::{Document, Json, Rules, quote};
 use toolgate_core::text::{is_invisible, printable};
 use toolgate_core::token::fingerprint;
 
+const SHORT_VALUE_BYTES: usize = 120;
+
 /// HTML that a template doesn't escape.
 pub struct Markup(String);
 
@@ -185,10 +187,14 @@ pub fn code(value: &Value) -> String {
 
 fn write_indented(value: Json<'_>, indent: &str, out: &mut String) {
     let (items, brackets): (Vec<_>, _) = match (value.members(), value.elements()) {
-        (Some(members), _) => (
-            members.map(|member| (format!("{}: ", quote(&member.key)), member.value)).collect(),
-            ('{', '}'),
-        ),
+        (Some(members), _) => {
+            let mut items = Vec::from_iter(
+                members.map(|member| (format!("{}: ", quote(&member.key)), member.value)),
+            );
+            // Long values go last, so that they can't push a recipient or an amount out of sight.
+            items.sort_by_key(|(_, value)| value.raw().len().max(SHORT_VALUE_BYTES));
+            (items, ('{', '}'))
+        }
         (_, Some(elements)) => {
             (elements.map(|element| (String::new(), element)).collect(), ('[', ']'))
         }

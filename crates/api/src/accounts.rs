@@ -95,7 +95,7 @@ async fn sign_out(State(plane): State<ControlPlane>, SignedIn(person): SignedIn)
 
 /// Sign out everywhere.
 ///
-/// Takes a session. API keys go on working.
+/// Takes a session. It ends every session, and every MCP client that the person signed in to. API keys and personal tokens go on working.
 #[utoipa::path(
     delete, path = "/sessions", tag = "Accounts",
     responses((status = 204)),

@@ -4,10 +4,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use toolgate_control_plane::ControlPlane;
-use toolgate_control_plane::audit::{Log, SigningKey};
+use toolgate_control_plane::audit::{Log, SigningKeys};
+use toolgate_control_plane::policies::Since;
 use utoipa_axum::routes;
 
-use crate::extract::Caller;
+use crate::extract::{Caller, Query};
 use crate::reply::{Reply, file};
 use crate::{Problem, Routes};
 
@@ -22,35 +23,37 @@ pub(crate) fn routes() -> Routes {
 ///
 /// JSON Lines, oldest first, ending in a signed checkpoint. `toolgate audit verify` checks it.
 #[utoipa::path(
-    get, path = "/calls/export", tag = "Audit",
+    get, path = "/calls/export", tag = "Audit", params(Since),
     responses((status = 200, content_type = "application/x-ndjson")),
 )]
 async fn export_calls(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
+    Query(since): Query<Since>,
 ) -> Result<Response, Problem> {
-    Ok(file(plane.export_log(&actor, Log::Calls).await?))
+    Ok(file(plane.export_log(&actor, Log::Calls, &since).await?))
 }
 
 /// Export the activity log.
 ///
 /// JSON Lines, oldest first, ending in a signed checkpoint. `toolgate audit verify` checks it.
 #[utoipa::path(
-    get, path = "/activity/export", tag = "Audit",
+    get, path = "/activity/export", tag = "Audit", params(Since),
     responses((status = 200, content_type = "application/x-ndjson")),
 )]
 async fn export_activity(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
+    Query(since): Query<Since>,
 ) -> Result<Response, Problem> {
-    Ok(file(plane.export_log(&actor, Log::Activity).await?))
+    Ok(file(plane.export_log(&actor, Log::Activity, &since).await?))
 }
 
 /// Get the key that checkpoints are signed with.
 #[utoipa::path(
     get, path = "/audit/key", tag = "Audit", security(()),
-    responses((status = 200, body = SigningKey)),
+    responses((status = 200, body = SigningKeys)),
 )]
-async fn signing_key(State(plane): State<ControlPlane>) -> Reply<SigningKey> {
-    Ok(Json(plane.signing_key()?))
+async fn signing_key(State(plane): State<ControlPlane>) -> Reply<SigningKeys> {
+    Ok(Json(plane.signing_keys()?))
 }

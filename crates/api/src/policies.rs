@@ -207,6 +207,6 @@ async fn suggest_policy(
     Caller(actor): Caller,
     Path(id): Path<GrantId>,
     Query(since): Query<Since>,
-) -> Reply<Value> {
+) -> Reply<Box<serde_json::value::RawValue>> {
     Ok(Json(plane.suggest_policy(&actor, id, &since).await?))
 }

@@ -54,6 +54,13 @@ impl From<Error> for Problem {
             Error::InvalidPolicy(invalid) => {
                 Self { field: Some("document"), errors: Some(invalid.diagnostics), ..problem }
             }
+            Error::Unconfirmed(consequence) => Self {
+                field: Some("confirm"),
+                detail: format!(
+                    r#"{consequence} Nothing was changed. To go ahead, send `"confirm": true`."#
+                ),
+                ..problem
+            },
             Error::Throttled { retry_after_seconds } => {
                 Self { retry_after_seconds: Some(retry_after_seconds), ..problem }
             }

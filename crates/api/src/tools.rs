@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::extract::State;
-use toolgate_control_plane::servers::{ChangeFilter, Override, Server, ToolChange};
+use toolgate_control_plane::servers::{
+    Acceptance, ChangeFilter, Override, Rerated, Server, ToolChange,
+};
 use toolgate_control_plane::{ControlPlane, Page, PageRequest, Saved};
 use toolgate_core::ids::{ChangeId, ServerId};
 use utoipa_axum::routes;
@@ -21,19 +23,19 @@ pub(crate) fn routes() -> Routes {
 
 /// Override a tool's category.
 ///
-/// Policies that go by category, and the recommended policy, follow it.
+/// Policies that go by category follow it. So do those that still have the old recommendation for the tool, where the new one is stricter.
 #[utoipa::path(
     post, path = "/servers/{id}/override", tag = "Tools",
     params(("id" = ServerId, Path)),
     request_body = Override,
-    responses((status = 200, body = Saved<Server>)),
+    responses((status = 200, body = Saved<Rerated<Server>>)),
 )]
 async fn override_rating(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<ServerId>,
     Body(body): Body<Override>,
-) -> StatusReply<Saved<Server>> {
+) -> StatusReply<Saved<Rerated<Server>>> {
     changed(plane.override_rating(&actor, id, body).await?)
 }
 
@@ -54,30 +56,31 @@ async fn list_tool_changes(
 
 /// Accept a held change.
 #[utoipa::path(
-    post, path = "/tool-changes/{id}/accept", tag = "Tools",
+    post, path = "/tool-changes/{id}/accept", tag = "Tools", request_body = Option<Acceptance>,
     params(("id" = ChangeId, Path)),
-    responses((status = 200, body = Saved<ToolChange>)),
+    responses((status = 200, body = Saved<Rerated<ToolChange>>)),
 )]
 async fn accept_change(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<ChangeId>,
-) -> StatusReply<Saved<ToolChange>> {
-    changed(plane.review_tool_change(&actor, id, true).await?)
+    Body(body): Body<Acceptance>,
+) -> StatusReply<Saved<Rerated<ToolChange>>> {
+    changed(plane.review_tool_change(&actor, id, Some(body)).await?)
 }
 
 /// Dismiss a held change.
 ///
-/// For when the server has gone back to an accepted definition. If it shows this one again, it is held again.
+/// It stays out of lists, and refused, for as long as the server shows it.
 #[utoipa::path(
     post, path = "/tool-changes/{id}/dismiss", tag = "Tools",
     params(("id" = ChangeId, Path)),
-    responses((status = 200, body = Saved<ToolChange>)),
+    responses((status = 200, body = Saved<Rerated<ToolChange>>)),
 )]
 async fn dismiss_change(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<ChangeId>,
-) -> StatusReply<Saved<ToolChange>> {
-    changed(plane.review_tool_change(&actor, id, false).await?)
+) -> StatusReply<Saved<Rerated<ToolChange>>> {
+    changed(plane.review_tool_change(&actor, id, None).await?)
 }

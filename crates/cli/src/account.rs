@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use toolgate_control_plane::Mailer;
 use toolgate_control_plane::accounts::{Provider, SignUp, SignUpRule};
+use toolgate_control_plane::{Mailer, Role};
 use toolgate_core::token::random_secret;
 
 use crate::catalog::WithPlane;
@@ -31,10 +32,13 @@ pub struct AccountSettings {
     /// A JSON file that lists OpenID Connect providers, for single sign-on
     #[arg(long, env = "TOOLGATE_OIDC_FILE", value_name = "FILE")]
     oidc_file: Option<PathBuf>,
+    /// How long a provider's word for someone counts, before they must sign in through it again
+    #[arg(long, env = "TOOLGATE_SIGN_ON_SECONDS", default_value = "86400", value_name = "N", value_parser = clap::value_parser!(u64).range(1..=86400))]
+    sign_on_seconds: u64,
     /// Whether people may sign in with a password
     #[arg(long, env = "TOOLGATE_PASSWORDS", default_value = "on", value_name = "on|off", hide_possible_values = true, action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     passwords: bool,
-    /// The mail server: smtps://USER:PASSWORD@HOST, or smtp://HOST:587?tls=required
+    /// The mail server: smtps://USER:PASSWORD@HOST, or smtp://USER:PASSWORD@HOST:587 for STARTTLS
     #[arg(long, env = "TOOLGATE_SMTP_URL", hide_env_values = true, value_name = "URL")]
     smtp_url: Option<String>,
     /// The sender of that mail
@@ -51,6 +55,10 @@ impl AccountSettings {
     pub fn mailer(&self) -> anyhow::Result<Option<Mailer>> {
         let url = self.smtp_url.as_deref().filter(|url| !url.is_empty());
         url.map(|url| Mailer::new(url, &self.mail_from)).transpose().map_err(anyhow::Error::msg)
+    }
+
+    pub fn sign_on_lifetime(&self) -> Duration {
+        Duration::from_secs(self.sign_on_seconds)
     }
 
     pub fn has_passwords(&self) -> bool {
@@ -79,6 +87,11 @@ impl AccountSettings {
                 roles.is_empty() != organization.is_some(),
                 "the provider `{id}` needs both `roles` and `organization`, or neither"
             );
+            if !roles.is_empty() && !roles.values().any(|role| *role == Role::Admin) {
+                tracing::warn!(
+                    "no group of the provider `{id}` is given the role admin, so it makes nobody one"
+                );
+            }
         }
         Ok(providers)
     }
@@ -96,9 +109,9 @@ impl AccountSettings {
             domains.is_empty() != (mode == SignUpMode::Domains),
             "TOOLGATE_SIGNUP=domains and TOOLGATE_SIGNUP_DOMAINS go together"
         );
-        if mode == SignUpMode::Domains && self.smtp_url.is_none() {
+        if mode == SignUpMode::Domains && self.passwords && self.mailer()?.is_none() {
             tracing::warn!(
-                "with no TOOLGATE_SMTP_URL addresses aren't verified, so anyone can claim one at the allowed domains"
+                "with no TOOLGATE_SMTP_URL addresses can't be verified, so only invitations and single sign-on admit people"
             );
         }
         Ok(match mode {

@@ -7,19 +7,24 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::Subcommand;
-use toolgate_control_plane::audit::{SigningKey, verify};
+use http::Method;
+use serde_json::Value;
+use toolgate_control_plane::audit::{SigningKey, SigningKeys, verify};
 
 use crate::files::{self, print};
+use crate::login::Account;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check offline that no record was altered, dropped or moved, and print the signing key's fingerprint
+    /// Check that no record was altered, dropped or moved, and that the right key signed the file
     Verify {
         /// An export of the call log or the activity log; `-` reads standard input
         file: PathBuf,
-        /// The key that must have signed it: its fingerprint, the public key, or a file that holds either
+        /// The key that must have signed it: its fingerprint, the public key, or a file that holds either [default: one that the deployment you are signed in to vouches for]
         #[arg(long, env = "TOOLGATE_AUDIT_PUBLIC_KEY", value_name = "KEY")]
         key: Option<String>,
+        #[command(flatten)]
+        account: Account,
     },
 }
 
@@ -41,9 +46,19 @@ fn is_expected(key: &SigningKey, expected: &str) -> anyhow::Result<bool> {
     Ok(words().any(|word| word == key.public_key || word.eq_ignore_ascii_case(&key.fingerprint)))
 }
 
+/// Gives the deployment's address.
+async fn vouch_for(key: &SigningKey, account: &Account) -> anyhow::Result<String> {
+    let client = account.client()?;
+    client.send::<Value>(Method::GET, "/me", None).await?;
+    let SigningKeys { current, others } = client.send(Method::GET, "/audit/key", None).await?;
+    let is_own = others.iter().chain([&current]).any(|own| own.public_key == key.public_key);
+    ensure!(is_own, "it is not a key of {}", client.site);
+    Ok(client.site)
+}
+
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self::Verify { file, key: expected } = self;
+        let Self::Verify { file, key: expected, account } = self;
         let mut export: Box<dyn BufRead> = match file.to_str() {
             Some("-") => Box::new(std::io::stdin().lock()),
             _ => Box::new(BufReader::new(
@@ -62,13 +77,23 @@ impl Command {
         let checkpoint =
             verify(export).with_context(|| format!("{} fails verification", file.display()))?;
         let key = SigningKey::of(checkpoint.public_key);
-        if let Some(expected) = &expected {
-            ensure!(
+        print(format_args!("Key fingerprint: {}", key.fingerprint));
+        match &expected {
+            Some(expected) => ensure!(
                 is_expected(&key, expected)?,
                 "{} is signed by another key, whose fingerprint is {}",
                 file.display(),
                 key.fingerprint
-            );
+            ),
+            None => {
+                let site = crate::runtime::interruptible(vouch_for(&key, &account)).map_err(|why| {
+                    anyhow::anyhow!(
+                        "anyone can sign a file, and nothing vouches for the key {} ({why:#}). Compare that with the fingerprint on the dashboard's Activity page or at /api/v1/audit/key, and pass the one that you find there as --key",
+                        key.fingerprint
+                    )
+                })?;
+                print(format_args!("{site} vouches for that key."));
+            }
         }
         let (count, log) =
             (checkpoint.last_seq.saturating_sub(checkpoint.after_seq), checkpoint.log);
@@ -77,15 +102,15 @@ impl Command {
             checkpoint.organization_id,
             checkpoint.at.format("%F %T UTC")
         ));
-        if checkpoint.after_seq > 0 {
-            print(format_args!(
-                "The {} before them are past their retention.",
-                checkpoint.after_seq
-            ));
-        }
-        print(format_args!("Key fingerprint: {}", key.fingerprint));
-        if expected.is_none() {
-            print("Anyone can sign a file, so compare that with the one you know, or pass --key.");
+        match (checkpoint.after_seq, checkpoint.since) {
+            (0, _) => {}
+            (earlier, None) => {
+                print(format_args!("The {earlier} before them are past their retention."))
+            }
+            (earlier, Some(since)) => print(format_args!(
+                "The {earlier} before them are left out, since the export starts at {}.",
+                since.format("%F %T UTC")
+            )),
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -182,7 +182,7 @@ async fn import(plane: &ControlPlane, paths: &[PathBuf]) -> anyhow::Result<()> {
                 Ok(Stored::Unchanged) => unchanged += 1,
                 Err(why) => {
                     failed += 1;
-                    eprintln!("{place}: {why}");
+                    crate::files::report(format_args!("{place}: {why}"));
                 }
             }
             if (written + unchanged + failed) % REPORT_EVERY == 0 {

@@ -1,6 +1,6 @@
 //! `toolgate control-plane`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -129,10 +129,15 @@ impl Options {
         if let Some(problem) = plane.unsafe_role().await.context("Postgres can't be reached")? {
             anyhow::bail!(problem);
         }
+        plane.settings.ledger.check_usable().await?;
         if let Some(url) = &self.owner_database_url {
             migrate(url).await.context("the database could not be migrated")?;
         }
         self.run_on(plane, listener, stopping.clone(), stopping).await
+    }
+
+    pub fn owner_url(&self) -> anyhow::Result<&str> {
+        self.owner_database_url.as_deref().context("this takes TOOLGATE_OWNER_DATABASE_URL")
     }
 
     /// For a command that serves nothing.
@@ -171,6 +176,7 @@ impl Options {
             ),
             access_token_lifetime: tuning.access_token_seconds,
             providers: self.accounts.providers()?,
+            sign_on_lifetime: self.accounts.sign_on_lifetime(),
             has_passwords: self.accounts.has_passwords(),
             public_url,
             gateway_url: origin(&self.gateway_url),
@@ -252,6 +258,13 @@ async fn check_host(State(hosts): State<Arc<HostGuard>>, request: Request, next:
     }
 }
 
+/// Some proxies add the client's port, and brackets around an IPv6 address.
+fn forwarded_address(entry: &str) -> Option<IpAddr> {
+    let entry = entry.trim().trim_matches('"');
+    let with_port = entry.parse().map(|address: SocketAddr| address.ip());
+    with_port.or_else(|_| entry.trim_matches(['[', ']']).parse()).ok()
+}
+
 /// Each proxy adds its own peer at the end, so only that many entries from the end can be believed.
 async fn name_client(State(proxies): State<usize>, mut request: Request) -> Request {
     let peer = request.extensions().get::<SocketAddr>().map_or([0; 4].into(), SocketAddr::ip);
@@ -259,7 +272,7 @@ async fn name_client(State(proxies): State<usize>, mut request: Request) -> Requ
         request.headers().get_all("x-forwarded-for").iter().filter_map(|line| line.to_str().ok());
     let forwarded = proxies
         .checked_sub(1)
-        .and_then(|nth| lines.flat_map(|line| line.split(',')).nth_back(nth)?.trim().parse().ok());
+        .and_then(|nth| forwarded_address(lines.flat_map(|line| line.split(',')).nth_back(nth)?));
     request.extensions_mut().insert(ClientAddress(forwarded.unwrap_or(peer)));
     request
 }

@@ -45,10 +45,11 @@ async fn redis(Settings { ledger, .. }: &Settings) -> Finding {
     let mut warning = None;
     for shard in Shard::all() {
         let health = ledger.health(shard).await?;
-        ensure!(
-            !health.evicts,
-            "it may evict counters and records; set `maxmemory-policy noeviction`"
-        );
+        if let Some(policy) = health.eviction_policy {
+            bail!(
+                "under `{policy}` it may evict counters and records; set `maxmemory-policy noeviction`"
+            );
+        }
         if !health.is_durable {
             warning = Some(
                 "a restart would lose the records that aren't stored yet; set `appendonly yes`"

@@ -1,5 +1,6 @@
 //! Reading the files that people name, and writing those that must never be seen half done.
 
+use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -67,7 +68,24 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<()> {
     replace(path, &serde_json::to_vec_pretty(value)?)
 }
 
+/// Much of what is printed comes from servers and configs. JSON stays valid, and means the same.
+fn without_escape_codes(text: impl Display) -> String {
+    let mut shown = String::new();
+    for c in text.to_string().replace("\r\n", "\n").chars() {
+        match c.is_control() && !matches!(c, '\n' | '\t') {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
 /// Writes a line to standard output. A reader that has gone, as `head` does, is no error.
-pub fn print(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+pub fn print(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{}", without_escape_codes(text));
+}
+
+/// Writes a line to standard error.
+pub fn report(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", without_escape_codes(text));
 }

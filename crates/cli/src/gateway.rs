@@ -124,6 +124,7 @@ impl Options {
                 },
             },
         };
+        settings.ledger.check_usable().await?;
         let gateway = Gateway::start(settings, stopping.clone());
         tracing::info!(%address, "the gateway is listening");
         listen::serve(listener, |_| gateway.clone(), self.shared.timeouts(), stopping).await;

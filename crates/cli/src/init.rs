@@ -1,10 +1,11 @@
 //! `toolgate init`: secrets for a deployment whose stores someone else runs, in a folder for each part of it.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{ArgMatches, Args};
 use toolgate_control_plane::database::{NAME, OWNER_ROLE};
 
@@ -18,7 +19,7 @@ use crate::{control_plane, gateway, user};
     after_help = "Example:\n  toolgate init /etc/toolgate --postgres db.internal:5432 --redis cache.internal:6379"
 )]
 pub struct Options {
-    /// Where the files go. Those that exist are left as they are
+    /// Where the files go. Those that exist keep their contents
     dir: PathBuf,
     /// Where the control plane reaches Postgres
     #[arg(
@@ -36,12 +37,23 @@ pub struct Options {
         value_name = "HOST:PORT"
     )]
     redis: String,
+    /// Give a folder's files to the user that its service runs as, such as gateway=65532; may be repeated
+    #[arg(long, value_name = "FOLDER=UID", value_parser = owner)]
+    owner: Vec<(String, u32)>,
+}
+
+fn owner(text: &str) -> Result<(String, u32), &'static str> {
+    let folders = ["control-plane", "gateway", "postgres", "redis"];
+    text.split_once('=')
+        .filter(|(folder, _)| folders.contains(folder))
+        .and_then(|(folder, user)| Some((folder.to_owned(), user.parse().ok()?)))
+        .ok_or("expected control-plane, gateway, postgres or redis, then `=` and a user's number")
 }
 
 impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let dir = user::private(self.dir)?;
-        // Its files are open to whoever is given their folder, such as a container's user, so it is this that guards them.
+
         fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
         let passwords =
             files::read_json(&dir.join("secrets.json"))?.unwrap_or_else(Passwords::generate);
@@ -65,15 +77,22 @@ impl Options {
                 ),
             ),
         ];
-        for (path, text) in contents
-            .map(|(name, text)| (dir.join(name), text))
-            .into_iter()
-            .filter(|(path, _)| !path.exists())
-        {
-            fs::create_dir_all(path.with_file_name(""))?;
-            files::replace(&path, text.as_bytes())?;
-            fs::set_permissions(&path, Permissions::from_mode(0o644))?;
-            print(format!("Wrote {}", path.display()));
+        for (name, text) in contents {
+            let path = dir.join(name);
+            if !path.exists() {
+                fs::create_dir_all(path.with_file_name(""))?;
+                files::replace(&path, text.as_bytes())?;
+                print(format!("Wrote {}", path.display()));
+            }
+            if fs::metadata(&path)?.mode() & 0o004 != 0 {
+                fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            }
+            if let Some((_, user)) = self.owner.iter().find(|(folder, _)| name.starts_with(folder))
+            {
+                chown(&path, Some(*user), None).with_context(|| {
+                    format!("cannot give {} to the user {user}", path.display())
+                })?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

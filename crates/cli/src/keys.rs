@@ -20,11 +20,24 @@ pub enum Command {
     },
     /// Encrypt everything again under each setting's first key, while the service runs
     #[command(after_help = "Example:\n  toolgate keys rotate --env-file control-plane.env")]
-    Rotate(Box<control_plane::Options>),
+    Rotate {
+        /// An audit key is lost for good: let the logs that it sealed go on, never to be signed again
+        #[arg(long)]
+        abandon_lost_audit_key: bool,
+        #[command(flatten)]
+        options: Box<control_plane::Options>,
+    },
 }
 
-async fn rotate(options: &control_plane::Options) -> anyhow::Result<()> {
-    let tables = options.open_unbound()?.rotate_keys().await?;
+async fn rotate(options: &control_plane::Options, abandons: bool) -> anyhow::Result<()> {
+    let plane = options.open_unbound()?;
+    if abandons {
+        print(format!(
+            "Logs that can't be signed again: {}",
+            plane.abandon_unreadable_seals().await?
+        ));
+    }
+    let tables = plane.rotate_keys().await?;
     for Resealed { table, moved, unreadable } in &tables {
         print(format!("{table:18} {moved} encrypted again, {unreadable} unreadable"));
     }
@@ -42,7 +55,9 @@ impl Command {
             Self::New { version } => {
                 print(Keyring::generate_setting().replacen('1', &version.to_string(), 1))
             }
-            Self::Rotate(options) => crate::runtime::interruptible(rotate(&options))?,
+            Self::Rotate { options, abandon_lost_audit_key } => {
+                crate::runtime::interruptible(rotate(&options, abandon_lost_audit_key))?
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

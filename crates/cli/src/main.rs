@@ -3,12 +3,14 @@
 
 mod account;
 mod audit;
+mod backup;
 mod bridge;
 mod catalog;
 mod configs;
 mod control_plane;
 mod demo;
 mod doctor;
+mod environment;
 mod files;
 mod folder;
 mod gateway;
@@ -64,6 +66,10 @@ enum Command {
     Init(init::Options),
     /// Check a control plane's settings, its stores and the gateways
     Doctor(Box<control_plane::Options>),
+    /// Write everything in Postgres to a file, and count it
+    Backup(Box<backup::Backup>),
+    /// Put a backup back, and end the tokens that it would bring back to life
+    Restore(Box<backup::Restore>),
     /// Make a key, or move what is stored to the newest keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -105,7 +111,7 @@ enum Command {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    settings::load_env_file()?;
+    environment::load(&Cli::command())?;
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
@@ -121,6 +127,8 @@ fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Init(options) => options.run(),
         Command::Doctor(options) => doctor::run(&options),
+        Command::Backup(backup) => backup.run(),
+        Command::Restore(restore) => restore.run(),
         Command::Keys(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
@@ -146,7 +154,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
-        eprintln!("error: {}", cause_chain(&*error));
+        files::report(format_args!("error: {}", cause_chain(&*error)));
         ExitCode::FAILURE
     })
 }

@@ -149,7 +149,7 @@ pub fn refuse<T>(path: &Path, invalid: &Invalid) -> anyhow::Result<T> {
     invalid
         .diagnostics
         .iter()
-        .for_each(|found| eprintln!("{}", render(path, &invalid.text, found)));
+        .for_each(|found| crate::files::report(render(path, &invalid.text, found)));
     let errors =
         invalid.diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
     bail!("{} has {}", path.display(), counted(errors, "error"))

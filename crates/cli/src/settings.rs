@@ -1,4 +1,4 @@
-//! Settings that both planes have. A flag beats its variable, which beats the env file.
+//! Settings that both planes have.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -115,33 +115,6 @@ impl Shared {
             stop_delay: Duration::from_secs(self.stop_delay_seconds.into()),
         }
     }
-}
-
-/// Runs before the flags are parsed, and before there is a second thread.
-pub fn load_env_file() -> anyhow::Result<()> {
-    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
-    let flag = words.iter().enumerate().find_map(|(index, word)| {
-        match word.to_str()?.strip_prefix("--env-file")? {
-            "" => words.get(index + 1).cloned(),
-            rest => Some(rest.strip_prefix('=')?.into()),
-        }
-    });
-    let Some(path) = flag.or_else(|| std::env::var_os("TOOLGATE_ENV_FILE")).map(PathBuf::from)
-    else {
-        return Ok(());
-    };
-    let text = crate::files::read_text(&path)?;
-    dotenvy::from_read(text.as_bytes()).map_err(|error| {
-        // The library's message repeats the line, which may hold a secret.
-        let start = match &error {
-            dotenvy::Error::LineParse(faulty, _) => text.find(faulty.trim()),
-            _ => None,
-        };
-        let line = start.map_or("a line".to_owned(), |start| {
-            format!("line {}", text[..start].matches('\n').count() + 1)
-        });
-        anyhow::anyhow!("{line} of {} is not NAME=value", path.display())
-    })
 }
 
 fn list<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<List<T>, String> {

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use sqlx::migrate::Migrator;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres};
 use toolgate_core::ids::OrgId;
@@ -89,18 +90,27 @@ impl Database {
     }
 }
 
-/// Applies the migrations that are missing. Several replicas may do so at once.
-pub async fn migrate(owner_url: &str) -> sqlx::Result<()> {
-    let mut connection = options(owner_url)?.connect().await?;
+pub(crate) async fn connect(url: &str) -> sqlx::Result<PgConnection> {
+    options(url)?.connect().await
+}
+
+pub(crate) fn migrator() -> Migrator {
     let mut migrator = sqlx::migrate!();
     // During an upgrade, a replica of the earlier release may still restart.
-    migrator.set_ignore_missing(true).run(&mut connection).await?;
+    migrator.set_ignore_missing(true);
+    migrator
+}
+
+/// Applies the migrations that are missing. Several replicas may do so at once.
+pub async fn migrate(owner_url: &str) -> sqlx::Result<()> {
+    let mut connection = connect(owner_url).await?;
+    migrator().run(&mut connection).await?;
     connection.close().await
 }
 
 /// Makes the database and its roles where they are missing, and sets the roles' passwords.
 pub async fn provision(superuser_url: &str, passwords: &[(&str, &str); 3]) -> sqlx::Result<()> {
-    let mut connection = options(superuser_url)?.connect().await?;
+    let mut connection = connect(superuser_url).await?;
     for (role, password) in passwords {
         let exists = sqlx::query_scalar!(
             "select exists (select from pg_roles where rolname::text = $1)",

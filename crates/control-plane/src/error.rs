@@ -17,6 +17,13 @@ pub enum Error {
     NotFound(&'static str),
     #[error("{0}")]
     Conflict(String),
+    /// It would destroy something that the caller may not have meant to, and works once they confirm.
+    #[error("{0}")]
+    Unconfirmed(String),
+    #[error(
+        "This replica's audit keys don't open the end of the log, so it can't record anything. Nothing was changed. Its operator has to correct TOOLGATE_AUDIT_KEYS."
+    )]
+    WrongAuditKeys,
     #[error("{message}")]
     Invalid { field: &'static str, message: String },
     #[error("The policy is not valid: {0}.")]
@@ -45,10 +52,10 @@ impl Error {
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Conflict(_) | Self::Unconfirmed(_) => StatusCode::CONFLICT,
             Self::Invalid { .. } | Self::InvalidPolicy(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Throttled { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unavailable(..) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable(..) | Self::WrongAuditKeys => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -18,6 +18,7 @@ const OUTBOX_INTERVAL: Duration = Duration::from_millis(500);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 const SEED_INTERVAL: Duration = Duration::from_secs(86_400);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const EVICTIONS_INTERVAL: Duration = Duration::from_secs(2);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 const RETRY_WITHIN: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(1);
@@ -57,6 +58,15 @@ impl ControlPlane {
         }
         jobs.repeat("recheck", self.settings.recheck.min(RECHECK_INTERVAL), |plane| async move {
             plane.recheck_servers().await
+        });
+        jobs.repeat("audit_keys", RECHECK_INTERVAL, |plane| async move {
+            plane.check_audit_keys().await
+        });
+        jobs.repeat("evictions", EVICTIONS_INTERVAL, |plane| async move {
+            plane.watch_evictions().await
+        });
+        jobs.repeat("revocations", OUTBOX_INTERVAL, |plane| async move {
+            plane.revoke_retired_tokens().await
         });
         jobs.repeat("seed", SEED_INTERVAL, |plane| async move { plane.seed_catalog().await });
         jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });

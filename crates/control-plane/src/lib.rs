@@ -5,6 +5,7 @@ pub mod accounts;
 mod actor;
 pub mod approvals;
 pub mod audit;
+pub mod backup;
 pub mod calls;
 pub mod catalog;
 mod change;
@@ -46,6 +47,7 @@ pub struct Shared {
     pub settings: Settings,
     passwords: accounts::Passwords,
     scans: scans::Scans,
+    evictions: publishing::Evictions,
     /// Work that must finish even if its caller leaves, or the replica is stopping.
     errands: tokio_util::task::TaskTracker,
 }
@@ -68,13 +70,15 @@ impl ControlPlane {
             settings,
             passwords: Default::default(),
             scans: Default::default(),
+            evictions: Default::default(),
             errands: Default::default(),
         }))
     }
 
-    /// Succeeds if both stores answer, and Redis has been published to.
+    /// Succeeds if both stores answer, Redis has been published to, and the logs can be added to.
     pub async fn check_ready(&self) -> Result<()> {
         self.database.ping().await?;
+        self.check_audit_keys().await?;
         Ok(self.settings.ledger.check_ready().await?)
     }
 

@@ -7,6 +7,7 @@ use lettre::message::header::ContentType;
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use toolgate_core::ids;
 use toolgate_core::text::{cause_chain, printable};
+use url::Url;
 use uuid::Uuid;
 
 use crate::jobs::Next;
@@ -25,8 +26,17 @@ pub struct Mailer {
 impl Mailer {
     /// The errors don't repeat the URL, which may hold a password.
     pub fn new(url: &str, from: &str) -> Result<Self, &'static str> {
-        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(url)
-            .map_err(|_| "TOOLGATE_SMTP_URL must be like smtps://USER:PASSWORD@HOST or smtp://HOST:587?tls=required")?;
+        const FORM: &str = "TOOLGATE_SMTP_URL must be like smtps://USER:PASSWORD@HOST or smtp://HOST:587?tls=required";
+        let mut url = Url::parse(url).map_err(|_| FORM)?;
+        // Left to itself, the library sends the password before any STARTTLS.
+        if url.scheme() == "smtp"
+            && url.password().is_some()
+            && url.query_pairs().all(|(name, _)| name != "tls")
+        {
+            url.query_pairs_mut().append_pair("tls", "required");
+        }
+        let transport =
+            AsyncSmtpTransport::<Tokio1Executor>::from_url(url.as_str()).map_err(|_| FORM)?;
         let from = from
             .parse()
             .map_err(|_| "TOOLGATE_MAIL_FROM must be like `Toolgate <toolgate@example.com>`")?;

@@ -19,13 +19,14 @@ const fn column(table: &'static str, name: &'static str, context: &'static str) 
     Column { table, name, context }
 }
 
-const UNDER_STORAGE_KEYS: [Column; 8] = [
+const UNDER_STORAGE_KEYS: [Column; 9] = [
     column(
         "servers",
         "sealed_headers",
         "'headers', uuid_send(org_id), uuid_send(id), textsend(substring(url from '^[a-z]+://[^/]+'))",
     ),
     column("connections", "sealed_tokens", "'tokens', uuid_send(id)"),
+    column("retired_tokens", "sealed_tokens", "'tokens', uuid_send(connection_id)"),
     column(
         "upstream_clients",
         "sealed_client",
@@ -37,11 +38,15 @@ const UNDER_STORAGE_KEYS: [Column; 8] = [
     column("approvals", "sealed_arguments", "'approval', uuid_send(id)"),
     column("decisions", "sealed_values", "'values', uuid_send(id)"),
 ];
-const UNDER_AUDIT_KEYS: Column = column(
-    "log_heads",
-    "seal",
-    "textsend(format('head %s %s %s %s', org_id, log, seq, encode(hash, 'hex')))",
-);
+/// The witness comes first, so that no new log is sealed with the old key behind the rotation.
+const UNDER_AUDIT_KEYS: [Column; 2] = [
+    column("audit_witness", "seal", "'witness'"),
+    column(
+        "log_heads",
+        "seal",
+        "textsend(format('head %s %s %s %s', org_id, log, seq, encode(hash, 'hex')))",
+    ),
+];
 
 /// Of one table's sealed values.
 pub struct Resealed {
@@ -58,7 +63,7 @@ fn columns(settings: &Settings) -> impl Iterator<Item = (&'static Column, &Keyri
     UNDER_STORAGE_KEYS
         .iter()
         .map(|column| (column, &settings.storage_keys))
-        .chain([(&UNDER_AUDIT_KEYS, &settings.audit_keys)])
+        .chain(UNDER_AUDIT_KEYS.iter().map(|column| (column, &settings.audit_keys)))
 }
 
 fn open(keys: &Keyring, (_, sealed, context): &Row) -> Option<Vec<u8>> {

@@ -34,6 +34,8 @@ pub struct Settings {
     /// Where our own client metadata document is served, if that is an https URL.
     pub client_metadata_url: Option<String>,
     pub access_token_lifetime: Duration,
+    /// How long a provider's word on someone lasts.
+    pub sign_on_lifetime: Duration,
     pub limits: Limits,
 }
 

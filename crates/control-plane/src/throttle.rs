@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use toolgate_core::text::cause_chain;
+use toolgate_core::token::sha256;
 
 use crate::{ControlPlane, Error, Result};
 
@@ -29,21 +29,38 @@ impl ControlPlane {
             .await
     }
 
-    /// Lets the attempt through while Redis is away, since people need the control plane most then.
+    /// Counted in Postgres, which whatever is attempted needs anyway: the limits hold while Redis is
+    /// away, and people can still sign in then.
     pub(crate) async fn throttle(
         &self,
         subject: &str,
         window_seconds: u32,
         max: u32,
     ) -> Result<()> {
-        match self.settings.ledger.throttle(subject, window_seconds, max).await {
-            Ok(wait) => wait.map_or(Ok(()), |retry_after_seconds| {
-                Err(Error::Throttled { retry_after_seconds })
-            }),
-            Err(error) => {
-                tracing::warn!(error = cause_chain(&error), "an attempt could not be counted");
-                Ok(())
-            }
+        let counting = sqlx::query!(
+            r#"insert into attempts as a (subject, ends_at, count)
+               values ($1, date_bin($2 * interval '1 second', now(), 'epoch') + $2 * interval '1 second', 1)
+               on conflict (subject, ends_at) do update set count = least(a.count + 1, $3::bigint + 1)
+               returning count, ceil(extract(epoch from ends_at - now()))::bigint as "seconds_left!""#,
+            // A digest, since the subject may be an email address.
+            &sha256(subject.as_bytes()),
+            f64::from(window_seconds),
+            i64::from(max),
+        );
+        let row = counting.fetch_one(self.database.across_tenants()).await?;
+        match i64::from(row.count) <= max.into() {
+            true => Ok(()),
+            false => Err(Error::Throttled { retry_after_seconds: row.seconds_left as u64 }),
         }
+    }
+
+    /// Takes back an attempt that turned out to be honest.
+    pub(crate) async fn forgive(&self, subject: &str, max: u32) -> Result<()> {
+        let forgiving = sqlx::query!(
+            "update attempts set count = least(count, $2::bigint) - 1 where subject = $1 and ends_at > now() and count > 0",
+            &sha256(subject.as_bytes()),
+            i64::from(max),
+        );
+        Ok(forgiving.execute(self.database.across_tenants()).await.map(drop)?)
     }
 }

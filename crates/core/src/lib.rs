@@ -4,6 +4,7 @@ pub mod clock;
 pub mod hosts;
 pub mod ids;
 pub mod json;
+pub mod masking;
 pub mod pin;
 pub mod seal;
 pub mod text;

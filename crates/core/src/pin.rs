@@ -1,4 +1,4 @@
-//! What is remembered of a tool's accepted definitions, to notice when it changes.
+//! What is remembered of a server's accepted definitions, to notice when one changes.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,22 @@ word_enum! {
         HoldAll = "hold_all",
         /// Hold nothing.
         Note = "note",
+    }
+}
+
+word_enum! {
+    /// The kinds of text that a server hands the model before any call.
+    pub enum Pinned {
+        Tool = "tool",
+        Prompt = "prompt",
+        /// From the handshake, kept as a definition named `instructions` with them as its description.
+        Instructions = "instructions",
+    }
+}
+
+impl Pinned {
+    pub fn tool() -> Self {
+        Self::Tool
     }
 }
 

@@ -18,6 +18,9 @@ use crate::token::random_bytes;
 
 const NONCE_BYTES: usize = 24;
 
+/// As a sealed value starts with it.
+pub type KeyVersion = [u8; 2];
+
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the value was altered, or sealed for something else or under a key that is not configured"
@@ -83,12 +86,27 @@ impl Keyring {
     }
 
     /// What every value that it seals now starts with.
-    pub fn current_version(&self) -> [u8; 2] {
+    pub fn current_version(&self) -> KeyVersion {
         self.0[0].version.to_be_bytes()
     }
 
     pub fn seal(&self, context: &[&[u8]], plain: &[u8]) -> Vec<u8> {
         self.0[0].seal(random_bytes(), &associated_data(context), plain)
+    }
+
+    pub fn version_of(sealed: &[u8]) -> Option<KeyVersion> {
+        sealed.first_chunk().copied()
+    }
+
+    /// `None` if it has no key of that version.
+    pub fn seal_under(
+        &self,
+        version: KeyVersion,
+        context: &[&[u8]],
+        plain: &[u8],
+    ) -> Option<Vec<u8>> {
+        let key = self.0.iter().find(|key| key.version.to_be_bytes() == version)?;
+        Some(key.seal(random_bytes(), &associated_data(context), plain))
     }
 
     /// Seals to URL-safe text. The same input always gives the same text, as ids must.

@@ -71,6 +71,11 @@ impl From<ToolDefinition> for Value {
 }
 
 impl ToolDefinition {
+    /// A server's `instructions`, in the form that is pinned.
+    pub fn of_instructions(text: Value) -> Self {
+        Self(serde_json::json!({"name": "instructions", "description": text}))
+    }
+
     pub fn name(&self) -> &str {
         self.0["name"].as_str().unwrap_or_default()
     }

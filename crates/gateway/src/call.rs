@@ -25,7 +25,7 @@ use crate::reading::{Unread, read_whole};
 use crate::relay::Exchange;
 use crate::route::Route;
 use crate::routes::NoRoute;
-use crate::rules::{Case, Judged, Refused, Round};
+use crate::rules::{Case, Ending, Judged, Refused, Round};
 use crate::service::Gateway;
 use crate::telemetry::{self, Observation};
 
@@ -167,7 +167,12 @@ impl Gateway {
                     if let Some(cancellation) =
                         message.filter(|message| message.method_name == "notifications/cancelled")
                     {
-                        Box::pin(self.cancel_hold(&current, request, cancellation)).await;
+                        Box::pin(self.note_cancellation(&current, request, cancellation)).await;
+                        if handles.session.is_none() {
+                            permit.settle(Ending::OK.0, Ending::OK.1);
+                            observation.outcome = Ending::OK.0;
+                            return Passage::Answered(answers::empty(StatusCode::ACCEPTED));
+                        }
                     }
                     let exchange =
                         Exchange::new(self, current, permit, lease, message, body, handles);
@@ -295,8 +300,11 @@ impl Gateway {
 
     pub(crate) fn connect_advice(&self, route: &Route, problem: &str) -> String {
         let place = self.link(route, format_args!("servers/{}/connect", route.grant.server));
-        match route.upstream.connections.zip(route.rules.identity.user) {
-            Some((ConnectionMode::Personal, _)) => format!(
+        match (route.upstream.connections, route.rules.identity.user) {
+            (Some(ConnectionMode::Personal), None) => format!(
+                "This server takes each person's own account, so it needs a team URL and not a grant's token. An administrator can change that {place}"
+            ),
+            (Some(ConnectionMode::Personal), Some(_)) => format!(
                 "Your account at this server {problem}. Tell your user to connect it {place} and then try again."
             ),
             _ => format!(

@@ -8,7 +8,7 @@ use toolgate_mcp::rpc::{Fault, INVALID_PARAMS, INVALID_REQUEST};
 use toolgate_mcp::{Message, Method, headers, meta};
 
 use crate::answers::Rejection;
-use crate::state::{EventState, Purpose, RoundState, Sealer};
+use crate::state::{EventState, Purpose, QuestionState, RoundState, Sealer};
 
 /// Later rounds aren't charged, so there has to be an end to them.
 pub const MAX_ROUNDS: u32 = 32;
@@ -99,6 +99,20 @@ impl Handles {
                 // A client may run tasks for the server, under ids of its own.
                 None => {}
             }
+        }
+        if let (Method::Answer, None, Some(id)) = (message.method, &self.session, message.id) {
+            let question = id
+                .as_str()
+                .and_then(|sealed| sealer.open_json::<QuestionState>(Purpose::Question, &sealed));
+            let question =
+                question.filter(|question| question.expires_ms > clock::now().timestamp_millis());
+            let unasked = || {
+                Rejection::new(
+                    StatusCode::BAD_REQUEST,
+                    "The server has no open request to this caller under that id.",
+                )
+            };
+            edits.replace(id, question.ok_or_else(unasked)?.upstream);
         }
         if let Some((state, round)) = round_of(sealer, message)? {
             match &round.upstream {

@@ -10,16 +10,17 @@ use bytes::Bytes;
 use futures_util::future::ready;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
-use http::request::Parts;
+
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use toolgate_core::json::Json;
-use toolgate_core::token::fingerprint;
+
 use toolgate_ledger::{OpenApproval, Waiting};
 use toolgate_mcp::{Message, headers};
 use toolgate_policy::Code;
 
 use crate::answers::{self, Accepts, Response};
 use crate::call::{Passage, Visit, refuse};
+use crate::cancellation::request_name;
 use crate::route::Route;
 use crate::rules::Refused;
 use crate::service::Gateway;
@@ -37,19 +38,6 @@ enum Woken {
     Gone,
     /// The time is up, the client has cancelled, or the gateway can't go on waiting.
     GiveUp,
-}
-
-/// Names a request alike on every replica.
-fn request_name(route: &Route, request: &Parts, id: Option<Json<'_>>) -> String {
-    let session = request.headers.get(headers::SESSION_ID).and_then(|id| id.to_str().ok());
-    let mut name = format!(
-        "{} {:?} {} ",
-        route.rules.identity.grant,
-        route.rules.identity.user,
-        session.unwrap_or_default()
-    );
-    id.unwrap_or(Json::NULL).write_canonical(&mut name);
-    fingerprint(name.as_bytes())
 }
 
 /// The response's body as events, whatever it was.
@@ -84,18 +72,6 @@ fn kept_alive(answering: Pin<Box<impl Future<Output = Response> + Send + 'static
 }
 
 impl Gateway {
-    /// A legacy client cancels with a message, and may leave its connection open.
-    pub(crate) async fn cancel_hold(
-        &self,
-        route: &Route,
-        request: &Parts,
-        cancellation: &Message<'_>,
-    ) {
-        let name = request_name(route, request, cancellation.params.get("requestId"));
-        // A hold that can't reach the ledger ends too.
-        let _ = self.routes.ledger.cancel_waiting(route.rules.identity.grant, &name).await;
-    }
-
     pub(crate) async fn hold(
         &self,
         visit: Visit,
@@ -154,7 +130,7 @@ impl Gateway {
         let (body, deadline) = (visit.body.clone(), Instant::now() + self.limits.approval_hold);
         let message = Message::read(&body, self.limits.message_depth).ok();
         let id = message.as_ref().and_then(|message| message.id);
-        let name = request_name(&route, &visit.request, id);
+        let name = request_name(&route, Some(&visit.request), id);
         let addition = loop {
             let Some(approval) = refused.approval.clone() else { break String::new() };
             if refused.refusal.code == Code::ApprovalRejected {

@@ -4,6 +4,7 @@
 
 mod answers;
 mod call;
+mod cancellation;
 mod credential;
 mod forward;
 mod handles;

@@ -46,7 +46,7 @@ pub struct Permission {
 pub struct Report {
     pub permit: String,
     pub ending: Ending,
-    /// Only a list of tools or a handshake's answer, to be filtered. Never a result.
+    /// Only a list of tools or prompts, or a handshake's answer, to be filtered. Never a result.
     pub reply: Option<String>,
 }
 
@@ -180,7 +180,7 @@ impl Gateway {
         self.report_sightings(&route, &sightings).await?;
         // Rules by category need the ratings, which a server's first list is yet to get.
         let rated = async {
-            while route.rules.tools.facts.is_empty() {
+            while method == Method::ListTools && route.rules.tools.facts.is_empty() {
                 sleep(Duration::from_millis(100)).await;
                 route = current().await?;
             }

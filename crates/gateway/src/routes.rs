@@ -162,6 +162,8 @@ impl Routes {
         let id = ConnectionId::of(grant.server, user.filter(|_| mode == ConnectionMode::Personal));
         let Fetched { version, entry } = self.ledger.fetch(grant.org.shard(), id.0).await?;
         let authorization = match entry {
+            // A token is nobody's own, so it has no account here.
+            _ if mode == ConnectionMode::Personal && user.is_none() => None,
             Some(Entry::Connection(entry)) => {
                 entry.authorization(id, &upstream.origin, &self.publish_keys)
             }
@@ -211,7 +213,7 @@ impl Routes {
                 identity,
                 policy,
                 tools: upstream.tools.clone(),
-                fresh_holds: holds.tools,
+                fresh_holds: holds.names,
                 publish_keys: self.publish_keys.clone(),
                 open_approvals: self.open_approvals,
             },
@@ -251,7 +253,7 @@ impl Routes {
     async fn load_policy(&self, shard: Shard, id: PolicyId) -> Result<Compiled, NoRoute> {
         let Fetched { version, entry } = self.ledger.fetch(shard, id.0).await?;
         let Some(Entry::Policy(policy)) = entry else { return Ok((version, None, 0)) };
-        let compile = move || toolgate_policy::read(policy.text.as_bytes(), usize::MAX);
+        let compile = move || toolgate_policy::read_stored(&policy.text);
         match tokio::task::spawn_blocking(compile).await {
             Ok(Ok(checked)) => Ok((version, Some(Arc::new(checked.policy)), checked.weight)),
             _ => Err(unreadable("a policy can't be read; is this gateway an older release?", id.0)),

@@ -16,6 +16,7 @@ pub(crate) enum Purpose {
     Task,
     Round,
     Permit,
+    Question,
 }
 
 /// The request that a reply answers.
@@ -31,6 +32,15 @@ pub(crate) struct Asked {
 pub(crate) struct EventState {
     pub upstream: String,
     pub asked: Option<Asked>,
+}
+
+/// What the id of a server's request stands for, where there is no session to say whom it asked.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct QuestionState {
+    /// As JSON text.
+    pub upstream: String,
+    /// A server that restarts uses its ids again, for other callers.
+    pub expires_ms: i64,
 }
 
 /// What `requestState` stands for.
@@ -87,6 +97,7 @@ impl Sealer<'_> {
             Purpose::Task => b"task",
             Purpose::Round => b"round",
             Purpose::Permit => b"permit",
+            Purpose::Question => b"question",
         };
         [purpose, self.grant.0.as_bytes(), self.user.as_ref().map_or(&[], |user| user.0.as_bytes())]
     }

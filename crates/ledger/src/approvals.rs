@@ -42,10 +42,25 @@ pub enum Ask {
     Resume(OpenApproval),
 }
 
+impl Ask {
+    pub fn approval(&self) -> &OpenApproval {
+        match self {
+            Self::Open { request, .. } => &request.approval,
+            Self::Resume(approval) => approval,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum ApprovalEvent {
     Opened(Box<ApprovalRequest>, DateTime),
-    Used(OrgId, ApprovalId),
+    /// A call has used it, or has given it back unsent. Of two such events, the one with the higher turn is the later.
+    Moved {
+        org: OrgId,
+        id: ApprovalId,
+        is_used: bool,
+        turn: i32,
+    },
 }
 
 /// A person's decision.
@@ -74,8 +89,13 @@ impl ApprovalEvent {
         if let Some(expires_ms) = str::from_utf8(heading).ok()?.strip_prefix("opened ") {
             return Some(Self::Opened(from_json(body)?, from_millis(expires_ms.parse().ok()?)));
         }
-        let (org, id) = str::from_utf8(body).ok()?.split_once(' ')?;
-        Some(Self::Used(org.parse().ok()?, id.parse().ok()?))
+        let mut words = str::from_utf8(body).ok()?.split(' ');
+        Some(Self::Moved {
+            org: words.next()?.parse().ok()?,
+            id: words.next()?.parse().ok()?,
+            is_used: heading == b"used",
+            turn: words.next().unwrap_or("1").parse().ok()?,
+        })
     }
 }
 
@@ -119,6 +139,12 @@ impl Ledger {
     /// Tells whichever replica holds this request.
     pub async fn cancel_waiting(&self, grant: GrantId, request: &str) -> Result<(), Error> {
         self.approvals(grant, QUICK, &["cancel", request]).await.map(drop)
+    }
+
+    /// When this request was last cancelled, by Redis's clock; 0 unless that was in the last few seconds.
+    pub async fn cancelled_at_ms(&self, grant: GrantId, request: &str) -> Result<i64, Error> {
+        let found = self.approvals(grant, QUICK, &["cancelled_at", request]).await?;
+        found.first().and_then(|at| at.parse().ok()).ok_or(Error::Unreadable)
     }
 
     pub async fn publish_ruling(

@@ -27,6 +27,10 @@ pub enum Error {
     Command(#[from] RedisError),
     #[error("the control plane has not yet published to this Redis")]
     NotReady,
+    #[error(
+        "Redis gives no `run_id` of its own in INFO, so a failover that loses a revocation or a count would go unnoticed; use one that does, and allow its user INFO"
+    )]
+    Anonymous,
     #[error("Redis holds something that this release can't read")]
     Unreadable,
 }

@@ -33,19 +33,21 @@ type RawEntry = (String, Vec<Vec<u8>>);
 pub struct Batch {
     shard: Shard,
     entries: Vec<(Position, Vec<Vec<u8>>)>,
+}
+
+/// A look at a shard's stream.
+#[derive(Debug)]
+pub struct Backlog {
     /// Whether gateways can use the shard.
     pub is_ready: bool,
+    /// When the oldest record that isn't stored yet was made, by Redis's clock.
+    pub oldest_ms: Option<i64>,
 }
 
 impl Batch {
     /// `None` for an empty batch.
     pub fn last_position(&self) -> Option<Position> {
         self.entries.last().map(|(position, _)| *position)
-    }
-
-    /// When its first entry was made, by Redis's clock.
-    pub fn oldest_ms(&self) -> Option<i64> {
-        self.entries.first().map(|(position, _)| position.millis)
     }
 
     /// Whether more entries are probably waiting.
@@ -90,30 +92,23 @@ fn bodies([heading, body]: &[Vec<u8>; 2]) -> impl Iterator<Item = (&[u8], &[u8])
     body.split(|&byte| byte == b'\n' && body[0] == b'{').map(|line| (&heading[..], line))
 }
 
-fn names_instance(marker: Option<String>, run_id: &str) -> bool {
-    marker.is_some_and(|marker| marker.split(' ').next() == Some(run_id))
-}
-
 impl Ledger {
+    pub async fn backlog(&self, shard: Shard) -> Result<Backlog, Error> {
+        let (is_ready, id): (bool, String) =
+            self.call(&self.scripts().oldest, shard, PATIENT, |_| {}).await?;
+        Ok(Backlog {
+            is_ready,
+            oldest_ms: id.split_once('-').and_then(|(millis, _)| millis.parse().ok()),
+        })
+    }
+
     pub async fn read_batch(&self, shard: Shard) -> Result<Batch, Error> {
-        self.read_oldest(shard, ENTRIES_PER_READ).await
-    }
-
-    /// When the oldest record that isn't stored yet was made.
-    pub async fn waiting_since_ms(&self, shard: Shard) -> Result<Option<i64>, Error> {
-        Ok(self.read_oldest(shard, 1).await?.oldest_ms())
-    }
-
-    async fn read_oldest(&self, shard: Shard, count: usize) -> Result<Batch, Error> {
-        let read = |Link { mut connection, run_id, .. }| async move {
-            let mut commands = redis::pipe();
-            commands.cmd("GET").arg(key(shard, "ready"));
-            commands.cmd("XRANGE").arg(key(shard, "calls")).arg(&["-", "+", "COUNT"]).arg(count);
-            let (marker, entries): (_, Vec<redis::Value>) =
-                commands.query_async(&mut connection).await?;
-            Ok((names_instance(marker, &run_id), entries))
+        let read = |Link { mut connection, .. }| async move {
+            let mut range = redis::cmd("XRANGE");
+            range.arg(key(shard, "calls")).arg(&["-", "+", "COUNT"]).arg(ENTRIES_PER_READ);
+            range.query_async::<Vec<redis::Value>>(&mut connection).await
         };
-        let (is_ready, entries) = self.run(shard, PATIENT, read).await?;
+        let entries = self.run(shard, PATIENT, read).await?;
         let entry = |value| {
             let (id, fields): RawEntry = redis::from_redis_value(value).ok()?;
             let (millis, sequence) = id.split_once('-')?;
@@ -124,7 +119,7 @@ impl Ledger {
         };
         let entries =
             entries.into_iter().map(entry).collect::<Option<_>>().ok_or(Error::Unreadable)?;
-        Ok(Batch { shard, entries, is_ready })
+        Ok(Batch { shard, entries })
     }
 
     /// Call only once the whole batch is stored.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
-use toolgate_core::pin::{OnChange, Pin};
+use toolgate_core::pin::{OnChange, Pin, Pinned};
 use toolgate_core::seal::Keyring;
 use toolgate_core::token::TokenHash;
 use toolgate_core::tool::ToolFacts;
@@ -58,15 +58,21 @@ pub struct ServerEntry {
     pub connections: Option<ConnectionMode>,
 }
 
-/// Each map is by the tool's name.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ServerTools {
+    /// By the tool's name.
     pub facts: HashMap<String, ToolFacts>,
-    pub pins: HashMap<String, Pin>,
-    /// The digests of definitions that wait for review.
-    pub held: HashMap<String, Vec<String>>,
+    pub pins: HashMap<Pinned, Pins>,
     pub on_change: OnChange,
     pub records_arguments: bool,
+}
+
+/// For one kind of definition. Each map is by name.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Pins {
+    pub accepted: HashMap<String, Pin>,
+    /// The digests of definitions that wait for review, or were dismissed.
+    pub held: HashMap<String, Vec<String>>,
 }
 
 impl ServerEntry {

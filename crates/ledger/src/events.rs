@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use toolgate_core::ids::{OrgId, ServerId, Shard};
+use toolgate_core::pin::Pinned;
 use toolgate_core::tool::ToolDefinition;
 
 use crate::connection::{Error, Ledger, PATIENT, key};
@@ -16,9 +17,11 @@ pub enum Event {
     ToolSeen { org: OrgId, server: ServerId, sighting: Sighting },
 }
 
-/// A definition that no pin covers.
+/// A definition that no pin covers, or an accepted one that has come back.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sighting {
+    #[serde(default = "Pinned::tool")]
+    pub kind: Pinned,
     pub tool: ToolDefinition,
     pub is_held: bool,
 }

@@ -1,6 +1,7 @@
 //! Holds that gateways place on changed tools, until the control plane has them.
 
 use toolgate_core::ids::{OrgId, ServerId};
+use toolgate_core::pin::Pinned;
 use uuid::Uuid;
 
 use crate::connection::{Error, Ledger, QUICK};
@@ -13,7 +14,18 @@ const BYTES_PER_HOUR: usize = 64 << 20;
 #[derive(Debug, Default)]
 pub struct Holds {
     pub version: i64,
-    pub tools: Vec<String>,
+    pub names: Vec<(Pinned, String)>,
+}
+
+impl Sighting {
+    fn field(&self) -> String {
+        format!("{} {}", self.kind, self.tool.name())
+    }
+}
+
+fn read_field(field: &str) -> Option<(Pinned, String)> {
+    let (kind, name) = field.split_once(' ')?;
+    Some((kind.parse().ok()?, name.to_owned()))
 }
 
 impl Holds {
@@ -46,7 +58,7 @@ impl Ledger {
             command.arg(BYTES_PER_HOUR);
             for (sighting, (digest, event)) in sightings.iter().zip(&events) {
                 command
-                    .arg(sighting.tool.name())
+                    .arg(sighting.field())
                     .arg(digest)
                     .arg(u8::from(sighting.is_held))
                     .arg(event);
@@ -63,8 +75,8 @@ impl Ledger {
         sightings: &[Sighting],
     ) -> Result<(), Error> {
         let lifting = self.changes("lift", org, server, |command| {
-            for Sighting { tool, .. } in sightings.iter().filter(|sighting| sighting.is_held) {
-                command.arg(tool.name()).arg(tool.digest());
+            for sighting in sightings.iter().filter(|sighting| sighting.is_held) {
+                command.arg(sighting.field()).arg(sighting.tool.digest());
             }
         });
         lifting.await.map(drop)
@@ -78,11 +90,12 @@ impl Ledger {
         arguments: impl Fn(&mut redis::Cmd),
     ) -> Result<Holds, Error> {
         let id = Holds::id(server).to_string();
-        let found: Option<_> = self
+        let found: Option<(i64, Vec<String>)> = self
             .call(&self.scripts().changes, org.shard(), QUICK, |command| {
                 arguments(command.arg(operation).arg(&id))
             })
             .await?;
-        found.map(|(version, tools)| Holds { version, tools }).ok_or(Error::NotReady)
+        let (version, fields) = found.ok_or(Error::NotReady)?;
+        Ok(Holds { version, names: fields.iter().filter_map(|field| read_field(field)).collect() })
     }
 }

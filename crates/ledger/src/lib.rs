@@ -7,11 +7,10 @@
 //! | `ready` | the Redis instance that the shard was published to, and the publication's epoch |
 //! | `recovering` | the same, while a publication is under way |
 //! | `versions`, `entries` | hashes from each published entry's id to its version and data |
-//! | `c:<counter>` | when a count began, and how much is used |
-//! | `once:<name>` | something single-use that has been used |
+//! | `expiring` | a hash of counts (`c:`), single-use tokens that were used (`once:`) and requests for approval (`approval:`) |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
 //! | `holds:<id>`, `seen:<id>` | changed tools that gateways have held, and changes just reported |
-//! | `approval:<digest>`, `asking:<grant>` | a request for approval, and a grant's open ones |
+//! | `asking:<grant>` | a grant's open requests for approval |
 //! | `approvals` | the stream of those that were opened and used |
 //! | `cancelled:<request>` | a request that its client has just cancelled |
 //! | `troubles`, `troubled:<connection>` | the stream of upstream tokens that were refused, and those just reported |
@@ -34,7 +33,6 @@ mod nodes;
 mod records;
 mod recovery;
 mod scripts;
-mod throttle;
 
 pub use access::{Claims, IssuerEntry, PassEntry};
 pub use admit::{
@@ -44,8 +42,10 @@ pub use admit::{
 pub use approvals::{ApprovalEvent, ApprovalRequest, Ask, OpenApproval, Ruled, Waiting};
 pub use connection::{Error, Ledger};
 pub use connections::{ConnectionEntry, ConnectionMode, Trouble};
-pub use drain::{Batch, Position};
-pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, ServerTools};
+pub use drain::{Backlog, Batch, Position};
+pub use entries::{
+    Entry, Fetched, GrantEntry, Pins, PolicyEntry, Publication, ServerEntry, ServerTools,
+};
 pub use events::{Event, Sighting};
 pub use health::ShardHealth;
 pub use holds::Holds;
@@ -53,4 +53,4 @@ pub use records::{
     ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord,
     Record, RefundRecord, Values,
 };
-pub use recovery::{Recovery, Total};
+pub use recovery::{Recovery, Reopened, Total};

@@ -52,6 +52,11 @@ pub(crate) fn info_field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
 }
 
+/// Redis makes 40 random digits at each start. Some proxies put a constant such as `0` in their place.
+fn is_random(run_id: &str) -> bool {
+    run_id.len() >= 16 && run_id.bytes().any(|digit| digit != run_id.as_bytes()[0])
+}
+
 /// The same credentials and TLS settings, at another node. An empty host means the same one.
 fn moved_to(info: &ConnectionInfo, (new_host, new_port): &Address) -> ConnectionInfo {
     let mut address = info.addr().clone();
@@ -120,9 +125,13 @@ impl Nodes {
             .get_multiplexed_async_connection_with_config(&config)
             .await
             .map_err(Error::Connect)?;
-        let about: String =
-            redis::cmd("INFO").query_async(&mut connection).await.map_err(Error::Connect)?;
-        let run_id = info_field(&about, "run_id").ok_or(Error::Unreadable)?.into();
+        let asking = redis::cmd("INFO").query_async::<String>(&mut connection).await;
+        let about = asking.map_err(|error| match error.code() {
+            Some("NOPERM" | "ERR") => Error::Anonymous,
+            _ => Error::Connect(error),
+        })?;
+        let run_id =
+            info_field(&about, "run_id").filter(|id| is_random(id)).ok_or(Error::Anonymous)?.into();
         let link = Link {
             connection,
             run_id,

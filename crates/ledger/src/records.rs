@@ -54,6 +54,9 @@ pub struct DecisionRecord<'a> {
     /// Redis decides this, so it travels beside the record.
     #[serde(skip)]
     pub approval: Option<ApprovalId>,
+    /// Its request for approval was already open, or decided, so an earlier record stands for the call.
+    #[serde(skip)]
+    pub is_repeat: bool,
 }
 
 /// A call's arguments, as far as they are kept.
@@ -91,6 +94,7 @@ impl<'a> DecisionRecord<'a> {
             values: None,
             is_shadow: false,
             approval: None,
+            is_repeat: false,
             charges,
         }
     }
@@ -193,14 +197,16 @@ impl Record {
         let mut words = heading.split(' ');
         let (org, kind) = (words.next()?.parse().ok()?, words.next()?);
         let approval = match kind {
-            "pending" | "rejected" | "approved" => Some(words.next()?.parse().ok()?),
+            "pending" | "joined" | "rejected" | "approved" => Some(words.next()?.parse().ok()?),
             _ => None,
         };
+        let is_repeat = approval.is_some() && kind != "pending";
         let refused = |decision, code| {
             Some(Fact::Decision(DecisionRecord {
                 decision,
                 code: Some(code),
                 approval,
+                is_repeat,
                 charges: Vec::new(),
                 ..from_json(body)?
             }))
@@ -208,7 +214,7 @@ impl Record {
         let mut number = || words.next()?.parse::<i64>().ok();
         let text = || str::from_utf8(body).ok();
         let fact = match kind {
-            "pending" => refused(Ruling::Approve, Code::ApprovalPending)?,
+            "pending" | "joined" => refused(Ruling::Approve, Code::ApprovalPending)?,
             "rejected" => refused(Ruling::Deny, Code::ApprovalRejected)?,
             "used" => refused(Ruling::Deny, Code::BadRequest)?,
             "crowded" => refused(Ruling::Deny, Code::Limit)?,
@@ -217,6 +223,7 @@ impl Record {
                     decision: Ruling::Allow,
                     code: None,
                     approval,
+                    is_repeat,
                     ..from_json(body)?
                 };
                 for charge in &mut decision.charges {

@@ -7,8 +7,9 @@ use toolgate_policy::{Count, Window};
 use toolgate_core::clock::DateTime;
 
 use crate::approvals::OpenApproval;
-use crate::connection::{Error, Ledger, PATIENT};
+use crate::connection::{Error, Ledger, PATIENT, key};
 use crate::drain::Position;
+use crate::nodes::Link;
 
 /// A counter as the call log has it.
 #[derive(Debug, Clone)]
@@ -16,6 +17,15 @@ pub struct Total {
     pub key: String,
     pub window: Window,
     pub count: Count,
+}
+
+/// A request for approval that has yet to expire.
+#[derive(Debug)]
+pub struct Reopened {
+    pub approval: OpenApproval,
+    pub expires_at: DateTime,
+    /// The note of whoever rejected it; `None` while it is undecided.
+    pub rejection: Option<String>,
 }
 
 /// A recovery under way. Its steps fail with `NotReady` once it has been overtaken.
@@ -26,11 +36,24 @@ pub struct Recovery<'a> {
 }
 
 impl Ledger {
-    /// `None` if the shard is ready after all.
+    /// `None` if the shard is ready after all, or still has records to store.
     pub async fn begin_recovery(&self, shard: Shard) -> Result<Option<Recovery<'_>>, Error> {
         let proposal = Recovery { ledger: self, shard, epoch: hex(&random_bytes::<6>()) };
         let epoch = proposal.step("begin", |_| {}).await?;
         Ok(epoch.map(|epoch| Recovery { epoch, ..proposal }))
+    }
+}
+
+impl Ledger {
+    /// Forgets all that was published and counted, for when Postgres has been put back to an earlier state.
+    pub async fn forget_published(&self, shard: Shard) -> Result<(), Error> {
+        let keys =
+            ["ready", "recovering", "versions", "entries", "expiring"].map(|name| key(shard, name));
+        let delete = |Link { mut connection, .. }| {
+            let keys = &keys;
+            async move { redis::cmd("DEL").arg(keys).exec_async(&mut connection).await }
+        };
+        self.run(shard, PATIENT, delete).await
     }
 }
 
@@ -44,14 +67,18 @@ impl Recovery<'_> {
         restoring.await?.map(drop).ok_or(Error::NotReady)
     }
 
-    pub async fn reopen(&self, approvals: &[(OpenApproval, DateTime)]) -> Result<(), Error> {
+    pub async fn reopen(&self, approvals: &[Reopened]) -> Result<(), Error> {
         let reopening = self.step("reopen", |command| {
-            for (OpenApproval { id, grant, digest }, expires_at) in approvals {
+            for Reopened { approval: OpenApproval { id, grant, digest }, expires_at, rejection } in
+                approvals
+            {
                 command
                     .arg(digest)
                     .arg(id.to_string())
                     .arg(grant.to_string())
-                    .arg(expires_at.timestamp_millis());
+                    .arg(expires_at.timestamp_millis())
+                    .arg(if rejection.is_some() { "rejected" } else { "pending" })
+                    .arg(rejection.as_deref().unwrap_or_default());
             }
         });
         reopening.await?.map(drop).ok_or(Error::NotReady)

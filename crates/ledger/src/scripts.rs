@@ -22,7 +22,7 @@ pub(crate) struct Scripts {
     pub entries: Script,
     pub recover: Script,
     pub release: Script,
-    pub throttle: Script,
+    pub oldest: Script,
     pub trouble: Script,
 }
 
@@ -37,7 +37,7 @@ impl Scripts {
             approvals: script(include_str!("scripts/approvals.lua")),
             changes: script(include_str!("scripts/changes.lua")),
             trouble: script(include_str!("scripts/trouble.lua")),
-            throttle: script(include_str!("scripts/throttle.lua")),
+            oldest: script(include_str!("scripts/oldest.lua")),
             counters: script(include_str!("scripts/counters.lua")),
             entries: script(include_str!("scripts/entries.lua")),
             recover: script(include_str!("scripts/recover.lua")),

@@ -12,6 +12,7 @@ mod method;
 pub mod reply;
 pub mod rpc;
 pub mod saved;
+pub mod skim;
 pub mod sse;
 
 pub use message::Message;

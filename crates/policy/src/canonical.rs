@@ -7,7 +7,7 @@ use crate::duration;
 use crate::limit::{Increment, Limit};
 use crate::literal::Literal;
 
-fn text(value: impl ToString) -> Option<Literal> {
+pub(crate) fn text(value: impl ToString) -> Option<Literal> {
     Some(Literal::Text(value.to_string()))
 }
 
@@ -15,21 +15,25 @@ fn number(amount: Amount) -> Option<Literal> {
     Some(Literal::Number(amount.to_string()))
 }
 
-fn flag(set: bool) -> Option<Literal> {
+pub(crate) fn flag(set: bool) -> Option<Literal> {
     set.then_some(Literal::Bool(true))
 }
 
-fn list<T>(items: &[T], write: impl Fn(&T) -> Literal) -> Option<Literal> {
-    (!items.is_empty()).then(|| Literal::List(items.iter().map(write).collect()))
+pub(crate) fn list<T>(
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(T) -> Literal,
+) -> Option<Literal> {
+    let items = Vec::from_iter(items.into_iter().map(write));
+    (!items.is_empty()).then_some(Literal::List(items))
 }
 
 fn rules<K: ToString>(entries: &[(K, Rule)]) -> Option<Literal> {
-    let members = entries.iter().map(|(key, entry)| (key.to_string(), rule(entry)));
+    let members = entries.iter().map(|(key, entry)| (key.to_string(), rule(&[entry])));
     (!entries.is_empty()).then(|| Literal::Map(members.collect()))
 }
 
 /// An object of the members that have a value.
-fn object<const N: usize>(members: [(&str, Option<Literal>); N]) -> Literal {
+pub(crate) fn object<const N: usize>(members: [(&str, Option<Literal>); N]) -> Literal {
     Literal::Map(
         members.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
     )
@@ -46,7 +50,7 @@ impl Policy {
             ("hide_denied", flag(self.hide_denied)),
             ("resources", self.resources.and_then(text)),
             ("prompts", self.prompts.and_then(text)),
-            ("all_tools", self.all_tools.as_ref().map(rule)),
+            ("all_tools", self.all_tools.as_ref().map(|all| rule(&[all]))),
             ("categories", rules(&self.categories)),
             ("tools", rules(&self.tools)),
         ]);
@@ -54,24 +58,50 @@ impl Policy {
     }
 }
 
-fn rule(rule: &Rule) -> Literal {
-    let names =
-        |names: &[String]| Literal::List(names.iter().cloned().map(Literal::Text).collect());
+/// One rule that asks all that these do.
+pub(crate) fn rule(rules: &[&Rule]) -> Literal {
+    let all = || rules.iter().copied();
+    let strongest = all()
+        .filter_map(|rule| Some((rule.action.as_ref()?.0, rule)))
+        .max_by_key(|(kind, _)| *kind);
+    let reason = strongest
+        .into_iter()
+        .map(|(_, rule)| rule)
+        .chain(all())
+        .find_map(|rule| rule.reason.as_ref());
+    let allow_lists = || all().filter_map(|rule| rule.only_args.as_ref().map(|(names, _)| names));
+    let only_args = allow_lists().next().map(|names| {
+        let shared =
+            names.iter().filter(|name| allow_lists().skip(1).all(|names| names.contains(name)));
+        Literal::List(shared.cloned().map(Literal::Text).collect())
+    });
     let timeout = |seconds| match duration::in_whole_units(seconds) {
         (count, "week", _) => format!("{}d", count * 7),
         (count, _, letter) => format!("{count}{letter}"),
     };
     object([
-        ("action", rule.action.as_ref().and_then(|(kind, _)| text(kind))),
-        ("reason", rule.reason.as_ref().and_then(text)),
-        ("only_args", rule.only_args.as_ref().map(|(allowed, _)| names(allowed))),
-        ("validate", rule.required_args.as_ref().map(|_| object([("required_args", flag(true))]))),
-        ("require", list(&rule.require, predicate)),
-        ("deny_if", list(&rule.deny_if, predicate)),
-        ("approve_if", list(&rule.approve_if, predicate)),
-        ("approval_timeout", rule.approval_timeout_seconds.map(timeout).and_then(text)),
-        ("two_person", flag(rule.two_person)),
-        ("limits", list(&rule.limits, limit)),
+        ("action", strongest.and_then(|(kind, _)| text(kind))),
+        ("reason", reason.and_then(text)),
+        ("only_args", only_args),
+        (
+            "validate",
+            all()
+                .any(|rule| rule.required_args.is_some())
+                .then(|| object([("required_args", flag(true))])),
+        ),
+        ("require", list(all().flat_map(|rule| &rule.require), predicate)),
+        ("deny_if", list(all().flat_map(|rule| &rule.deny_if), predicate)),
+        ("approve_if", list(all().flat_map(|rule| &rule.approve_if), predicate)),
+        (
+            "approval_timeout",
+            all()
+                .filter_map(|rule| rule.approval_timeout_seconds)
+                .min()
+                .map(timeout)
+                .and_then(text),
+        ),
+        ("two_person", flag(all().any(|rule| rule.two_person))),
+        ("limits", list(all().flat_map(|rule| &rule.limits), limit)),
     ])
 }
 

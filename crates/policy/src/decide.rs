@@ -209,14 +209,17 @@ impl Policy {
             entries.into_iter().map(|position| &self.tools[position].1).collect();
         let category = facts.and_then(|facts| facts.category);
         if rules.iter().all(|rule| rule.action.is_none()) {
+            // Its category, once it is known, may be one that the policy refuses.
+            if category.is_none() && !self.categories.is_empty() && !self.tool_index.has_name(tool)
+            {
+                return Err(not_listed("/categories"));
+            }
             let of_category = self.categories.iter().filter(|(own, _)| Some(*own) == category);
             rules.extend(of_category.map(|(_, rule)| rule));
         }
         let admitted_by = match rules.first() {
             Some(rule) => &rule.origin.pointer,
-            None if category.is_none() && !self.categories.is_empty() => {
-                return Err(not_listed("/categories"));
-            }
+
             None if self.default == Stance::Deny => return Err(not_listed("/default")),
             None => "/default",
         };

@@ -30,6 +30,11 @@ pub(crate) struct Origin {
     pub position: Position,
 }
 
+impl Origin {
+    /// For a part that nobody typed.
+    pub const NOWHERE: Self = Self { pointer: String::new(), position: Position::START };
+}
+
 word_enum! {
     pub enum Severity {
         Error = "error",

@@ -16,8 +16,10 @@ mod path;
 mod pattern;
 mod read;
 mod replay;
+mod revise;
 mod schema;
 mod simulate;
+mod suggest;
 mod suite;
 mod window;
 
@@ -27,10 +29,11 @@ pub use decimal::Amount;
 pub use diagnostic::{Diagnostic, Invalid, Severity};
 pub use document::Policy;
 pub use limit::{Charge, Limit, Scope};
-pub use read::{Checked, DEFAULT_MAX_BYTES, is_plain_name, read};
+pub use read::{Checked, DEFAULT_MAX_BYTES, is_plain_name, read, read_stored};
 pub use replay::{Known, Past, Replayed, Replayer};
 pub use schema::json_schema;
 pub use simulate::{ArgumentsError, Evaluation, Ruling, Simulator, Trial};
+pub use suggest::{Traffic, Usage};
 pub use suite::{CaseResult, Suite};
 pub use window::Window;
 

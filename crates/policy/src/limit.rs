@@ -44,6 +44,21 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// A count of calls for each grant.
+    pub(crate) fn of_calls(counter: String, window: Window, calls: u32) -> Self {
+        Self {
+            counter,
+            window,
+            max: Amount(u64::from(calls) * Amount::ONE.0),
+            scope: Scope::Grant,
+            origin: Origin::NOWHERE,
+            increment: Increment::Constant(Amount::ONE),
+            when: Vec::new(),
+            refund_on_error: false,
+            on_deny: None,
+        }
+    }
+
     pub fn rule(&self) -> &str {
         &self.origin.pointer
     }

@@ -45,6 +45,14 @@ impl Policy {
                     Diagnostic::warning(origin, format!("the server has no tool `{name}`"));
                 lint.warn(warning.suggest(name, known.iter().map(|(tool, _)| tool.name())));
             }
+            // With no tools to go by, `delete.*` may be a regex, or a pattern for `delete.repo`.
+            if tools.is_none() && name.contains(".*") {
+                let message = format!("`{name}` matches only names with a dot there");
+                lint.warn(Diagnostic::warning(origin, message).fix(format!(
+                    "for any run of characters, write `{}`",
+                    name.replace(".*", "*")
+                )));
+            }
             let Some(rule) = rule else { continue };
             if let Some(&position) = self.hide_index.matching(name).first() {
                 let message = format!(

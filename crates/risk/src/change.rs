@@ -1,16 +1,26 @@
 //! Whether a definition that hasn't been seen before may reach clients without review.
 
-use toolgate_core::pin::{OnChange, Pin};
-use toolgate_core::tool::Risk;
+use toolgate_core::pin::{OnChange, Pin, Pinned};
+use toolgate_core::tool::{Category, Risk, ToolDefinition};
 
 use crate::findings::Finding;
-use crate::rating::Rating;
+use crate::rating::{Rating, rate_all};
 
 impl Finding {
     /// How a pin remembers it.
     pub fn mark(&self) -> String {
         format!("{} {}", self.kind, self.place)
     }
+}
+
+/// A prompt or the instructions do nothing by themselves, so only text aimed at the model counts for them.
+pub fn rate_pinned(kind: Pinned, definitions: &[ToolDefinition]) -> Vec<Rating> {
+    let mut ratings = rate_all(definitions);
+    for rating in ratings.iter_mut().filter(|_| kind != Pinned::Tool) {
+        (rating.category, rating.risk) = (Category::Read, Risk::Low);
+        rating.findings.retain(|finding| finding.kind.is_poisoning());
+    }
+    ratings
 }
 
 /// What makes the definition riskier than its pin. A new tool has none.

@@ -20,10 +20,12 @@ word_enum! {
 }
 
 impl Grade {
-    pub fn of<'a>(ratings: impl IntoIterator<Item = &'a Rating> + Clone) -> Self {
+    /// `None` for no tools: a server may show none until it is signed in to, so that says nothing good of it.
+    pub fn of<'a>(ratings: impl IntoIterator<Item = &'a Rating> + Clone) -> Option<Self> {
         let all = || ratings.clone().into_iter();
+        all().next()?;
         if all().any(Rating::is_poisoned) {
-            return Self::F;
+            return Some(Self::F);
         }
         let categories: BTreeSet<_> = all().map(|rating| rating.category).collect();
         let points = match categories.range(Category::Execute..).count() {
@@ -32,7 +34,7 @@ impl Grade {
         };
         let can_leak =
             !server_findings(&Vec::from_iter(all().map(|rating| ("", rating)))).is_empty();
-        Self::ALL[(points + usize::from(can_leak)).min(3)]
+        Some(Self::ALL[(points + usize::from(can_leak)).min(3)])
     }
 
     pub fn in_words(self) -> &'static str {

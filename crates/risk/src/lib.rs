@@ -18,11 +18,11 @@ mod report;
 mod tests;
 
 pub use attacks::{Attack, Guide};
-pub use change::{concerns, is_held};
+pub use change::{concerns, is_held, rate_pinned};
 pub use findings::{Finding, FindingKind};
 pub use grade::Grade;
 pub use rating::{Confidence, Evidence, Rating, Source, rate_all};
 pub use rationale::what_it_does;
 pub use reach::Exposure;
-pub use recommend::policy_by_category;
+pub use recommend::{policy_by_category, policy_for_category};
 pub use report::{Summary, Tool, policy_for};

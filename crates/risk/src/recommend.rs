@@ -14,10 +14,20 @@ pub fn policy_by_category() -> Value {
     json!({"version": "1", "default": "deny", "categories": categories})
 }
 
+/// The recommendation for one tool of this category, as a policy of its own.
+pub fn policy_for_category(name: &str, category: Category) -> Value {
+    policy_of([(name, category, false)])
+}
+
 /// Denies by default, so a tool that the server adds later is refused until someone lists it.
 pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rating)>) -> Value {
+    policy_of(tools.into_iter().map(|(name, rating)| (name, rating.category, rating.is_poisoned())))
+}
+
+fn policy_of<'a>(tools: impl IntoIterator<Item = (&'a str, Category, bool)>) -> Value {
     let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());
-    for (name, rating) in tools.into_iter().filter(|(name, _)| toolgate_policy::is_plain_name(name))
+    for (name, category, is_poisoned) in
+        tools.into_iter().filter(|(name, ..)| toolgate_policy::is_plain_name(name))
     {
         let mut limit = |max: u32| {
             // Names that differ only in case must not share a count.
@@ -27,11 +37,11 @@ pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rati
             let counter = candidates.find(|candidate| counters.insert(candidate.clone()));
             json!({"limits": [{"counter": counter, "window": "minute", "max": max, "scope": "grant"}]})
         };
-        if rating.category == Category::Destructive || rating.is_poisoned() {
+        if category == Category::Destructive || is_poisoned {
             hidden.push(name);
             continue;
         }
-        let rule = match rating.category {
+        let rule = match category {
             Category::Read => json!({}),
             Category::Write => limit(30),
             Category::Execute => limit(10),

@@ -49,7 +49,8 @@ impl Tool {
 /// What a server's tools come to together.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Summary {
-    pub grade: Grade,
+    /// Null for a server with no tools.
+    pub grade: Option<Grade>,
     pub tools_by_category: BTreeMap<Category, usize>,
     /// Findings about the server; each tool has its own.
     pub findings: Vec<Finding>,

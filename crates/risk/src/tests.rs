@@ -160,8 +160,10 @@ fn risky_parameters_and_lookalike_names_are_found() {
 
 #[test]
 fn the_grade_follows_its_formula() {
-    let grade =
-        |names: &[&str]| Grade::of(&rate(&Vec::from_iter(names.iter().map(|name| tool(name, "")))));
+    let grade = |names: &[&str]| {
+        Grade::of(&rate(&Vec::from_iter(names.iter().map(|name| tool(name, ""))))).unwrap()
+    };
+    assert_eq!(Grade::of([]), None);
     assert_eq!(grade(&["get_a"]), Grade::A);
     assert_eq!(grade(&["get_a", "update_a"]), Grade::B);
     assert_eq!(grade(&["read_email", "send_email"]), Grade::C);

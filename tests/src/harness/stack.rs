@@ -164,9 +164,8 @@ impl Stack {
         for (cluster, plane) in
             cluster.iter().flat_map(|cluster| [(cluster, "control-plane"), (cluster, "gateway")])
         {
-            // Of two lines for one setting, the first counts.
             let file = dir.path().join(format!("{plane}.env"));
-            std::fs::write(&file, cluster.settings() + &std::fs::read_to_string(&file).unwrap())
+            std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + &cluster.settings())
                 .unwrap();
         }
         let control = replica(&dir, "control-plane", ports[0], &[]).ready();
@@ -189,10 +188,11 @@ impl Stack {
     }
 
     pub fn setting(&self, name: &str) -> String {
-        let all: HashMap<_, _> = dotenvy::from_path_iter(self.dir.path().join("control-plane.env"))
-            .unwrap()
-            .flatten()
-            .collect();
+        let text = std::fs::read_to_string(self.dir.path().join("control-plane.env")).unwrap();
+        let mut all = HashMap::new();
+        deno_dotenv::parse_env_content_hook(&text, &mut |name, value| {
+            all.insert(name.to_owned(), value.to_owned());
+        });
         all[name].clone()
     }
 

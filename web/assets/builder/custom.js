@@ -1,6 +1,6 @@
 // The editor of a custom rule: conditions chosen from the tool's schema, and limits.
 import { button, coded, make, select } from "../dom.js";
-import { digits, isNumber, number, parse, WINDOWS } from "./model.js";
+import { digits, isNumber, number, parse, ungrouped, WINDOWS } from "./model.js";
 
 const CLAUSES = [
   ["deny_if", "Deny if"],
@@ -40,6 +40,19 @@ const SHOWN_KEYS = ["action", "limits", ...CLAUSES.map(([key]) => key)];
 const isNumeric = (parameter) => ["number", "integer"].includes(parameter?.kind);
 const operatorsFor = (parameter) => OPERATORS_FOR[parameter?.kind] ?? Object.keys(OPERATORS);
 const row = (...children) => make("div", { className: "actions" }, ...children);
+
+/** Among numbers, a comma separates thousands where it can, so `1,000, 2,000` is two of them. */
+function listed(text, takesNumbers) {
+  const pieces = text.split(/,\s+|,$/).flatMap((piece) => (takesNumbers && piece !== ungrouped(piece) ? piece : piece.split(",")));
+  return pieces.map((piece) => piece.trim()).filter(Boolean);
+}
+
+function numberFault(text, parts, isList) {
+  const odd = parts.find((part) => !isNumber(ungrouped(part)));
+  if (odd !== undefined) return `“${odd}” is not a number. Write it like 1000 or 1000.50.`;
+  const isAmbiguous = isList && parts.length === 1 && /,[1-9]/.test(parts[0]) && !/,0/.test(parts[0]);
+  return isAmbiguous ? `“${text.trim()}” could be one number or several. Leave its commas out, or put a space after each.` : "";
+}
 
 function startValue(op, parameter) {
   if (op === "exists" || parameter?.kind === "boolean") return true;
@@ -95,15 +108,21 @@ export class CustomEditor {
       const options = offered.map((choice) => [JSON.stringify(choice), digits(choice)]);
       return select("Value", options, JSON.stringify(value), (text) => set(parse(text)));
     }
-    const read = (text) => ((isNumeric(parameter) || /^[gl]te?$/.test(op)) && isNumber(text) ? number(text) : text);
-    const isList = TAKE_LISTS.includes(op);
-    const readList = (text) => text.split(",").map((part) => part.trim()).filter(Boolean).map(read);
-    return make("input", {
-      "aria-label": "Value",
-      placeholder: isList ? "One, or several with commas" : "",
-      value: isList ? [value].flat().map(digits).join(", ") : digits(value),
-      oninput: ({ target }) => set(isList ? readList(target.value) : read(target.value)),
-    });
+    const [isList, takesNumbers] = [TAKE_LISTS.includes(op), isNumeric(parameter) || /^[gl]te?$/.test(op)];
+    const read = (text) => (takesNumbers && isNumber(ungrouped(text)) ? number(ungrouped(text)) : text);
+    const problem = make("span", { className: "notice danger", role: "alert", hidden: true });
+    const oninput = ({ target }) => {
+      const parts = isList ? listed(target.value, takesNumbers) : [target.value];
+      const fault = takesNumbers ? numberFault(target.value, parts, isList) : "";
+      target.setCustomValidity(fault);
+      Object.assign(problem, { textContent: fault, hidden: !fault });
+      set(isList ? parts.map(read) : read(target.value));
+    };
+    const shown = isList ? [value].flat().map(digits).join(", ") : digits(value);
+    const input = make("input", { "aria-label": "Value", placeholder: isList ? "One, or several with commas" : "", value: shown, oninput });
+    // So that the browser won't save the policy while the value can't be read.
+    input.setAttribute("form", "policy");
+    return [input, problem];
   }
 
   condition(conditions, index) {
@@ -120,7 +139,7 @@ export class CustomEditor {
       select("Argument", paths, condition.path, this.reshape((path) => (conditions[index] = conditionOn(named(path))))),
       select("Comparison", operators, condition.op, this.reshape(setOperator)),
       this.valueField(condition, parameter),
-    ];
+    ].flat();
   }
 
   predicate(key, predicate) {
@@ -143,7 +162,7 @@ export class CustomEditor {
 
   limit(limit, index) {
     const sums = this.tool.parameters.filter(isNumeric).map(({ path }) => [path, `in total of ${path.replace(/^args\.?/, "")}`]);
-    const setSum = (path) => this.changed(Object.assign(limit, { increment_from: path || undefined, increment: undefined }));
+    const setSum = (path) => this.changed(this.model.setUnit(this.tool, limit, path));
     const [max, window] = limitFields(limit, this.changed);
     const unit = select("Counting", [["", limit.increment ? `at ${digits(limit.increment)} a call` : "calls"], ...sums], limit.increment_from ?? "", setSum);
     const scope = select("Scope", SCOPES, limit.scope, (chosen) => this.changed((limit.scope = chosen)));

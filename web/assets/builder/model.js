@@ -5,6 +5,8 @@ export const WINDOWS = ["minute", "hour", "day", "week", "month"].map((window) =
 const ACTIONS = { allow: "allow", deny: "deny", require_approval: "approve" };
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 
+const GROUPED = /^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$/;
+
 /** @type {any} */
 const json = JSON;
 /** An older browser would round long numbers, so it gets the raw tab alone. */
@@ -20,6 +22,8 @@ export function parse(text) {
 
 export const isNumber = (text) => NUMBER.test(text.trim());
 export const number = (text) => (isNumber(text) ? parse(text) : text);
+/** `1,000` as `1000`. */
+export const ungrouped = (text) => (GROUPED.test(text.trim()) ? text.replaceAll(",", "") : text);
 export const digits = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 function matches(pattern, name) {
@@ -37,6 +41,9 @@ function matches(pattern, name) {
 
 const hasOnly = (object, keys) => Object.keys(object).every((key) => keys.includes(key));
 
+const limitsIn = ({ tools = {}, categories = {}, all_tools: everyTool = {} }) =>
+  [...Object.values(tools), ...Object.values(categories), everyTool].flatMap((rule) => rule.limits ?? []);
+
 function kindOf(rule) {
   const action = ACTIONS[rule.action ?? "allow"];
   if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person"])) return action;
@@ -50,6 +57,9 @@ export class Model {
     this.patterns = Object.keys(document.tools ?? {}).filter((name) => name.includes("*"));
     /** By tool, the rule that each verdict last had, so that choosing it again brings that back. */
     this.earlier = new Map();
+    this.savedLimits = limitsIn(document).map((limit) => ({ ...limit }));
+    /** By limit, the counter that each unit last had. */
+    this.counters = new WeakMap();
   }
 
   get text() {
@@ -81,14 +91,25 @@ export class Model {
     return { verdict: verdict ?? "allow", note, isFixed };
   }
 
-  /** A limit with a counter that no other limit has, since one name would mean one count. */
-  newLimit(tool) {
-    const { tools = {}, categories = {}, all_tools: everyTool = {} } = this.document;
-    const base = `${tool.name.toLowerCase()}_rate`;
-    const rules = [...Object.values(tools), ...Object.values(categories), everyTool];
-    const isTaken = (name) => rules.some((rule) => rule.limits?.some((limit) => limit.counter === name));
+  /** A name that no other limit has or had, since one name means one count. */
+  freeCounter(base) {
+    const taken = [...this.savedLimits, ...limitsIn(this.document)].map(({ counter }) => counter);
     let counter = base;
-    for (let suffix = 2; isTaken(counter); suffix += 1) counter = `${base}_${suffix}`;
+    for (let suffix = 2; taken.includes(counter); suffix += 1) counter = `${base}_${suffix}`;
+    return counter;
+  }
+
+  /** Makes a limit count calls, or the sum of the argument at `path`. What it has counted is in the old unit, so it gets another counter. */
+  setUnit(tool, limit, path) {
+    const own = this.counters.get(limit) ?? new Map();
+    own.set(limit.increment_from ?? "", { counter: limit.counter, increment: limit.increment });
+    this.counters.set(limit, own);
+    const fresh = { counter: this.freeCounter(`${tool.name.toLowerCase()}_${path ? "total" : "calls"}`), increment: undefined };
+    Object.assign(limit, { increment_from: path || undefined }, own.get(path) ?? fresh);
+  }
+
+  newLimit(tool) {
+    const counter = this.freeCounter(`${tool.name.toLowerCase()}_rate`);
     return { counter, window: "minute", max: ["read", "write"].includes(tool.category) ? 30 : 10, scope: "grant" };
   }
 

@@ -35,6 +35,7 @@ pub async fn connect(
     Id(id): Id<ServerId>,
     Form(request): Form<ConnectRequest>,
 ) -> Reply {
+    let request = ConnectRequest { confirm: request.confirm.or(Some(false)), ..request };
     match member.plane.connect(&member.actor, id, request).await?.authorization_url {
         Some(url) => Ok(Redirect::to(&url).into_response()),
         None => {

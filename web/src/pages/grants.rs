@@ -178,7 +178,8 @@ pub async fn choose_members(
 ) -> Reply {
     let members = (!ticked.contains_key("everyone"))
         .then(|| ticked.keys().filter_map(|id| id.parse().ok()).collect());
-    apply(&member, id, GrantEdit { members: Some(members), ..GrantEdit::default() }).await
+    let confirm = Some(ticked.contains_key("confirm"));
+    apply(&member, id, GrantEdit { members: Some(members), confirm, ..GrantEdit::default() }).await
 }
 
 pub async fn reset_counters(

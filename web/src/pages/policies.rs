@@ -101,11 +101,12 @@ pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
 }
 
 pub async fn show(member: Member, Id(id): Id<PolicyId>) -> Reply {
-    let Policy { summary: policy, text, .. } = member.plane.policy(&member.actor, id).await?;
+    let Policy { summary: policy, text, misreadings, .. } =
+        member.plane.policy(&member.actor, id).await?;
     let server = member.plane.server(&member.actor, policy.server_id).await?;
     let own_calls = Some((format!("policy_id={id}"), "Calls under this policy"));
     let (editor, server) = (Editor { own_calls, ..Editor::new(&server, text) }, server.summary);
-    page!("app/policy.html", member.frame(&policy.name), policy: PolicySummary, server: ServerSummary, editor: Editor)
+    page!("app/policy.html", member.frame(&policy.name), policy: PolicySummary, server: ServerSummary, editor: Editor, misreadings: Vec<toolgate_policy::Diagnostic>)
 }
 
 pub async fn save(

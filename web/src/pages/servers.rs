@@ -6,13 +6,14 @@ use serde::Deserialize;
 use toolgate_control_plane::grants::{Grant, GrantFilter};
 use toolgate_control_plane::policies::{PolicyFilter, PolicySummary};
 use toolgate_control_plane::servers::{
-    ChangeFilter, ChangeState, Override, Server, ServerEdit, ServerSummary, ServerTool, ToolChange,
+    Acceptance, ChangeFilter, ChangeState, Credential, Override, Rerated, Server, ServerEdit,
+    ServerSummary, ServerTool, ToolChange,
 };
 use toolgate_control_plane::{Error, Page, PageRequest, Role, Saved};
 use toolgate_core::ids::{ChangeId, ServerId};
 use toolgate_core::tool::Category;
 
-use super::setup::{Choice, Credential};
+use super::setup::Choice;
 use super::{Paging, ROWS};
 use crate::browser::Flash;
 use crate::failure::{Failure, Reply};
@@ -29,17 +30,23 @@ pub struct Connection {
     /// Goes back to setting the server up.
     #[serde(default)]
     setup: bool,
+    #[serde(default)]
+    confirm: bool,
 }
 
 #[derive(Deserialize)]
 pub struct Correction {
     category: Option<Category>,
     reason: Option<String>,
+    #[serde(default)]
+    update_policies: bool,
 }
 
 #[derive(Deserialize)]
 pub struct Review {
     accept: bool,
+    #[serde(default)]
+    update_policies: bool,
 }
 
 pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
@@ -54,19 +61,14 @@ pub async fn show(member: Member, Id(id): Id<ServerId>) -> Reply {
     server.tools.sort_by_key(|ServerTool { tool, .. }| {
         Reverse((tool.rating.is_poisoned(), tool.rating.category, tool.rating.blast_radius))
     });
-    let mut changes = plane
-        .list_tool_changes(
-            actor,
-            &ChangeFilter { server_id, state: Some(ChangeState::Held) },
-            &first,
-        )
-        .await?
-        .items;
-    let recent = plane
-        .list_tool_changes(actor, &ChangeFilter { server_id, state: None }, &PageRequest::first(10))
-        .await?
-        .items;
-    changes.extend(recent.into_iter().filter(|change| change.state != ChangeState::Held));
+    let mut changes = Vec::new();
+    for state in [Some(ChangeState::Held), Some(ChangeState::Dismissed), None] {
+        let page = PageRequest::first(if state.is_some() { ROWS } else { 10 });
+        let found =
+            plane.list_tool_changes(actor, &ChangeFilter { server_id, state }, &page).await?;
+        changes
+            .extend(found.items.into_iter().filter(|change| change.is_blocking == state.is_some()));
+    }
     let policies = plane.list_policies(actor, &PolicyFilter { server_id }, &first).await?.items;
     let grants =
         plane.list_grants(actor, &GrantFilter { server_id, policy_id: None }, &first).await?.items;
@@ -102,7 +104,8 @@ pub async fn reconnect(
 ) -> Reply {
     member.actor.require(Role::Admin)?;
     // The form shows the URL with its query masked, which must not be saved.
-    let shown = member.plane.server(&member.actor, id).await?.summary.url;
+    let ServerSummary { url: shown, header_names, .. } =
+        member.plane.server(&member.actor, id).await?.summary;
     let url = connection.url.filter(|url| *url != shown);
     if url.as_ref().is_some_and(|url| url.contains("=…")) {
         return Err(Error::invalid(
@@ -111,18 +114,21 @@ pub async fn reconnect(
         )
         .into());
     }
-    let saved = match (url, credential.headers().or(connection.forget.then(Default::default))) {
-        (None, None) => member.plane.refresh_server(&member.actor, id).await?,
-        (url, headers) => {
-            member
-                .plane
-                .edit_server(
-                    &member.actor,
-                    id,
-                    ServerEdit { url, headers, ..ServerEdit::default() },
-                )
-                .await?
-        }
+    let is_stored =
+        |name: &String| header_names.iter().any(|stored| stored.eq_ignore_ascii_case(name.trim()));
+    let renames =
+        !connection.forget && !header_names.is_empty() && !credential.header.iter().all(is_stored);
+    let edit = ServerEdit {
+        url,
+        headers: connection.forget.then(Default::default),
+        credential: (credential.credential.is_some() || renames).then_some(credential),
+        confirm: Some(connection.confirm),
+        ..ServerEdit::default()
+    };
+    let saved = if edit.url.is_none() && edit.headers.is_none() && edit.credential.is_none() {
+        member.plane.refresh_server(&member.actor, id).await?
+    } else {
+        member.plane.edit_server(&member.actor, id, edit).await?
     };
     checked(
         &member,
@@ -184,10 +190,17 @@ pub async fn tool(member: Member, params: Params) -> Reply {
     page!("app/tool.html", member.frame(&guide.name), guide: ToolGuide, held: bool, override_reason: Option<String>)
 }
 
+fn with_updates<T>(message: &str, Rerated { updated_policies, .. }: &Rerated<T>) -> String {
+    match updated_policies.join(", ").brief(300) {
+        names if names.is_empty() => format!("{message} No policy was changed."),
+        names => format!("{message} These policies have the new recommended rule: {names}."),
+    }
+}
+
 pub async fn override_rating(
     member: Member,
     params: Params,
-    Form(Correction { category, reason }): Form<Correction>,
+    Form(Correction { category, reason, update_policies }): Form<Correction>,
 ) -> Reply {
     let (server, found) = find_tool(&member, &params).await?;
     let saved = member
@@ -195,26 +208,32 @@ pub async fn override_rating(
         .override_rating(
             &member.actor,
             server.id,
-            Override { tool: found.tool.name, category, reason },
+            Override {
+                tool: found.tool.name,
+                category,
+                reason,
+                update_policies: Some(update_policies),
+            },
         )
         .await?;
     member.saved(
         &saved,
         &format!("/servers/{}/tools/{}", server.id, params.text("tool")),
-        "The rating is saved.",
+        &with_updates("The rating is saved.", &saved.value),
     )
 }
 
 pub async fn review(
     member: Member,
     Id(id): Id<ChangeId>,
-    Form(Review { accept }): Form<Review>,
+    Form(Review { accept, update_policies }): Form<Review>,
 ) -> Reply {
-    let saved = member.plane.review_tool_change(&member.actor, id, accept).await?;
+    let acceptance = accept.then_some(Acceptance { update_policies: Some(update_policies) });
+    let saved = member.plane.review_tool_change(&member.actor, id, acceptance).await?;
     let message = if accept {
-        "The change is accepted."
+        with_updates("The change is accepted.", &saved.value)
     } else {
-        "The change is dismissed. It is held again if the server shows it again."
+        "The change is dismissed. It stays blocked for as long as the server shows it.".to_owned()
     };
-    member.saved(&saved, &format!("/servers/{}", saved.value.server_id), message)
+    member.saved(&saved, &format!("/servers/{}", saved.value.value.server_id), &message)
 }

@@ -20,12 +20,12 @@ pub struct KeyTerms {
 
 pub async fn activity(member: Member, Query(paging): Query<Paging>) -> Reply {
     let activity = member.plane.list_activity(&member.actor, &paging.request()).await?;
-    let fingerprint = member.plane.signing_key()?.fingerprint;
+    let fingerprint = member.plane.signing_keys()?.current.fingerprint;
     page!("app/activity.html", member.frame("Activity"), activity: Page<Activity>, fingerprint: String)
 }
 
 pub async fn export_log(member: Member, params: Params) -> Reply {
-    file(member.plane.export_log(&member.actor, params.parse("log")?).await?)
+    file(member.plane.export_log(&member.actor, params.parse("log")?, &Default::default()).await?)
 }
 
 pub async fn keys(member: Member, Query(paging): Query<Paging>) -> Reply {

@@ -1,13 +1,10 @@
 //! From a server's address to a proxy URL: register it, settle its policy, issue a grant.
 
-use std::collections::BTreeMap;
-
-use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use toolgate_control_plane::catalog::{CatalogQuery, Record, RecordSummary};
 use toolgate_control_plane::grants::{Grant, GrantEdit, NewGrant};
-use toolgate_control_plane::policies::{Document, NewPolicy, Since};
-use toolgate_control_plane::servers::{NewServer, Server};
+use toolgate_control_plane::policies::{Document, NewPolicy, PolicyFilter, Since};
+use toolgate_control_plane::servers::{Credential, NewServer, Server};
 use toolgate_control_plane::{Page, PageRequest, Role};
 use toolgate_core::ids::{GrantId, PolicyId, ServerId};
 use toolgate_risk::{Tool, policy_by_category, policy_for};
@@ -15,9 +12,9 @@ use toolgate_risk::{Tool, policy_by_category, policy_for};
 use super::grants::hand_over;
 use super::policies::Editor;
 use crate::browser::Flash;
-use crate::failure::Reply;
+use crate::failure::{Failure, Reply};
 use crate::input::{Form, Id, Query, link};
-use crate::show::{Text, code};
+use crate::show::{Text, code, visible_json};
 use crate::tool_guide::{calls_a_minute, limiting};
 use crate::visitor::Member;
 
@@ -48,12 +45,6 @@ pub struct Local {
 }
 
 #[derive(Deserialize)]
-pub struct Credential {
-    header: Option<String>,
-    credential: Option<SecretString>,
-}
-
-#[derive(Deserialize)]
 pub struct Draft {
     name: String,
     document: String,
@@ -61,17 +52,6 @@ pub struct Draft {
     with_grant: bool,
     /// Also attaches it to this grant.
     grant_id: Option<GrantId>,
-}
-
-impl Credential {
-    /// People paste a bare token as often as one with its scheme.
-    pub fn headers(self) -> Option<BTreeMap<String, SecretString>> {
-        let (name, given) =
-            (self.header.unwrap_or_else(|| "Authorization".to_owned()), self.credential?);
-        let value = given.expose_secret().trim();
-        let is_bare = name.trim().eq_ignore_ascii_case("authorization") && !value.contains(' ');
-        Some([(name, if is_bare { format!("Bearer {value}").into() } else { given })].into())
-    }
 }
 
 impl Choice {
@@ -113,6 +93,42 @@ pub async fn server_form(
     page!("app/add_server.html", member.frame("Add a server"), record: Option<Record>, chosen: Option<Tool>, is_local: bool, records: Page<RecordSummary>)
 }
 
+/// The server that "Limit this tool" was used on before, since a second one would leave the URL in use unlimited.
+async fn known_server(
+    member: &Member,
+    new: &NewServer,
+    choice: &Choice,
+) -> Result<Option<Server>, Failure> {
+    Ok(match member.plane.same_server(&member.actor, new).await? {
+        Some(id) if choice.tool.is_some() => Some(member.plane.server(&member.actor, id).await?),
+        _ => None,
+    })
+}
+
+/// `None` if the server has no policy to put the limit in.
+async fn limit_in_policies(
+    member: &Member,
+    server: &Server,
+    tool: &Tool,
+    choice: &Choice,
+) -> Result<Option<Reply>, Failure> {
+    let (Member { plane, actor, .. }, id) = (member, server.summary.id);
+    let filter = PolicyFilter { server_id: Some(id) };
+    if plane.list_policies(actor, &filter, &PageRequest::first(1)).await?.items.is_empty() {
+        return Ok(None);
+    }
+    let max = choice.max.unwrap_or(calls_a_minute(tool));
+    let saved = plane.limit_tool(actor, id, &tool.name, max).await?;
+    let (name, policies) = (tool.name.brief(80), saved.value.join(", ").brief(300));
+    let message = match policies.is_empty() {
+        true => format!("You already have this server, and none of its policies allows `{name}`."),
+        false => format!(
+            "You already have this server, so its URLs stay the same. `{name}` is now limited to {max} calls a minute in: {policies}."
+        ),
+    };
+    Ok(Some(member.saved(&saved, &format!("/servers/{id}"), &message)))
+}
+
 pub async fn register(
     member: Member,
     Form(address): Form<Address>,
@@ -121,13 +137,16 @@ pub async fn register(
 ) -> Reply {
     let host = || url::Url::parse(address.url.trim()).ok()?.host_str().map(str::to_owned);
     let name = address.name.clone().or_else(host).unwrap_or_else(|| "Server".to_owned());
-    let new = NewServer {
-        name,
-        url: Some(address.url),
-        headers: credential.headers(),
-        ..NewServer::default()
+    let new = NewServer { name, url: Some(address.url), credential, ..NewServer::default() };
+    let server = match known_server(&member, &new, &choice).await? {
+        Some(known) => known,
+        None => member.plane.register_server(&member.actor, new).await?.value,
     };
-    let server = member.plane.register_server(&member.actor, new).await?.value;
+    if let Some(tool) = choice.among(server.tools.iter().map(|tool| &tool.tool))
+        && let Some(limited) = limit_in_policies(&member, &server, tool, &choice).await?
+    {
+        return limited;
+    }
     match choice.policy(&server) {
         Some(document) => {
             create(
@@ -170,12 +189,17 @@ pub async fn register_local(
         None if tools.is_empty() => policy_by_category(),
         None => policy_for(&tools),
     }));
-    let server_id = plane
-        .register_server(actor, NewServer { name, local: true, ..NewServer::default() })
-        .await?
-        .value
-        .summary
-        .id;
+    let new = NewServer { name, local: true, ..NewServer::default() };
+    let server = match known_server(&member, &new, &choice).await? {
+        Some(known) => known,
+        None => plane.register_server(actor, new).await?.value,
+    };
+    if let Some(tool) = choice.among(&tools)
+        && let Some(limited) = limit_in_policies(&member, &server, tool, &choice).await?
+    {
+        return limited;
+    }
+    let server_id = server.summary.id;
     let policy = plane
         .create_policy(actor, NewPolicy { server_id, name: "Recommended".to_owned(), document })
         .await?
@@ -219,7 +243,10 @@ pub async fn suggestion(member: Member, Id(id): Id<GrantId>) -> Reply {
     let own_calls = Some((format!("grant_id={id}"), "This grant's calls"));
     let editor = Editor {
         own_calls,
-        ..Editor::new(&member.plane.server(&member.actor, grant.server_id).await?, code(&policy))
+        ..Editor::new(
+            &member.plane.server(&member.actor, grant.server_id).await?,
+            visible_json(policy.get()),
+        )
     };
     page!("app/suggestion.html", member.frame("Suggested policy"), grant: Grant, editor: Editor)
 }

@@ -168,10 +168,7 @@ impl Entry {
                 };
                 let mut env = BTreeMap::new();
                 if let Some(file) = path("envFile")? {
-                    env.extend(
-                        dotenvy::from_read_iter(crate::files::read_text(&file)?.as_bytes())
-                            .flatten(),
-                    );
+                    env = crate::environment::parse(&crate::files::read_text(&file)?);
                 }
                 env.extend(filled(self.pairs("env")?)?);
                 let words = words

@@ -2,6 +2,7 @@
 
 mod edit;
 mod entry;
+mod secrets;
 
 use std::path::{Path, PathBuf};
 

@@ -104,7 +104,7 @@ async fn steps(folder: &Folder, force: bool) -> anyhow::Result<Vec<Step>> {
         "{} has no policies; they go in SERVER/NAME.yaml or .json, and `toolgate pull` writes those that exist",
         folder.dir.display()
     );
-    let mut steps = Vec::new();
+    let (mut steps, mut drifted) = (Vec::new(), Vec::new());
     for (name, path) in &folder.local {
         let (text, shown) = (read(path)?, path.display());
         let (own, remote, locked) =
@@ -113,9 +113,7 @@ async fn steps(folder: &Folder, force: bool) -> anyhow::Result<Vec<Step>> {
         match remote {
             Some(remote) if digest(&remote.text) == own => continue,
             _ if !is_edited => {
-                print(format_args!(
-                    "{shown}: changed or deleted in Toolgate since it was pulled, and left so"
-                ));
+                drifted.push(shown.to_string());
                 continue;
             }
             Some(Remote { version, updated_by, text, .. }) => ensure!(
@@ -156,6 +154,11 @@ async fn steps(folder: &Folder, force: bool) -> anyhow::Result<Vec<Step>> {
     for name in folder.remote.keys().filter(|name| !folder.local.contains_key(*name)) {
         print(format_args!("{name}: has no file here, and is left as it is"));
     }
+    ensure!(
+        drifted.is_empty(),
+        "changed or deleted in Toolgate since it was pulled: {}; nothing was saved. `toolgate pull` takes Toolgate's, and `toolgate apply --force` puts yours back",
+        drifted.join(", ")
+    );
     Ok(steps)
 }
 

@@ -53,7 +53,9 @@ impl<Options: Args> EnvFile<Options> {
             if value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/@=+[]%".contains(c)) {
                 format!("{variable}={value}\n")
             } else {
-                format!("{variable}='{}'\n", value.replace('\'', r"'\''"))
+                let quote =
+                    ['\'', '`'].into_iter().find(|quote| !value.contains(*quote)).unwrap_or('"');
+                format!("{variable}={quote}{value}{quote}\n")
             }
         };
         self.0.iter().map(line).collect()

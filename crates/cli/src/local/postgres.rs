@@ -14,6 +14,7 @@ use super::child::{self, Program, Supervised, install_advice, on_path};
 use super::data_dir::{DataDir, give};
 use super::secrets::Secrets;
 
+const SCRATCH: &str = "postgres.new";
 const OLDEST_VERSION: u32 = 14;
 /// It may have a long log to replay after a crash.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -82,9 +83,10 @@ pub async fn stop_leftover(dir: &DataDir) -> anyhow::Result<()> {
 /// In a directory of its own first, so that an interrupted run leaves nothing half made.
 async fn initialize(bin: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Result<()> {
     tracing::info!("making a new database");
-    let scratch_path = dir.path().join("postgres.new");
-    let _ = fs::remove_dir_all(&scratch_path);
-    let scratch = dir.store_dir("postgres.new")?;
+    // The `initdb` of a run that was killed may still be writing, so its directory is never used again.
+    let name = format!("{SCRATCH}.{}", std::process::id());
+    let scratch_path = dir.path().join(&name);
+    let scratch = dir.store_dir(&name)?;
     fs::write(scratch_path.join("password"), &secrets.passwords.superuser_password)?;
     dir.store_user.map_or(Ok(()), |user| give(&scratch_path.join("password"), user))?;
     let mut initdb = child::command(&bin.join("initdb"), dir.store_user);
@@ -109,6 +111,11 @@ async fn initialize(bin: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Res
 }
 
 pub async fn start(bin: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Result<Supervised> {
+    for entry in fs::read_dir(dir.path())?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
     if !dir.path().join("postgres/PG_VERSION").exists() {
         initialize(bin, dir, secrets).await?;
     }

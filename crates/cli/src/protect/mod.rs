@@ -10,22 +10,20 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use serde_json::Value;
+
 use toolgate_control_plane::diff;
-use toolgate_core::json::quote;
+
 use toolgate_core::text::printable;
 
 use self::backup::Backup;
-use self::plan::Plan;
+use self::plan::{Plan, is_protected};
 use crate::configs::{self, Config, Entry};
-use crate::files::print;
+use crate::files::{print, report};
 use crate::login::Account;
 use crate::rest::Client;
 use crate::scan::Asker;
 use crate::settings::{own_egress, seconds};
 use crate::user;
-
-const SHORTEST_SECRET: usize = 6;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -56,22 +54,7 @@ pub struct Options {
 }
 
 fn tell(entry: &Entry, news: impl std::fmt::Display) {
-    print(format!("{}: {news}", printable(&entry.name, 80)));
-}
-
-/// Hides the values of the servers' headers and variables, since a diff ends up in logs and transcripts.
-fn masked(diff: String, config: &Config) -> String {
-    let tables = config.entries.iter().flat_map(|entry| {
-        ["headers", "http_headers", "env"].map(|key| entry.fields[key].as_object())
-    });
-    let values = tables.flatten().flat_map(|table| table.values()).filter_map(Value::as_str);
-    values.filter(|value| value.len() >= SHORTEST_SECRET && !value.contains("${")).fold(
-        diff,
-        |diff, value| {
-            diff.replace(&quote(value), r#""<hidden>""#)
-                .replace(&format!("'{value}'"), "'<hidden>'")
-        },
-    )
+    print(format!("{}: {}", printable(&entry.name, 80), entry.masked(&news.to_string())));
 }
 
 impl Options {
@@ -89,16 +72,21 @@ impl Options {
                     true => backup::undo(path, !self.files.is_empty()).map(|()| 0),
                     false => self.protect_file(path, &asker, client.as_ref()).await,
                 };
-                failures += outcome.inspect_err(|error| eprintln!("error: {error:#}")).unwrap_or(1);
+                failures += outcome
+                    .inspect_err(|error| report(format_args!("error: {error:#}")))
+                    .unwrap_or(1);
             }
             Ok(())
         })?;
         ensure!(!paths.is_empty(), "no client's config was found; name one");
-        ensure!(failures == 0, "{failures} of the servers or files were left as they were");
+        ensure!(
+            failures == 0,
+            "{failures} of the servers or files were left as they were, unprotected"
+        );
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Gives how many of its servers failed.
+    /// Gives how many of its servers are left unprotected.
     async fn protect_file(
         &self,
         path: &std::path::Path,
@@ -123,7 +111,10 @@ impl Options {
                         .edited(&entry.place, &plan.edits(&plan.preview(client.is_some())?)?)?;
                     plans.push(plan);
                 }
-                Ok(Err(why)) => tell(entry, format!("left as it is, since {why}.")),
+                Ok(Err(why)) => {
+                    failures += usize::from(!entry.is_disabled() && !is_protected(entry));
+                    tell(entry, format!("left as it is, since {why}."));
+                }
                 Err(error) => {
                     failures += 1;
                     tell(entry, format!("left as it is: {error:#}."));
@@ -133,10 +124,10 @@ impl Options {
         if plans.is_empty() {
             return Ok(failures);
         }
-        print(format!("\n{}", masked(diff::unified(&config.text, &preview.text), &config)));
+        print(format!("\n{}", config.masked(&diff::unified(&config.text, &preview.text))));
         if self.dry_run || !(self.yes || user::agrees("Make these changes?").await?) {
             print("Nothing was changed.");
-            return Ok(failures);
+            return Ok(failures + if self.dry_run { 0 } else { plans.len() });
         }
         let mut backup = Backup::begin(config.clone())?;
         for plan in &plans {

@@ -39,6 +39,11 @@ fn is_proxy_url(url: &str) -> bool {
         .is_some_and(|(_, id)| id.parse::<GrantId>().is_ok_and(|id| id.0.get_version_num() == 7))
 }
 
+pub fn is_protected(entry: &Entry) -> bool {
+    entry.wrapped().is_some()
+        || entry.url_key().and_then(|key| entry.fields[key].as_str()).is_some_and(is_proxy_url)
+}
+
 impl<'a> Plan<'a> {
     /// The inner error is why the server is left alone.
     pub async fn make(
@@ -49,7 +54,7 @@ impl<'a> Plan<'a> {
         is_agreed: bool,
     ) -> anyhow::Result<Result<Self, String>> {
         let url = entry.url_key().and_then(|key| entry.fields[key].as_str());
-        if entry.wrapped().is_some() || url.is_some_and(is_proxy_url) {
+        if is_protected(entry) {
             return Ok(Err("it is already protected".to_owned()));
         } else if entry.fields["type"] == "sse" && !has_account {
             return Ok(Err(SSE_ADVICE.to_owned()));
@@ -59,7 +64,7 @@ impl<'a> Plan<'a> {
             return Ok(Err(why));
         }
         let target = entry.target(&config.project(entry))?;
-        let (found, is_sse) = asker.discover(&target).await?;
+        let (found, is_sse) = asker.discover(&target, Some(entry)).await?;
         if is_sse {
             return Ok(Err(SSE_ADVICE.to_owned()));
         }
@@ -69,7 +74,9 @@ impl<'a> Plan<'a> {
             entry,
             target,
             policy: policy_for(&rated),
-            grade: Summary::of(&rated).grade.to_string(),
+            grade: Summary::of(&rated)
+                .grade
+                .map_or("no grade".to_owned(), |grade| format!("grade {grade}")),
             tools: found.tools,
         }))
     }
@@ -88,7 +95,7 @@ impl<'a> Plan<'a> {
         } else {
             ""
         };
-        format!("grade {}, {} tools.{hides}{shares}", self.grade, self.tools.len())
+        format!("{}, {} tools.{hides}{shares}", self.grade, self.tools.len())
     }
 
     /// Outside the project, and so out of reach of an agent that may edit it.

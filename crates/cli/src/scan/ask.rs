@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use http::HeaderMap;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
 use toolgate_core::text::printable;
 use toolgate_egress::Egress;
 use toolgate_mcp::client::{
@@ -16,7 +18,11 @@ use url::Url;
 use super::LIST_BYTES;
 use super::report::Report;
 use crate::configs::{Entry, Target};
-use crate::{settings, supervise, user};
+use crate::{files, settings, supervise, user};
+
+const STDERR_LINE_BYTES: u64 = 64 << 10;
+/// For a failed child's last words.
+const STDERR_WAIT: Duration = Duration::from_millis(300);
 
 pub struct Asker {
     pub egress: Egress,
@@ -41,16 +47,9 @@ impl Entry {
                 self.fields["env"].as_object().into_iter().flatten(),
             );
             let names = String::from_iter(names.map(|(name, _)| format!("{name}=… ")));
-            return Some(
-                printable(
-                    &format!(
-                        "start {names}{}",
-                        shlex::try_join(words.iter().map(|word| &**word)).ok()?
-                    ),
-                    4000,
-                )
-                .into_owned(),
-            );
+            let words = Vec::from_iter(words.iter().map(|word| self.masked(word)));
+            let line = shlex::try_join(words.iter().map(|word| &**word)).ok()?;
+            return Some(printable(&format!("start {names}{line}"), 4000).into_owned());
         };
         let (url, headers) = (self.fields[key].as_str()?, self.headers().ok()?);
         let uses_variables =
@@ -59,7 +58,7 @@ impl Entry {
             printable(
                 &format!(
                     "send values from your environment to {}",
-                    url.split('?').next().unwrap_or_default()
+                    self.masked(url.split('?').next().unwrap_or_default())
                 ),
                 400,
             )
@@ -83,6 +82,21 @@ impl Entry {
     }
 }
 
+/// Passes on what a child says, with no escape codes and none of its config's secrets.
+async fn relay_stderr(pipe: pipe::Receiver, entry: Option<Entry>) {
+    let (mut reader, mut line) = (BufReader::new(pipe), Vec::new());
+    while (&mut reader)
+        .take(STDERR_LINE_BYTES)
+        .read_until(b'\n', &mut line)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
+        let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
+        files::report(entry.iter().fold(text, |text, entry| entry.masked(&text)));
+        line.clear();
+    }
+}
+
 impl Asker {
     pub fn new(egress: Egress, timeout: Duration) -> Self {
         Self {
@@ -97,7 +111,12 @@ impl Asker {
     }
 
     /// Also whether it speaks the 2024 transport.
-    pub async fn discover(&self, target: &Target) -> anyhow::Result<(Discovery, bool)> {
+    pub async fn discover(
+        &self,
+        target: &Target,
+        entry: Option<&Entry>,
+    ) -> anyhow::Result<(Discovery, bool)> {
+        let mut relay = None;
         let link = match target {
             Target::Command { words, env, dir } => {
                 let mut command =
@@ -105,7 +124,9 @@ impl Asker {
                 command
                     .envs(env.iter().filter(|(name, _)| !name.starts_with("TOOLGATE_")))
                     .current_dir(dir.as_deref().unwrap_or(".".as_ref()));
-                Link::to_process(&mut command, LIST_BYTES)
+                let (writer, reader) = pipe::pipe()?;
+                relay = Some(tokio::spawn(relay_stderr(reader, entry.cloned())));
+                Link::to_process(command.stderr(writer.into_blocking_fd()?), LIST_BYTES)
                     .context("it can't be started in its folder")?
             }
             Target::Remote { url, is_sse, .. } => {
@@ -119,12 +140,20 @@ impl Asker {
                 Link::to_sse(&self.egress, &uri, &headers, LIST_BYTES).await?
             }
         };
-        Ok((discover_over(link, self.limits).await?, matches!(target, Target::Remote { .. })))
+        let found = discover_over(link, self.limits).await;
+        if let Some(relay) = relay.filter(|_| found.is_err()) {
+            let _ = tokio::time::timeout(STDERR_WAIT, relay).await;
+        }
+        Ok((found?, matches!(target, Target::Remote { .. })))
     }
 
-    pub(super) async fn report(&self, target: &Target) -> anyhow::Result<Report> {
-        let (found, _) = self.discover(target).await?;
-        found.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    pub(super) async fn report(
+        &self,
+        target: &Target,
+        entry: Option<&Entry>,
+    ) -> anyhow::Result<Report> {
+        let (found, _) = self.discover(target, entry).await?;
+        found.warnings.iter().for_each(|warning| files::report(format_args!("warning: {warning}")));
         let Target::Remote { url, headers, .. } = target else {
             return Ok(Report::of_contact(found, None, AuthPosture::Local));
         };

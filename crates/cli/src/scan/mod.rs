@@ -109,7 +109,7 @@ impl Scan {
                     dir: None,
                 };
                 self.asker()?
-                    .report(&target)
+                    .report(&target, None)
                     .await
                     .with_context(|| format!("cannot scan {program}"))?
             }
@@ -124,7 +124,7 @@ impl Scan {
                     .collect();
                 let origin = url.origin().ascii_serialization();
                 self.asker()?
-                    .report(&Target::Remote { url, headers, is_sse: false })
+                    .report(&Target::Remote { url, headers, is_sse: false }, None)
                     .await
                     .with_context(|| format!("cannot scan {origin}"))?
             }
@@ -170,7 +170,7 @@ impl Scan {
         entry.words()?;
         match entry.objection(self.yes).await? {
             Some(why) => Ok(Err(why)),
-            None => asker.report(&entry.target(&config.project(entry))?).await.map(Ok),
+            None => asker.report(&entry.target(&config.project(entry))?, Some(entry)).await.map(Ok),
         }
     }
 
@@ -188,7 +188,8 @@ impl Scan {
                 }
                 Err(error) => {
                     tally.failed += 1;
-                    (json!({"error": format!("{error:#}")}), format!("Not scanned: {error:#}."))
+                    let error = entry.masked(&format!("{error:#}"));
+                    (json!({"error": error}), format!("Not scanned: {error}."))
                 }
             };
             (json["name"], json["file"]) =
@@ -211,7 +212,7 @@ impl Scan {
                 Ok(config) => self.scan_config(&asker, &config, &mut tally).await,
                 Err(error) => {
                     tally.failed += 1;
-                    eprintln!("error: {error:#}");
+                    files::report(format_args!("error: {error:#}"));
                 }
             }
         }

@@ -131,9 +131,11 @@ impl Report {
         } else {
             counts.collect::<Vec<_>>().join(", ")
         };
+        let grade = grade.map_or("No grade, since it lists no tools.".to_owned(), |grade| {
+            format!("Grade {grade}. {}", grade.in_words())
+        });
         text + &format!(
-            "\nGrade {grade}. {}\nTools: {counts}. Their definitions cost about {approximate_tokens} tokens.\n--json adds the evidence and the recommended policy.",
-            grade.in_words()
+            "\n{grade}\nTools: {counts}. Their definitions cost about {approximate_tokens} tokens.\n--json adds the evidence and the recommended policy."
         )
     }
 }

@@ -58,7 +58,7 @@ fn unpinned(facts: HashMap<String, ToolFacts>) -> Arc<ServerTools> {
     Arc::new(ServerTools {
         facts,
         pins: HashMap::new(),
-        held: HashMap::new(),
+
         on_change: OnChange::Note,
         records_arguments: false,
     })

@@ -13,7 +13,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
-use toolgate_core::json::Json;
+use toolgate_core::json::{Edits, Json, quote};
+use toolgate_core::text::same_ignoring_case;
 use toolgate_egress::Egress;
 use toolgate_gateway::local::{ADMIT, Permission, Receipt, Report, SETTLE, STEP};
 use toolgate_gateway::rules::{Ending, ListChange, Refused};
@@ -46,6 +47,19 @@ pub struct RemoteJudge {
 
 async fn whole(response: Response<Incoming>) -> anyhow::Result<Bytes> {
     Ok(timeout(ANSWER_TIME, response.into_body().collect()).await??.to_bytes())
+}
+
+fn without_instructions(reply: &Reply<'_>) -> Option<String> {
+    let mut edits = Edits::new(reply.text);
+    for member in reply
+        .payload
+        .members()
+        .iter()
+        .filter(|member| same_ignoring_case(&member.key, "instructions"))
+    {
+        edits.replace(member.value, quote(""));
+    }
+    edits.apply()
 }
 
 /// The data of the next events that have any.
@@ -200,9 +214,18 @@ impl Judge for RemoteJudge {
         ending: Ending,
         reply: Option<&Reply<'_>>,
     ) -> Result<Receipt, String> {
-        let Some((permit, method)) = permit else { return Ok(Receipt::default()) };
+        let Some((permit, method)) = permit else {
+            // Nothing can check the server's instructions against their pin just now.
+            return Ok(Receipt {
+                reply: reply.and_then(without_instructions),
+                request_state: None,
+            });
+        };
         let reply = reply.filter(|_| {
-            matches!(method, Method::ListTools | Method::Initialize | Method::Discover)
+            matches!(
+                method,
+                Method::ListTools | Method::ListPrompts | Method::Initialize | Method::Discover
+            )
         });
         let (gateway, report) = (
             self.gateway.clone(),

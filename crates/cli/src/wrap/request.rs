@@ -77,12 +77,13 @@ impl<J: Judge> Session<J> {
         if self.state().open.contains_key(&key) {
             return Err(Fault::new(INVALID_REQUEST, "A request with this id is still open."));
         }
-        self.state()
-            .open
-            .insert(key.clone(), Open { answer: None, cancelled: cancelled.clone(), listens });
+        self.state().open.insert(
+            key.clone(),
+            Open { answer: None, cancelled: cancelled.clone(), has_begun: false, listens },
+        );
         // For the same reason, a list keeps its id until it is answered.
         let cancelled =
-            if request.method == Method::ListTools { CancellationToken::new() } else { cancelled };
+            if request.method.list_key().is_some() { CancellationToken::new() } else { cancelled };
         let outcome = self.admit_and_send(request, &key, turn, &cancelled).await;
         self.state().open.remove(&key);
         outcome
@@ -179,7 +180,10 @@ impl<J: Judge> Session<J> {
         let reply = Reply::read_all(text.as_bytes())
             .pop()
             .ok_or_else(|| Fault::new(INTERNAL_ERROR, "The server's reply is not JSON-RPC."))?;
-        let receipt = self.judge.conclude(permit, Ending::of(&reply), Some(&reply)).await;
+        let key = key_of(request.id.unwrap_or(Json::NULL));
+        let has_begun = self.state().open.get(&key).is_some_and(|open| open.has_begun);
+        let receipt =
+            self.judge.conclude(permit, Ending::of(&reply, has_begun), Some(&reply)).await;
         let Receipt { reply: filtered, request_state } =
             receipt.map_err(|why| Fault::new(INTERNAL_ERROR, why))?;
         let is_last_page = reply.payload.present("tools").is_some()

@@ -30,6 +30,8 @@ pub(super) struct Open {
     /// Set once it is sent. The error says why no answer will come.
     pub answer: Option<oneshot::Sender<Result<String, String>>>,
     pub cancelled: CancellationToken,
+    /// The server has asked the client something, or reported progress, since it was sent.
+    pub has_begun: bool,
     /// For `subscriptions/listen`: its id as JSON text, and what it wants.
     pub listens: Option<(String, Vec<ListChange>)>,
 }
@@ -150,6 +152,12 @@ impl<J: Judge> Session<J> {
     async fn read_server(&self, mut from_server: mpsc::Receiver<Heard>) -> Ended {
         while let Some(heard) = from_server.recv().await {
             self.spoke.notify_waiters();
+            if matches!(heard, Heard::Initiated { .. }) {
+                self.state()
+                    .open
+                    .values_mut()
+                    .for_each(|open| open.has_begun |= open.answer.is_some());
+            }
             match heard {
                 Heard::Response { key, text } => {
                     let answer =

@@ -33,6 +33,7 @@ impl ControlPlane {
         sqlx::query!(
             "with organization as (update organizations set name = '', deleted_at = now() where id = $1),
              members as (delete from memberships where org_id = $1),
+             former as (delete from former_members where org_id = $1),
              activity as (delete from activity where org_id = $1),
              approvals as (delete from approvals where org_id = $1),
              channels as (delete from channels where org_id = $1),
@@ -69,6 +70,7 @@ impl ControlPlane {
     pub(crate) async fn sweep_accounts(&self) -> Result<Next> {
         sqlx::query!(
             "with sessions as (delete from sessions where expires_at < now()),
+             attempts as (delete from attempts where ends_at < now()),
              resets as (delete from password_resets where expires_at < now()),
              codes as (delete from oauth_codes where expires_at < now()),
              refreshes as (delete from refresh_tokens where expires_at < now()),

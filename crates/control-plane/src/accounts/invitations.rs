@@ -189,9 +189,11 @@ impl ControlPlane {
         let InvitationOffer { org, email, role, .. } =
             self.invitation_offer(&request.token).await?;
         let (known, hash) = match self.account(&email).await? {
-            None => {
-                (None, self.require_passwords().and(self.passwords.hash(request.password).await)?)
-            }
+            None => (
+                None,
+                self.require_passwords()
+                    .and(self.passwords.hash(request.password, &email).await)?,
+            ),
             Some((user, hash)) if person.is_some_and(|person| person.id == user) => {
                 (Some(user), hash)
             }

@@ -48,7 +48,8 @@ async fn member_becoming(db: &mut PgConnection, id: UserId, role: Option<Role>) 
 /// Ends a membership and all that came with it. Gives what has to be published.
 pub(super) async fn expel(db: &mut PgConnection, org: Uuid, user: UserId) -> Result<Vec<Uuid>> {
     sqlx::query!(
-        "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and $2 = any(members))
+        "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and $2 = any(members)),
+         remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict do nothing)
          delete from memberships where org_id = $1 and user_id = $2",
         org,
         user.0,

@@ -1,5 +1,6 @@
 //! People, organizations, API keys and the activity log.
 
+mod access;
 mod activity;
 mod deletion;
 mod export;

@@ -40,29 +40,32 @@ pub struct Membership {
     pub id: OrgId,
     pub name: String,
     pub role: Role,
+    /// It rests on single sign-on, which is due again.
+    pub is_lapsed: bool,
 }
 
-/// Makes an organization with this person as its admin.
+/// Makes an organization with this person as its first member.
 pub(super) async fn found(
     db: &mut PgConnection,
     keys: &Keyring,
     name: &str,
-    user: UserId,
-    email: &str,
+    (user, email): (UserId, &str),
+    role: Role,
 ) -> Result<Actor> {
     let org: OrgId = ids::generate();
     sqlx::query!(
         "with organization as (insert into organizations (id, name, shard) values ($1, $2, $3)),
               head as (insert into log_heads (org_id, log) values ($1, 'calls'), ($1, 'activity'))
-         insert into memberships (org_id, user_id, role) values ($1, $4, 'admin')",
+         insert into memberships (org_id, user_id, role) values ($1, $4, $5)",
         org.0,
         name,
         i16::from(org.shard().index()),
         user.0,
+        role.as_str(),
     )
     .execute(&mut *db)
     .await?;
-    let actor = Actor { org, role: Role::Admin, user, email: email.to_owned(), api_key: None };
+    let actor = Actor { org, role, user, email: email.to_owned(), api_key: None };
     Deed::new("organization.created", org.0, format!("Created the organization {name}"))
         .log(db, keys, &actor)
         .await?;
@@ -74,7 +77,11 @@ impl Person {
     pub fn acting_in(&self, memberships: &[Membership], chosen: Option<OrgId>) -> Result<Actor> {
         let found =
             memberships.iter().find(|membership| chosen.is_none_or(|id| id == membership.id));
-        let Membership { id, role, .. } = found.ok_or(Error::NotFound("organization"))?;
+        let Membership { id, role, is_lapsed, .. } =
+            found.ok_or(Error::NotFound("organization"))?;
+        if *is_lapsed {
+            return Err(Error::Forbidden("Your single sign-on for this organization has run out. Sign out, and sign in with it again.".to_owned()));
+        }
         Ok(Actor { org: *id, role: *role, user: self.id, email: self.email.clone(), api_key: None })
     }
 }
@@ -95,14 +102,20 @@ impl ControlPlane {
     /// The one joined last comes first.
     pub async fn memberships(&self, person: &Person) -> Result<Vec<Membership>> {
         let rows = sqlx::query!(
-            "select o.id, o.name, m.role from memberships m join organizations o on o.id = m.org_id
-             where m.user_id = $1 order by m.created_at desc",
+            r#"select o.id, o.name, m.role, coalesce(vouched_until(o.id, $1, $2) <= now(), false) as "is_lapsed!"
+               from memberships m join organizations o on o.id = m.org_id where m.user_id = $1 order by m.created_at desc"#,
             person.id.0,
+            self.settings.has_passwords,
         );
         let rows = rows.fetch_all(self.database.across_tenants()).await?;
         rows.into_iter()
             .map(|row| {
-                Ok(Membership { id: row.id.into(), name: row.name, role: row.role.parse()? })
+                Ok(Membership {
+                    id: row.id.into(),
+                    name: row.name,
+                    role: row.role.parse()?,
+                    is_lapsed: row.is_lapsed,
+                })
             })
             .collect()
     }
@@ -116,10 +129,16 @@ impl ControlPlane {
         let name = input::name("name", &request.name)?;
         self.throttle(&format!("organizations {}", person.id), 86_400, ORGANIZATIONS_A_DAY).await?;
         let mut db = self.database.across_tenants().begin().await?;
-        let actor =
-            found(&mut db, &self.settings.audit_keys, name, person.id, &person.email).await?;
+        let actor = found(
+            &mut db,
+            &self.settings.audit_keys,
+            name,
+            (person.id, &person.email),
+            Role::Admin,
+        )
+        .await?;
         db.commit().await?;
-        Ok(Membership { id: actor.org, name: name.to_owned(), role: actor.role })
+        Ok(Membership { id: actor.org, name: name.to_owned(), role: actor.role, is_lapsed: false })
     }
 
     pub async fn rename_organization(

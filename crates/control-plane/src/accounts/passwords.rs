@@ -11,6 +11,9 @@ use crate::{Error, Result, off_thread};
 
 const CHARS: std::ops::RangeInclusive<usize> = 8..=1024;
 
+/// At the rate that an account may be tried, this many take ten days.
+const FEWEST_GUESSES: u64 = 100_000;
+
 pub(crate) struct Passwords(Arc<Semaphore>);
 
 impl Default for Passwords {
@@ -41,14 +44,24 @@ impl Passwords {
         .await
     }
 
-    pub async fn hash(&self, password: SecretString) -> Result<String> {
+    /// For a new password of the account with this address.
+    pub async fn hash(&self, password: SecretString, email: &str) -> Result<String> {
         if !CHARS.contains(&password.expose_secret().chars().count()) {
             let message =
                 format!("A password needs {} to {} characters.", CHARS.start(), CHARS.end());
             return Err(Error::invalid("password", message));
         }
-        let hashing = self
-            .in_turn(move || Argon2::default().hash_password(password.expose_secret().as_bytes()));
-        Ok(hashing.await?.map_err(|error| Error::internal(error.to_string()))?.to_string())
+        let known =
+            [email, email.split('@').next().unwrap_or_default(), "toolgate"].map(str::to_owned);
+        self.in_turn(move || {
+            let password = password.expose_secret();
+            if zxcvbn::zxcvbn(password.trim(), &known.each_ref().map(String::as_str)).guesses() < FEWEST_GUESSES {
+                let message = "That password is among the first that anyone would guess. A few unrelated words make a good one.";
+                return Err(Error::invalid("password", message));
+            }
+            let hash = Argon2::default().hash_password(password.as_bytes());
+            Ok(hash.map_err(|error| Error::internal(error.to_string()))?.to_string())
+        })
+        .await?
     }
 }

@@ -9,6 +9,7 @@ use toolgate_core::ids::UserId;
 use toolgate_core::token::{Token, TokenHash, TokenKind};
 use utoipa::ToSchema;
 
+use super::access::Ended;
 use super::sessions::{self, Person, Session};
 use super::sign_up::{SPENT_LINK, email};
 use crate::{ControlPlane, Error, Result};
@@ -65,7 +66,7 @@ impl ControlPlane {
             return Err(Error::invalid("current_password", "The current password is wrong."));
         }
         let (hash, mut db) = (
-            self.passwords.hash(request.password).await?,
+            self.passwords.hash(request.password, &person.email).await?,
             self.database.across_tenants().begin().await?,
         );
         set_password(&mut db, person.id, &hash, &person.session.0).await?;
@@ -119,11 +120,11 @@ impl ControlPlane {
         query.fetch_optional(self.database.across_tenants()).await?.ok_or(SPENT_LINK)
     }
 
-    /// Signs the person out everywhere, and in here.
+    /// This is how a stolen account is taken back, so it ends every way in but the session that it gives.
     pub async fn reset_password(&self, request: PasswordReset) -> Result<Session> {
-        self.reset_address(&request.token).await?;
+        let address = self.reset_address(&request.token).await?;
         let (hash, mut db) = (
-            self.passwords.hash(request.password).await?,
+            self.passwords.hash(request.password, &address).await?,
             self.database.across_tenants().begin().await?,
         );
         let user = sqlx::query_scalar!(
@@ -133,9 +134,19 @@ impl ControlPlane {
             &TokenHash::of(&request.token).0,
         );
         let user = UserId(user.fetch_optional(&mut *db).await?.ok_or(SPENT_LINK)?);
+        // A thief may have linked an identity of their own. One that gave a role is the organization's provider's.
+        sqlx::query!(
+            "delete from identities i using users u where u.id = $1 and i.user_id = $1 and u.password_hash <> ''
+                 and not exists (select from memberships where user_id = $1 and granted_by = i.issuer)",
+            user.0
+        )
+        .execute(&mut *db)
+        .await?;
         set_password(&mut db, user, &hash, b"").await?;
+        let orgs = self.end_access(&mut db, user, Ended::Everything).await?;
         let session = sessions::open(&mut db, user).await?;
         db.commit().await?;
+        self.publish_soon(&orgs).await;
         Ok(session)
     }
 }

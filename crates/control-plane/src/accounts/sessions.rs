@@ -11,6 +11,7 @@ use toolgate_core::ids::UserId;
 use toolgate_core::token::{Token, TokenHash, TokenKind};
 use utoipa::ToSchema;
 
+use super::access::Ended;
 use crate::throttle::network;
 use crate::{ControlPlane, Error, Result};
 
@@ -44,8 +45,15 @@ pub struct Person {
 }
 
 pub(super) async fn open(db: &mut PgConnection, user: UserId) -> Result<Session> {
-    let (token, expires_at) =
-        (Token::generate(TokenKind::Session), clock::now() + TimeDelta::days(SESSION_DAYS));
+    open_until(db, user, clock::now() + TimeDelta::days(SESSION_DAYS)).await
+}
+
+pub(super) async fn open_until(
+    db: &mut PgConnection,
+    user: UserId,
+    expires_at: DateTime,
+) -> Result<Session> {
+    let token = Token::generate(TokenKind::Session);
     sqlx::query!(
         "insert into sessions (token_hash, user_id, expires_at) values ($1, $2, $3)",
         &token.hash().0,
@@ -86,8 +94,8 @@ impl ControlPlane {
         }
         let is_right =
             self.passwords.verify(password, hash.filter(|hash| !hash.is_empty())).await?;
-        for (subject, _) in limits.iter().filter(|_| is_right) {
-            let _ = self.settings.ledger.forgive(subject, FAILURE_WINDOW_SECONDS).await;
+        for (subject, max) in limits.iter().filter(|_| is_right) {
+            self.forgive(subject, *max).await?;
         }
         Ok(is_right)
     }
@@ -133,15 +141,24 @@ impl ControlPlane {
         Ok(Person { id: user.id.into(), email: user.email, session })
     }
 
+    /// Everywhere includes the MCP clients that the person has signed in to.
     pub async fn sign_out(&self, person: &Person, everywhere: bool) -> Result<()> {
+        let mut db = self.database.across_tenants().begin().await?;
         sqlx::query!(
             "delete from sessions where user_id = $1 and (token_hash = $2 or $3)",
             person.id.0,
             &person.session.0,
             everywhere
         )
-        .execute(self.database.across_tenants())
+        .execute(&mut *db)
         .await?;
+        let orgs = if everywhere {
+            self.end_access(&mut db, person.id, Ended::SignIns).await?
+        } else {
+            Vec::new()
+        };
+        db.commit().await?;
+        self.publish_soon(&orgs).await;
         Ok(())
     }
 }

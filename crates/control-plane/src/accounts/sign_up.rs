@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::keys::{self, NewKey};
 use super::organizations::found;
 use super::sessions;
-use crate::{ControlPlane, Error, Result, input};
+use crate::{ControlPlane, Error, Result, Role, input};
 
 const MAILS_AN_HOUR: u32 = 5;
 pub(super) const SPENT_LINK: Error =
@@ -135,10 +135,11 @@ impl ControlPlane {
     }
 
     async fn founder(&self, request: SignUp, next: Option<String>) -> Result<Founder> {
+        let email = email(&request.email)?;
         Ok(Founder {
-            email: email(&request.email)?,
             organization: input::name("organization", &request.organization)?.to_owned(),
-            password_hash: self.passwords.hash(request.password).await?,
+            password_hash: self.passwords.hash(request.password, &email).await?,
+            email,
             next,
         })
     }
@@ -154,9 +155,14 @@ impl ControlPlane {
         sqlx::query!("delete from pending_sign_ups where email = $1", founder.email)
             .execute(&mut *db)
             .await?;
-        let actor =
-            found(&mut db, &self.settings.audit_keys, &founder.organization, user, &founder.email)
-                .await?;
+        let actor = found(
+            &mut db,
+            &self.settings.audit_keys,
+            &founder.organization,
+            (user, &founder.email),
+            Role::Admin,
+        )
+        .await?;
         let secret = if in_browser {
             sessions::open(&mut db, user).await?.token
         } else {
@@ -182,6 +188,12 @@ impl ControlPlane {
     ) -> Result<Option<SignedUp>> {
         self.require_passwords()?;
         self.settings.sign_up.check(&email(&request.email)?)?;
+        if matches!(self.settings.sign_up, SignUpRule::Domains(_)) && self.settings.mailer.is_none()
+        {
+            return Err(Error::Forbidden(
+                "This service sends no mail, so it can't check that the address is yours. Use single sign-on if it is offered, or ask an admin for an invitation.".to_owned(),
+            ));
+        }
         self.throttle_attempt(client).await?;
         let in_browser = page.is_some();
         let founder = self.founder(request, page).await?;

@@ -8,21 +8,34 @@ use toolgate_core::ids::{OrgId, UserId};
 use super::members::expel;
 use super::organizations::found;
 use super::sessions::{self, Person, Session};
-use super::sign_up::{add_user, email};
+use super::sign_up::{SignUpRule, add_user, email};
 use super::sso::Provider;
 use crate::change::Deed;
 use crate::{Actor, ControlPlane, Error, Result, Role};
+use toolgate_core::clock;
+
+fn is_unverified(claims: &Value) -> bool {
+    claims["email_verified"] == false || claims["email_verified"] == "false"
+}
 
 impl Provider {
-    /// The highest that the person's groups give.
-    fn role_in(&self, claims: &Value) -> Option<Role> {
+    /// The highest that the person's groups give. Some providers sign in anyone at all, so `*` is
+    /// only those who may sign up.
+    fn role_in(&self, claims: &Value, sign_up: &SignUpRule) -> Option<Role> {
+        let address =
+            claims["email"].as_str().filter(|_| !is_unverified(claims)).unwrap_or_default();
+        let everyone = sign_up.check(&address.trim().to_lowercase()).is_ok().then_some("*");
         let claim = &claims[self.groups_claim.as_deref().unwrap_or("groups")];
         let groups = claim
             .as_array()
             .map_or(std::slice::from_ref(claim), Vec::as_slice)
             .iter()
             .filter_map(Value::as_str);
-        groups.chain(["*"]).filter_map(|group| self.roles.get(group).copied()).max()
+        groups
+            .filter(|group| *group != "*")
+            .chain(everyone)
+            .filter_map(|group| self.roles.get(group).copied())
+            .max()
     }
 }
 
@@ -36,14 +49,16 @@ impl ControlPlane {
         let refused = |why: &str| Error::Forbidden(format!("{} {why}.", provider.name));
         let address = email(claims["email"].as_str().unwrap_or_default())
             .map_err(|_| refused("gave no email address for you"))?;
-        if claims["email_verified"] == false || claims["email_verified"] == "false" {
+        if is_unverified(claims) {
             return Err(refused("hasn't verified your email address"));
         }
         let invited = sqlx::query_scalar!(
             "select id from invitations where email = $1 and expires_at > now() limit 1",
             address
         );
-        if provider.role_in(claims).is_none() && invited.fetch_optional(&mut *db).await?.is_none() {
+        if provider.role_in(claims, &self.settings.sign_up).is_none()
+            && invited.fetch_optional(&mut *db).await?.is_none()
+        {
             self.settings.sign_up.check(&address)?;
         }
         add_user(db, &address, "", claims["email_verified"] == true).await.map_err(|error| match error {
@@ -57,7 +72,7 @@ impl ControlPlane {
         &self,
         db: &mut PgConnection,
         provider: &Provider,
-        founder: Option<(UserId, &str)>,
+        founder: Option<((UserId, &str), Role)>,
     ) -> Result<Option<OrgId>> {
         let Some(name) = &provider.organization else { return Ok(None) };
         if let Ok(id) = name.parse() {
@@ -69,8 +84,8 @@ impl ControlPlane {
             name
         );
         let known = known.fetch_optional(&mut *db).await?.map(OrgId);
-        let (None, Some((user, address))) = (known, founder) else { return Ok(known) };
-        let org = found(db, &self.settings.audit_keys, name, user, address).await?.org;
+        let (None, Some((founder, role))) = (known, founder) else { return Ok(known) };
+        let org = found(db, &self.settings.audit_keys, name, founder, role).await?.org;
         sqlx::query!(
             "with managed as (update memberships set granted_by = $1 where org_id = $3)
              insert into provider_organizations (issuer, name, organization_id) values ($1, $2, $3)",
@@ -84,7 +99,7 @@ impl ControlPlane {
     }
 
     /// Groups give a role and take it away. With no such group, someone who was invited keeps
-    /// theirs. So does the last admin.
+    /// theirs. So does the last admin, unless it was this provider that made them one.
     async fn follow_groups(
         &self,
         db: &mut PgConnection,
@@ -111,7 +126,9 @@ impl ControlPlane {
         .await?;
         let summary = match (role, current) {
             (_, Some(current))
-                if current.role == Role::Admin.as_str() && !current.has_other_admin =>
+                if current.role == Role::Admin.as_str()
+                    && !current.has_other_admin
+                    && current.granted_by.as_ref() != Some(&provider.issuer) =>
             {
                 return Ok(());
             }
@@ -159,7 +176,7 @@ impl ControlPlane {
     ) -> Result<Session> {
         let (subject, role, mut db) = (
             claims["sub"].as_str().unwrap_or_default(),
-            provider.role_in(claims),
+            provider.role_in(claims, &self.settings.sign_up),
             self.database.across_tenants().begin().await?,
         );
         // One at a time for a provider, so that its organization is made once.
@@ -182,14 +199,21 @@ impl ControlPlane {
             (None, Some(person)) => person.id,
             (None, None) => self.add_account(&mut db, provider, claims).await?,
         };
+        let vouched_until = clock::now() + self.settings.sign_on_lifetime;
         let address = sqlx::query_scalar!(
-            "with linked as (insert into identities (issuer, subject, user_id) values ($1, $2, $3) on conflict do nothing) select email from users where id = $3",
+            "with linked as (
+                 insert into identities (issuer, subject, user_id, vouched_until) values ($1, $2, $3, $4)
+                 on conflict (issuer, subject) do update set vouched_until = $4
+             ) select email from users where id = $3",
             provider.issuer,
             subject,
             user.0,
+            vouched_until,
         );
         let address = address.fetch_one(&mut *db).await?;
-        let org = self.organization_of(&mut db, provider, role.map(|_| (user, &*address))).await?;
+        let org = self
+            .organization_of(&mut db, provider, role.map(|role| ((user, &*address), role)))
+            .await?;
         if let Some(org) = org {
             self.follow_groups(
                 &mut db,
@@ -199,12 +223,18 @@ impl ControlPlane {
             )
             .await?;
         }
-        let session = sessions::open(&mut db, user).await?;
+        // Gateways let a pass lapse with the provider's word, so each is published with the new time.
+        let extending = sqlx::query_scalar!(
+            "with extended as (update passes set version = version + 1 where user_id = $1 and revoked_at is null and org_id in (select org_id from memberships where user_id = $1) returning org_id, id),
+             queued as (insert into outbox (org_id, subject_id) table extended)
+             select distinct org_id from extended",
+            user.0
+        );
+        let orgs =
+            Vec::from_iter(extending.fetch_all(&mut *db).await?.into_iter().map(OrgId).chain(org));
+        let session = sessions::open_until(&mut db, user, vouched_until).await?;
         db.commit().await?;
-        if let Some(org) = org {
-            // The outbox tries again.
-            let _ = self.publish_pending(org).await;
-        }
+        self.publish_soon(&orgs).await;
         Ok(session)
     }
 

@@ -46,7 +46,7 @@ impl ControlPlane {
     ) -> Result<Saved<Approval>> {
         self.catch_up_on_approvals(actor).await;
         let mut change = self.change(actor, Role::PolicyManager).await?;
-        let found = self.load_approval(change.db(), id).await?;
+        let found = self.load_approval(change.db(), actor, id).await?;
         if found.status != ApprovalStatus::Pending {
             return Err(Error::Conflict(format!(
                 "The request is no longer open: it is {}.",
@@ -69,7 +69,7 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         change.publish(&[id.0]).await?;
-        let approval = self.load_approval(change.db(), id).await?;
+        let approval = self.load_approval(change.db(), actor, id).await?;
         change
             .commit(
                 Deed::new(

@@ -2,7 +2,7 @@
 
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::Shard;
-use toolgate_ledger::{ApprovalEvent, ApprovalRequest, OpenApproval, Recovery};
+use toolgate_ledger::{ApprovalEvent, ApprovalRequest, OpenApproval, Recovery, Reopened};
 
 use crate::jobs::Next;
 use crate::notices::Notice;
@@ -54,11 +54,13 @@ impl ControlPlane {
                 ApprovalEvent::Opened(request, expires_at) => {
                     self.store_request(&request, expires_at).await?
                 }
-                ApprovalEvent::Used(org, id) => {
+                ApprovalEvent::Moved { org, id, is_used, turn } => {
                     let using = sqlx::query!(
-                        "update approvals set state = 'used' where org_id = $1 and id = $2",
+                        "update approvals set state = case when $3 then 'used' else 'approved' end, turn = $4 where org_id = $1 and id = $2 and turn < $4",
                         org.0,
-                        id.0
+                        id.0,
+                        is_used,
+                        turn,
                     );
                     using.execute(self.database.across_tenants()).await?;
                 }
@@ -68,7 +70,7 @@ impl ControlPlane {
         Ok(if ids.is_empty() { Next::Later } else { Next::Now })
     }
 
-    /// Redis may have lost the news that an approval was used, so only undecided ones come back.
+    /// Redis may have lost the news that an approval was used, so only undecided and rejected ones come back.
     pub(crate) async fn recover_approvals(
         &self,
         shard: Shard,
@@ -77,18 +79,22 @@ impl ControlPlane {
         while self.take_approval_events(shard).await? == Next::Now {}
         let pending = sqlx::query!(
             "with live as (
-                 select a.id, a.grant_id, a.digest, a.state, a.expires_at from approvals a join organizations o on o.id = a.org_id
+                 select a.id, a.grant_id, a.digest, a.state, a.note, a.expires_at from approvals a join organizations o on o.id = a.org_id
                  where o.shard = $1 and a.expires_at > now()
              ), voided as (update approvals set state = 'voided' where state = 'approved' and id in (select id from live))
-             select id, grant_id, digest, expires_at from live where state = 'pending' order by id",
+             select id, grant_id, digest, expires_at, case when state = 'rejected' then coalesce(note, '') end as rejection
+             from live where state in ('pending', 'rejected') order by id",
             i16::from(shard.index()),
         );
         let pending = pending.fetch_all(self.database.across_tenants()).await?.into_iter();
-        let pending = pending.map(|row| {
-            (
-                OpenApproval { id: row.id.into(), grant: row.grant_id.into(), digest: row.digest },
-                row.expires_at,
-            )
+        let pending = pending.map(|row| Reopened {
+            approval: OpenApproval {
+                id: row.id.into(),
+                grant: row.grant_id.into(),
+                digest: row.digest,
+            },
+            expires_at: row.expires_at,
+            rejection: row.rejection,
         });
         for chunk in pending.collect::<Vec<_>>().chunks(REOPENED_AT_ONCE) {
             recovery.reopen(chunk).await?;

@@ -5,12 +5,16 @@ use serde_json::value::RawValue;
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{ApprovalId, GrantId, ServerId, UserId};
+use toolgate_core::json::{Document, Rules, quote};
+use toolgate_core::masking::write_masked;
 use toolgate_core::word_enum;
 use toolgate_risk::Rating;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+
+const ARGUMENTS_DEPTH: usize = 512;
 
 word_enum! {
     pub enum ApprovalStatus {
@@ -37,7 +41,9 @@ pub struct Approval {
     pub id: ApprovalId,
     pub status: ApprovalStatus,
     pub tool: String,
-    /// Whole, with their keys sorted.
+    /// With their keys sorted. They are whole only while the request is open, and only for its
+    /// caller and those who may decide it. Otherwise evident secrets are masked, and a viewer gets
+    /// no values at all unless the server records them.
     #[schema(value_type = Object)]
     pub arguments: Box<RawValue>,
     /// Null for a tool that the server doesn't list.
@@ -49,7 +55,7 @@ pub struct Approval {
     pub grant_name: String,
     pub server_id: ServerId,
     pub server_name: String,
-    /// The member who called, or who made the token that did, while they are a member.
+    /// The member who called, or who made the token that did, also after they have left.
     pub asked_by: Option<String>,
     #[serde(skip)]
     pub caller_id: Option<UserId>,
@@ -60,6 +66,43 @@ pub struct Approval {
     pub decided_at: Option<DateTime>,
     pub created_at: DateTime,
     pub expires_at: DateTime,
+    /// The last time that this very call was rejected before.
+    pub earlier_rejection: Option<Rejection>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Rejection {
+    pub decided_by: String,
+    pub decided_at: DateTime,
+    pub note: Option<String>,
+}
+
+enum Sight {
+    Whole,
+    Masked,
+    Names,
+}
+
+impl Sight {
+    fn of(self, arguments: &[u8]) -> Result<Box<RawValue>> {
+        let document = Document::parse(arguments, Rules::strict(ARGUMENTS_DEPTH))
+            .map_err(|_| Error::internal("stored arguments are not JSON"))?;
+        let mut text = String::new();
+        match self {
+            Self::Whole => text += document.text(),
+            Self::Masked => drop(write_masked("", document.root(), &mut text)),
+            Self::Names => {
+                let names = document
+                    .root()
+                    .members()
+                    .into_iter()
+                    .flatten()
+                    .map(|member| format!(r#"{}:"[hidden]""#, quote(&member.key)));
+                text = format!("{{{}}}", Vec::from_iter(names).join(","));
+            }
+        }
+        Ok(RawValue::from_string(text)?)
+    }
 }
 
 impl Approval {
@@ -72,16 +115,21 @@ impl ControlPlane {
     async fn approvals(
         &self,
         db: &mut PgConnection,
+        actor: &Actor,
         status: Option<ApprovalStatus>,
         (from, to): (Uuid, Uuid),
         rows: i64,
     ) -> Result<Vec<Approval>> {
         let rows = sqlx::query!(
             r#"select a.id, status as "status!", a.tool, a.sealed_arguments, a.rule, a.reason, a.grant_id, g.name as grant_name, g.server_id, s.name as server_name,
-                   u.email as "caller?", a.caller_id, a.two_person, a.note, a.decided_by, a.decided_at, a.created_at, a.expires_at,
+                   coalesce(u.email, (select email from former_members where user_id = a.caller_id)) as caller, s.record_arguments,
+                   earlier.decided_by as rejected_by, earlier.decided_at as rejected_at, earlier.note as rejection_note, a.caller_id, a.two_person, a.note, a.decided_by, a.decided_at, a.created_at, a.expires_at,
                    t.rating as "rating?", t.override_category, t.override_reason
                from approvals a join grants g on g.id = a.grant_id join servers s on s.id = g.server_id
-               left join users u on u.id = a.caller_id left join tools t on t.server_id = g.server_id and t.key = a.tool_key,
+               left join users u on u.id = a.caller_id left join tools t on t.server_id = g.server_id and t.kind = 'tool' and t.key = a.tool_key
+               left join lateral (
+                   select * from approvals where org_id = a.org_id and digest = a.digest and state = 'rejected' and id < a.id order by id desc limit 1
+               ) earlier on true,
                lateral (select case
                    when a.state not in ('pending', 'approved') then a.state
                    when a.expires_at <= now() then 'expired'
@@ -114,11 +162,25 @@ impl ControlPlane {
                     }
                     (rating, _) => rating,
                 };
+                let status = row.status.parse()?;
+                let is_own = row.caller_id == Some(actor.user.0) && actor.api_key.is_none();
+                let sight = match actor.can(Role::PolicyManager) || is_own {
+                    true if status == ApprovalStatus::Pending => Sight::Whole,
+                    false if !row.record_arguments => Sight::Names,
+                    _ => Sight::Masked,
+                };
                 Ok(Approval {
                     id: row.id.into(),
-                    status: row.status.parse()?,
+                    status,
+                    earlier_rejection: row.rejected_by.zip(row.rejected_at).map(
+                        |(decided_by, decided_at)| Rejection {
+                            decided_by,
+                            decided_at,
+                            note: row.rejection_note,
+                        },
+                    ),
                     tool: row.tool,
-                    arguments: serde_json::from_slice(&arguments)?,
+                    arguments: sight.of(&arguments)?,
                     rating,
                     rule: row.rule,
                     reason: row.reason,
@@ -142,9 +204,13 @@ impl ControlPlane {
     pub(super) async fn load_approval(
         &self,
         db: &mut PgConnection,
+        actor: &Actor,
         id: ApprovalId,
     ) -> Result<Approval> {
-        self.approvals(db, None, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("approval"))
+        self.approvals(db, actor, None, (id.0, id.0), 1)
+            .await?
+            .pop()
+            .ok_or(Error::NotFound("approval"))
     }
 
     /// Whoever has just been given an id mustn't have to wait for the job. If Redis is away, what
@@ -155,7 +221,7 @@ impl ControlPlane {
 
     pub async fn approval(&self, actor: &Actor, id: ApprovalId) -> Result<Approval> {
         self.catch_up_on_approvals(actor).await;
-        self.load_approval(&mut *self.view(actor).await?, id).await
+        self.load_approval(&mut *self.view(actor).await?, actor, id).await
     }
 
     pub async fn list_approvals(
@@ -166,7 +232,13 @@ impl ControlPlane {
     ) -> Result<Page<Approval>> {
         self.catch_up_on_approvals(actor).await;
         let approvals = self
-            .approvals(&mut *self.view(actor).await?, filter.status, page.ids()?, page.rows()?)
+            .approvals(
+                &mut *self.view(actor).await?,
+                actor,
+                filter.status,
+                page.ids()?,
+                page.rows()?,
+            )
             .await?;
         page.page(approvals.into_iter().map(Ok), |approval| approval.id)
     }

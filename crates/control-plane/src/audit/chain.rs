@@ -6,10 +6,13 @@ use std::io::Write;
 use serde::Serialize;
 use sqlx::PgConnection;
 use toolgate_core::ids::OrgId;
-use toolgate_core::seal::Keyring;
+use toolgate_core::seal::{KeyVersion, Keyring};
 use toolgate_core::token::{hex, sha256};
 use toolgate_core::word_enum;
 use uuid::Uuid;
+
+use super::keys::Witness;
+use crate::{Error, Result};
 
 word_enum! {
     pub enum Log {
@@ -37,25 +40,42 @@ pub(crate) struct Head {
     log: Log,
     pub seq: i64,
     pub hash: Vec<u8>,
-    /// False once its seal has failed. It is then never sealed again, so the damage can't be buried.
-    pub is_sound: bool,
+    /// The key that seals it next. `None` once its seal has failed under the right key: it is then
+    /// never sealed again, so the damage can't be buried.
+    key_version: Option<KeyVersion>,
 }
 
 impl Head {
+    /// Fails where this replica's keys can't tell whether the seal holds.
     pub(super) fn new(
-        keys: &Keyring,
+        witness: &Witness<'_>,
         org: OrgId,
         log: Log,
         seq: i64,
         hash: Vec<u8>,
         seal: Option<&[u8]>,
-    ) -> Self {
-        let head = Self { org, log, seq, hash, is_sound: false };
-        Self {
-            is_sound: seal
-                .map_or(seq == 0, |seal| keys.open(&[head.subject().as_bytes()], seal).is_ok()),
-            ..head
-        }
+    ) -> Result<Self> {
+        let head = Self { org, log, seq, hash, key_version: None };
+        let key_version = match seal {
+            None => (seq == 0).then_some(witness.version),
+            // It keeps its key, which every replica has even while a newer one is being rolled out.
+            Some(seal) if witness.keys.open(&[head.subject().as_bytes()], seal).is_ok() => {
+                Keyring::version_of(seal)
+            }
+            Some(seal)
+                if witness.is_proven
+                    && Keyring::version_of(seal).is_none_or(|own| own == witness.version) =>
+            {
+                tracing::error!(organization = %org, %log, "the stored end of a log doesn't match its seal, so the database was altered; the log is no longer signed");
+                None
+            }
+            Some(_) => return Err(Error::WrongAuditKeys),
+        };
+        Ok(Self { key_version, ..head })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.key_version.is_some()
     }
 
     fn subject(&self) -> String {
@@ -68,16 +88,17 @@ impl Head {
         keys: &Keyring,
         log: Log,
         orgs: &[Uuid],
-    ) -> sqlx::Result<HashMap<OrgId, Self>> {
+    ) -> Result<HashMap<OrgId, Self>> {
+        let witness = Witness::read(db, keys).await?;
         let rows = sqlx::query!(
             "select org_id, seq, hash, seal from log_heads where org_id = any($1) and log = $2 for no key update",
             orgs,
             log.as_str()
         );
         let heads = rows.fetch_all(db).await?.into_iter().map(|row| {
-            Self::new(keys, row.org_id.into(), log, row.seq, row.hash, row.seal.as_deref())
+            Self::new(&witness, row.org_id.into(), log, row.seq, row.hash, row.seal.as_deref())
         });
-        Ok(heads.map(|head| (head.org, head)).collect())
+        heads.map(|head| head.map(|head| (head.org, head))).collect()
     }
 
     /// Gives the entry's number and hash.
@@ -94,7 +115,7 @@ impl Head {
         heads: &HashMap<OrgId, Self>,
     ) -> sqlx::Result<()> {
         let seal =
-            |head: &Self| head.is_sound.then(|| keys.seal(&[head.subject().as_bytes()], b""));
+            |head: &Self| keys.seal_under(head.key_version?, &[head.subject().as_bytes()], b"");
         sqlx::query!(
             "update log_heads h set seq = new.seq, hash = new.hash, seal = new.seal
              from unnest($1::uuid[], $2::text[], $3::bigint[], $4::bytea[], $5::bytea[]) as new (org_id, log, seq, hash, seal)

@@ -21,6 +21,9 @@ pub struct Checkpoint {
     pub log: Log,
     pub organization_id: OrgId,
     pub at: DateTime,
+    /// Where the export was asked to start at a time, and so leaves out records that are still kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<DateTime>,
     pub after_seq: i64,
     pub after_hash: String,
     pub last_seq: i64,
@@ -28,7 +31,16 @@ pub struct Checkpoint {
     pub public_key: String,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+/// The key that signs now.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SigningKeys {
+    #[serde(flatten)]
+    pub current: SigningKey,
+    /// The service's other keys, which signed earlier exports or will sign later ones.
+    pub others: Vec<SigningKey>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SigningKey {
     /// Ed25519, in base64.
     pub public_key: String,
@@ -62,8 +74,13 @@ impl ControlPlane {
             .map_err(Error::internal)
     }
 
-    pub fn signing_key(&self) -> Result<SigningKey> {
-        Ok(SigningKey::of(STANDARD.encode(self.key_pair()?.public_key())))
+    pub fn signing_keys(&self) -> Result<SigningKeys> {
+        let keys = self.settings.audit_keys.signing_seeds().map(|(_, seed)| {
+            let pair = Ed25519KeyPair::from_seed_unchecked(seed).map_err(Error::internal)?;
+            Ok(SigningKey::of(STANDARD.encode(pair.public_key())))
+        });
+        let mut others = keys.collect::<Result<Vec<_>>>()?;
+        Ok(SigningKeys { current: others.remove(0), others })
     }
 
     pub(super) fn signed_line(&self, checkpoint: &Checkpoint) -> Result<String> {

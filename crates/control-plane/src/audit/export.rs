@@ -4,16 +4,18 @@
 use futures_util::TryStreamExt;
 use serde::Serialize;
 use sqlx::PgConnection;
-use toolgate_core::clock;
+use toolgate_core::clock::{self, DateTime};
 use toolgate_core::token::hex;
 
 use super::chain::unhashed_line;
+use super::keys::Witness;
 use super::{ActivityEntry, Checkpoint, DecisionEntry, Head, Log, OutcomeEntry};
 use crate::download::Sink;
+use crate::policies::Since;
 use crate::{Actor, ControlPlane, Download, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
-const UNSOUND: &str = r#"{"type":"error","message":"The stored end of this log doesn't match its seal, so it isn't signed. The database was altered, or an audit key is missing."}"#;
+const UNSOUND: &str = r#"{"type":"error","message":"The stored end of this log doesn't match its seal, so it isn't signed. The database was altered, or the key that sealed it was lost."}"#;
 
 struct Lines<'a> {
     sink: &'a Sink,
@@ -88,9 +90,10 @@ impl Lines<'_> {
         Ok(())
     }
 
-    async fn add_activity(&mut self, db: &mut PgConnection, last: i64) -> Result<()> {
+    async fn add_activity(&mut self, db: &mut PgConnection, after: i64, last: i64) -> Result<()> {
         let query = sqlx::query!(
-            "select seq, hash, id, at, actor, user_id, api_key_id, action, subject_id, summary from activity where seq <= $1 order by seq",
+            "select seq, hash, id, at, actor, user_id, api_key_id, action, subject_id, summary from activity where seq > $1 and seq <= $2 order by seq",
+            after,
             last
         );
         let mut rows = query.fetch(db);
@@ -111,9 +114,35 @@ impl Lines<'_> {
     }
 }
 
+/// The number and hash of the last record before those from this time on. Every record after it is
+/// exported, so that the chain has no gap where clocks differed.
+async fn last_before(
+    db: &mut PgConnection,
+    log: Log,
+    since: DateTime,
+    last: i64,
+) -> Result<Option<(i64, Vec<u8>)>> {
+    let query = sqlx::query!(
+        r#"with records as not materialized (
+               select seq, hash, at from decisions where $1 union all select seq, hash, at from outcomes where $1
+               union all select seq, hash, at from activity where not $1
+           )
+           select seq as "seq!", hash as "hash!" from records where seq = least($3, (select min(seq) - 1 from records where at >= $2))"#,
+        log == Log::Calls,
+        since,
+        last,
+    );
+    Ok(query.fetch_optional(db).await?.map(|row| (row.seq, row.hash)))
+}
+
 impl ControlPlane {
-    /// The whole log, oldest first, ending in a signed checkpoint.
-    pub async fn export_log(&self, actor: &Actor, log: Log) -> Result<Download> {
+    /// Oldest first, ending in a signed checkpoint.
+    pub async fn export_log(
+        &self,
+        actor: &Actor,
+        log: Log,
+        &Since { since }: &Since,
+    ) -> Result<Download> {
         let turn = self.scans.turn(actor.org)?;
         if log == Log::Calls {
             self.let_log_catch_up(actor.org.shard()).await;
@@ -127,26 +156,28 @@ impl ControlPlane {
         )
         .fetch_one(&mut *db)
         .await?;
-        let head = Head::new(
-            &self.settings.audit_keys,
-            actor.org,
-            log,
-            row.seq,
-            row.hash,
-            row.seal.as_deref(),
-        );
+        let witness = Witness::read(&mut db, &self.settings.audit_keys).await?;
+        let head = Head::new(&witness, actor.org, log, row.seq, row.hash, row.seal.as_deref())?;
+        let asked = match since {
+            Some(since) => last_before(&mut db, log, since, head.seq).await?,
+            None => None,
+        };
+        let (after_seq, after_hash) = asked
+            .filter(|(seq, _)| *seq > row.dropped_seq)
+            .unwrap_or((row.dropped_seq, row.dropped_hash));
         let checkpoint = Checkpoint {
             log,
             organization_id: actor.org,
             at: clock::now(),
-            after_seq: row.dropped_seq,
-            after_hash: hex(&row.dropped_hash),
+            since,
+            after_seq,
+            after_hash: hex(&after_hash),
             last_seq: head.seq,
             last_hash: hex(&head.hash),
-            public_key: self.signing_key()?.public_key,
+            public_key: self.signing_keys()?.current.public_key,
         };
         let ending =
-            if head.is_sound { self.signed_line(&checkpoint)? } else { format!("{UNSOUND}\n") };
+            if head.is_sound() { self.signed_line(&checkpoint)? } else { format!("{UNSOUND}\n") };
         let name = if log == Log::Calls {
             "toolgate-calls-signed.jsonl"
         } else {
@@ -154,10 +185,10 @@ impl ControlPlane {
         };
         Ok(Download::start(name, |sink| async move {
             let (_turn, mut lines) =
-                (turn, Lines { sink: &sink, previous: row.dropped_hash, text: Vec::new() });
+                (turn, Lines { sink: &sink, previous: after_hash, text: Vec::new() });
             match log {
-                Log::Calls => lines.add_calls(&mut db, row.dropped_seq, head.seq).await?,
-                Log::Activity => lines.add_activity(&mut db, head.seq).await?,
+                Log::Calls => lines.add_calls(&mut db, after_seq, head.seq).await?,
+                Log::Activity => lines.add_activity(&mut db, after_seq, head.seq).await?,
             }
             lines.text.extend(ending.bytes());
             sink.send(lines.text).await

@@ -5,10 +5,11 @@ mod chain;
 mod checkpoint;
 mod entries;
 mod export;
+mod keys;
 mod verify;
 
 pub(crate) use chain::Head;
 pub use chain::Log;
-pub use checkpoint::{Checkpoint, SigningKey};
+pub use checkpoint::{Checkpoint, SigningKey, SigningKeys};
 pub(crate) use entries::{ActivityEntry, DecisionEntry, OutcomeEntry};
 pub use verify::{Flaw, verify};

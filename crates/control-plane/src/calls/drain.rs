@@ -1,14 +1,14 @@
 //! Moving a shard's records into Postgres, each exactly once: a batch and the position after it
 //! commit together, and only then leave Redis.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use sqlx::{Connection, PgConnection};
 use tokio::time::{sleep, timeout};
 use toolgate_core::clock;
-use toolgate_core::ids::Shard;
-use toolgate_ledger::{Batch, Position, Record};
+use toolgate_core::ids::{OrgId, Shard};
+use toolgate_ledger::{Backlog, Batch, Position, Record};
 
 use super::alarms;
 use super::rows::Rows;
@@ -33,21 +33,19 @@ pub(crate) async fn stored_position(db: &mut PgConnection, shard: Shard) -> Resu
 
 impl ControlPlane {
     pub(crate) async fn drain(&self, shard: Shard) -> Result<Next> {
-        let batch = self.settings.ledger.read_batch(shard).await?;
+        let backlog = self.settings.ledger.backlog(shard).await?;
         let lag_ms =
-            batch.oldest_ms().map_or(0, |oldest| clock::now().timestamp_millis() - oldest).max(0);
+            backlog.oldest_ms.map_or(0, |oldest| clock::now().timestamp_millis() - oldest).max(0);
         METRICS.log_lag.get_or_create(&[("shard", shard.index())]).set(lag_ms as f64 / 1000.0);
-        let Some(last) = batch.last_position() else {
-            if !batch.is_ready {
+        if backlog.oldest_ms.is_none() {
+            if !backlog.is_ready {
                 self.recover(shard).await?;
             }
             return Ok(Next::Later);
-        };
-        if !self.store_batch(shard, &batch, last).await? {
-            return Ok(Next::Later);
         }
+        let Some(batch) = self.store_batch(shard).await? else { return Ok(Next::Later) };
         self.settings.ledger.release(&batch).await?;
-        Ok(if batch.is_full() || !batch.is_ready { Next::Now } else { Next::Later })
+        Ok(if batch.is_full() || !backlog.is_ready { Next::Now } else { Next::Later })
     }
 
     /// Another replica may still be storing a batch that it read before Redis lost it.
@@ -66,7 +64,7 @@ impl ControlPlane {
     pub(crate) async fn let_log_catch_up(&self, shard: Shard) {
         let (ledger, now_ms) = (&self.settings.ledger, clock::now().timestamp_millis());
         let catching_up = async {
-            while let Ok(Some(since_ms)) = ledger.waiting_since_ms(shard).await
+            while let Ok(Backlog { oldest_ms: Some(since_ms), .. }) = ledger.backlog(shard).await
                 && since_ms <= now_ms
             {
                 sleep(CATCH_UP_TIME / 40).await;
@@ -75,8 +73,8 @@ impl ControlPlane {
         let _ = timeout(CATCH_UP_TIME, catching_up).await;
     }
 
-    /// False if another replica is draining the shard.
-    async fn store_batch(&self, shard: Shard, batch: &Batch, last: Position) -> Result<bool> {
+    /// `None` if another replica is draining the shard, or just has.
+    async fn store_batch(&self, shard: Shard) -> Result<Option<Batch>> {
         let mut db = self.database.across_tenants().begin().await?;
         let index = i16::from(shard.index());
         let locking = sqlx::query_scalar!(
@@ -85,8 +83,11 @@ impl ControlPlane {
             i32::from(index)
         );
         if locking.fetch_one(&mut *db).await? != Some(true) {
-            return Ok(false);
+            return Ok(None);
         }
+        // Read under the lock: a recovery waits for it, and so counts these charges even if Redis loses them now.
+        let batch = self.settings.ledger.read_batch(shard).await?;
+        let Some(last) = batch.last_position() else { return Ok(None) };
         let stored = stored_position(&mut db, shard).await?;
         let mut records = Vec::new();
         for record in batch.records_after(stored) {
@@ -110,7 +111,7 @@ impl ControlPlane {
         .await?;
         db.commit().await?;
         METRICS.records_stored.inc_by(records.len() as u64);
-        Ok(true)
+        Ok(Some(batch))
     }
 }
 
@@ -151,7 +152,9 @@ async fn try_store(
     records: &[Record],
 ) -> Result<Option<String>> {
     let mut savepoint = db.begin().await?;
-    let Err(error) = store(&mut savepoint, settings, records).await else {
+    let orgs = Vec::from_iter(records.iter().map(|record| record.org.0).collect::<BTreeSet<_>>());
+    let heads = Head::lock(&mut savepoint, &settings.audit_keys, Log::Calls, &orgs).await?;
+    let Err(error) = store(&mut savepoint, settings, heads, records).await else {
         return Ok(savepoint.commit().await.map(|()| None)?);
     };
     savepoint.rollback().await?;
@@ -164,9 +167,12 @@ async fn try_store(
     }
 }
 
-async fn store(db: &mut PgConnection, settings: &Settings, records: &[Record]) -> sqlx::Result<()> {
-    let orgs = Vec::from_iter(records.iter().map(|record| record.org.0).collect::<BTreeSet<_>>());
-    let mut heads = Head::lock(db, &settings.audit_keys, Log::Calls, &orgs).await?;
+async fn store(
+    db: &mut PgConnection,
+    settings: &Settings,
+    mut heads: HashMap<OrgId, Head>,
+    records: &[Record],
+) -> sqlx::Result<()> {
     let (mut rows, mut sums) = (Rows::default(), Sums::default());
     for record in records {
         // An organization with no head has been deleted.

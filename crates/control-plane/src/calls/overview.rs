@@ -10,7 +10,7 @@ use toolgate_core::word_enum;
 use toolgate_policy::{Amount, Limit, Ruling};
 use utoipa::{IntoParams, ToSchema};
 
-use super::sums::BANDS_PER_DOUBLING;
+use super::sums::{BANDS_PER_DOUBLING, SHADOWED};
 use crate::{Actor, ControlPlane, Result};
 
 word_enum! {
@@ -30,13 +30,15 @@ pub struct PeriodChoice {
     pub period: Option<Period>,
 }
 
-/// Tool calls, and every refusal, in one stretch of time.
+/// Tool calls, and every refusal, in one stretch of time. Each counts once, by what first became of it.
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Slot {
     pub start: DateTime,
     pub allow: i64,
     pub deny: i64,
     pub approve: i64,
+    /// Those of the allowed that ran only because of shadow mode.
+    pub shadowed: i64,
     /// From admission to the end of the answer, to within a tenth. Null with no finished calls.
     pub median_ms: Option<f64>,
     pub p95_ms: Option<f64>,
@@ -81,12 +83,14 @@ struct Span {
 }
 
 impl Slot {
-    fn count(&mut self, decision: Ruling, calls: i64) {
-        *match decision {
+    fn count(&mut self, decision: &str, calls: i64) -> Result<()> {
+        self.shadowed += if decision == SHADOWED { calls } else { 0 };
+        *match if decision == SHADOWED { Ruling::Allow } else { decision.parse()? } {
             Ruling::Allow => &mut self.allow,
             Ruling::Deny => &mut self.deny,
             Ruling::Approve => &mut self.approve,
         } += calls;
+        Ok(())
     }
 
     pub fn calls(&self) -> i64 {
@@ -122,7 +126,7 @@ impl Overview {
                union all (
                    select null, null, server_id, (select name from servers where id = server_id), tool, total, denied from (
                        select server_id, tool, sum(calls)::bigint as total, coalesce(sum(calls) filter (where decision = 'deny'), 0)::bigint as denied
-                       from calls where tool <> '' group by 1, 2 order by 3 desc, 2 limit 8
+                       from calls where tool <> '' and calls > 0 group by 1, 2 order by 3 desc, 2 limit 8
                    ) top
                )"#,
             span.start,
@@ -143,8 +147,8 @@ impl Overview {
             } else if let Some((slot, decision)) =
                 self.slots.iter_mut().find(|slot| Some(slot.start) == row.start).zip(row.decision)
             {
-                slot.count(decision.parse()?, row.calls);
-                self.total.count(decision.parse()?, row.calls);
+                slot.count(&decision, row.calls)?;
+                self.total.count(&decision, row.calls)?;
             }
         }
         self.top_tools.sort_by_key(|tool| -tool.calls);

@@ -8,6 +8,8 @@ use toolgate_core::ids::{GrantId, OrgId};
 use toolgate_ledger::{Fact, Record};
 use toolgate_policy::{Ruling, Window};
 
+/// In place of the decision, for a call that ran only because its grant is in shadow mode.
+pub(super) const SHADOWED: &str = "shadow";
 const MINUTE_MS: i64 = 60_000;
 pub(super) const BANDS_PER_DOUBLING: f64 = 4.0;
 
@@ -17,7 +19,7 @@ struct Slice<'a> {
     minute_ms: i64,
     grant: GrantId,
     tool: &'a str,
-    decision: Ruling,
+    decision: &'static str,
 }
 
 #[derive(Default)]
@@ -47,12 +49,18 @@ impl<'a> Sums<'a> {
     pub fn add(&mut self, record: &'a Record) {
         match &record.fact {
             Fact::Decision(decision) => {
+                // A call that waited for a person, or took several rounds, has several records.
+                let is_first = !decision.is_repeat && decision.continues.is_none();
+                let fate = match decision.decision {
+                    Ruling::Deny | Ruling::Approve if decision.is_shadow => SHADOWED,
+                    ruling => ruling.as_str(),
+                };
                 self.count(
                     record,
                     decision.grant,
                     decision.tool.as_deref().unwrap_or_default(),
-                    decision.decision,
-                    1,
+                    fate,
+                    is_first.into(),
                 );
                 for charge in &decision.charges {
                     self.change(
@@ -84,7 +92,7 @@ impl<'a> Sums<'a> {
                 }
             }
             Fact::Tally { grant, refusals } => {
-                self.count(record, *grant, "", Ruling::Deny, (*refusals).into())
+                self.count(record, *grant, "", Ruling::Deny.as_str(), (*refusals).into())
             }
             Fact::Reset { key, window, since_ms } => {
                 self.change(record.org, key, *window, *since_ms, 0);
@@ -97,7 +105,7 @@ impl<'a> Sums<'a> {
         record: &Record,
         grant: GrantId,
         tool: &'a str,
-        decision: Ruling,
+        decision: &'static str,
         calls: i64,
     ) {
         let minute_ms = record.at_ms - record.at_ms % MINUTE_MS;
@@ -149,7 +157,7 @@ impl<'a> Sums<'a> {
             &Vec::from_iter(slices().map(|slice| from_millis(slice.minute_ms))),
             &Vec::from_iter(slices().map(|slice| slice.grant.0)),
             &Vec::from_iter(slices().map(|slice| slice.tool)) as _,
-            &Vec::from_iter(slices().map(|slice| slice.decision.as_str())) as _,
+            &Vec::from_iter(slices().map(|slice| slice.decision)) as _,
             &Vec::from_iter(tallies().map(|tally| tally.calls)),
             &Vec::from_iter(tallies().map(|tally| from_millis(tally.last_ms))),
         )

@@ -145,7 +145,7 @@ async fn calls(
         r#"select d.id, d.at, d.seq, d.grant_id, d.server_id, d.method, d.tool, d.arguments, d.decision, d.code, d.rule,
                d.policy_id, d.policy_version, d.continues, d.charges, d.is_shadow, d.approval_id, d.sealed_values,
                o.outcome as "outcome?", o.status, o.duration_us as "duration_us?", o.refunds,
-               d.user_id, (select email from users where id = d.user_id) as email,
+               d.user_id, coalesce((select email from users where id = d.user_id), (select email from former_members where user_id = d.user_id)) as email,
                (select name from grants where id = d.grant_id) as grant_name, (select name from servers where id = d.server_id) as server_name
            from (
                select * from decisions

@@ -107,7 +107,7 @@ impl Listing {
             attribution: self.attribution.map(|text| shown(&text, 400)),
             remote_url: observed.url.map(Url::to_string),
             package: self.package,
-            grade: tools.map(|_| summary.grade),
+            grade: summary.grade,
             tool_count: tools.map_or(0, <[Tool]>::len),
             profile: observed.profile(auth, summary),
             updated_at: clock::now(),

@@ -29,6 +29,7 @@ pub(crate) struct Authority {
     pub authorization_endpoint: Option<Url>,
     pub token_endpoint: Url,
     pub registration_endpoint: Option<Url>,
+    pub revocation_endpoint: Option<Url>,
     pub jwks_uri: Option<Url>,
     pub userinfo_endpoint: Option<Url>,
     pub code_challenge_methods_supported: Option<Vec<String>>,
@@ -191,6 +192,7 @@ impl ControlPlane {
             let optional = [
                 &found.authorization_endpoint,
                 &found.registration_endpoint,
+                &found.revocation_endpoint,
                 &found.jwks_uri,
                 &found.userinfo_endpoint,
             ];
@@ -202,13 +204,14 @@ impl ControlPlane {
         Err(format!("its authorization server's metadata can't be read, as {failure}"))
     }
 
-    /// Gives the whole answer, which has a bearer token that fits in a header.
-    pub(crate) async fn request_token(
+    /// Posts a form with the client's credentials.
+    pub(super) async fn post_as_client(
         &self,
+        endpoint: &Url,
         authority: &Authority,
         client: &OAuthClient,
         pairs: &[(&str, &str)],
-    ) -> Result<Value, Denied> {
+    ) -> Result<(StatusCode, Value), String> {
         let supported = &authority.token_endpoint_auth_methods_supported;
         let usual =
             if lists(supported, "client_secret_post") && !lists(supported, "client_secret_basic") {
@@ -245,8 +248,18 @@ impl ControlPlane {
             }
         }
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.exchange(endpoint, all, Some(body)).await
+    }
+
+    /// Gives the whole answer, which has a bearer token that fits in a header.
+    pub(crate) async fn request_token(
+        &self,
+        authority: &Authority,
+        client: &OAuthClient,
+        pairs: &[(&str, &str)],
+    ) -> Result<Value, Denied> {
         let (status, answer) = self
-            .exchange(&authority.token_endpoint, all, Some(body))
+            .post_as_client(&authority.token_endpoint, authority, client, pairs)
             .await
             .map_err(|why| Denied { why, is_final: false })?;
         let is_bearer =

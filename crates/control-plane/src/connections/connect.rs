@@ -40,6 +40,8 @@ pub struct ConnectRequest {
     pub client_secret: Option<SecretString>,
     /// Space-separated, in place of what the server asks for.
     pub scope: Option<String>,
+    /// Must be true to go from each person's own account to a shared one while others have connected theirs.
+    pub confirm: Option<bool>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -107,6 +109,36 @@ impl ControlPlane {
         })
     }
 
+    /// `is_wary` also objects where nothing is lost, and calls only stop.
+    async fn object_to_switch(
+        &self,
+        actor: &Actor,
+        server: ServerId,
+        mode: ConnectionMode,
+        is_wary: bool,
+    ) -> Result<()> {
+        let affected = sqlx::query!(
+            r#"select (select count(*) from connections where server_id = $1 and user_id <> $2 and sealed_tokens is not null) as "accounts!",
+                   (select count(*) from grants where server_id = $1 and token_hash is not null and revoked_at is null) as "grants!""#,
+            server.0,
+            actor.user.0,
+        );
+        let affected = affected.fetch_one(&mut *self.view(actor).await?).await?;
+        match mode {
+            ConnectionMode::Shared if affected.accounts > 0 => Err(Error::Unconfirmed(format!(
+                "Other members have connected their own accounts ({}). Those would be disconnected for good, and their calls would run as the account that you connect.",
+                affected.accounts
+            ))),
+            ConnectionMode::Personal if is_wary && affected.grants > 0 => {
+                Err(Error::Unconfirmed(format!(
+                    "A token is nobody's own, so this server's grants that have one ({}) would have every call refused. Only team URLs would work.",
+                    affected.grants
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn plan_attempt(
         &self,
         actor: &Actor,
@@ -134,6 +166,9 @@ impl ControlPlane {
             || request.scope.is_some()
         {
             actor.require(Role::Admin)?;
+        }
+        if Some(mode) != current && request.confirm != Some(true) {
+            self.object_to_switch(actor, server, mode, request.confirm.is_some()).await?;
         }
         self.throttle(&format!("connect {}", actor.user), 60, ATTEMPTS_A_MINUTE).await?;
         crate::servers::require_remote(&stored.url)?;

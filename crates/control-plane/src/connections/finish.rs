@@ -71,6 +71,14 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         let ended = disconnect_unentitled(change.db(), actor.org.0).await?;
+        // Some issuers revoke all that a person has granted a client, which would end the new tokens too.
+        sqlx::query!(
+            "delete from retired_tokens where server_id = $1 and connected_by = $2",
+            server.0,
+            actor.email
+        )
+        .execute(change.db())
+        .await?;
         change.publish(&[&ended[..], &[id.0]].concat()).await?;
         if *sets_mode {
             republish(&mut change, *server).await?;

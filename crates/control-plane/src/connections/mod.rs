@@ -5,6 +5,7 @@ mod connect;
 mod discovery;
 mod finish;
 mod renew;
+mod revoke;
 mod store;
 mod view;
 

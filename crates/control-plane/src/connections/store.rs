@@ -59,13 +59,14 @@ impl Tokens {
     }
 }
 
-/// Forgets the tokens of those who have left, and of servers that no longer use them. Gives them, to be published.
+/// Retires the tokens of those who have left, and of servers that no longer use them. Gives them, to be published.
 pub(crate) async fn disconnect_unentitled(db: &mut PgConnection, org: Uuid) -> Result<Vec<Uuid>> {
     let forgetting = sqlx::query_scalar!(
         "update connections c set sealed_tokens = null, problem = null, version = c.version + 1 from servers s
          where c.org_id = $1 and s.id = c.server_id and (c.sealed_tokens is not null or c.problem is not null) and (
              s.connection_mode is null or s.deleted_at is not null
-             or (c.user_id is not null and (s.connection_mode <> 'personal' or not exists (select from memberships where org_id = $1 and user_id = c.user_id)))
+             or (c.user_id is null) <> (s.connection_mode = 'shared')
+             or (c.user_id is not null and not exists (select from memberships where org_id = $1 and user_id = c.user_id))
          ) returning c.id",
         org,
     );

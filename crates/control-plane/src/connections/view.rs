@@ -59,7 +59,7 @@ impl ControlPlane {
         page.page(connections, |connection| connection.id)
     }
 
-    /// Forgets its tokens. Without its shared connection, a server goes back to its headers alone.
+    /// Its issuer is asked to revoke its tokens. Without its shared connection, a server goes back to its headers alone.
     pub async fn disconnect(&self, actor: &Actor, id: ConnectionId) -> Result<Saved<ServerId>> {
         let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
         let forgetting = sqlx::query!(

@@ -98,7 +98,7 @@ impl ControlPlane {
         .fetch_all(&mut *db)
         .await?;
         drop(db);
-        let checked = off_thread(move || toolgate_policy::read(text.as_bytes(), usize::MAX))
+        let checked = off_thread(move || toolgate_policy::read_stored(&text))
             .await?
             .map_err(Error::internal)?;
         let mut slots = Vec::new();

@@ -47,6 +47,9 @@ pub struct GrantEdit {
     #[serde(default, deserialize_with = "input::nullable")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Option<DateTime>>,
+    /// Leaving a member out ends their clients and personal tokens for good. Where that would
+    /// happen, an empty `members` takes true here, and false refuses any list.
+    pub confirm: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -195,6 +198,14 @@ impl ControlPlane {
                 .execute(change.db())
                 .await?;
             let ended = revoke_unentitled(change.db(), actor.org.0).await?;
+            let is_confirmed =
+                edit.confirm.unwrap_or(members.is_none_or(|members| !members.is_empty()));
+            if !ended.is_empty() && !is_confirmed {
+                return Err(Error::Unconfirmed(format!(
+                    "Those who are left out lose their clients and personal tokens on this URL for good. That is {} in all.",
+                    ended.len()
+                )));
+            }
             change.publish(&ended).await?;
         }
         change.publish(&[id.0]).await?;

@@ -128,7 +128,7 @@ impl ControlPlane {
         Ok(grants.collect())
     }
 
-    pub(super) async fn load_grant(&self, db: &mut PgConnection, id: GrantId) -> Result<Grant> {
+    pub(crate) async fn load_grant(&self, db: &mut PgConnection, id: GrantId) -> Result<Grant> {
         self.grants(db, &GrantFilter::default(), (id.0, id.0), 1)
             .await?
             .pop()

@@ -55,7 +55,7 @@ impl Notice {
         Self {
             event: Event::ToolHeld,
             key: unique(),
-            summary: format!("{name} changed {count} of its tools, now on hold for review"),
+            summary: format!("{name} changed {count} of its definitions, now on hold for review"),
             path: format!("/servers/{server}"),
             data: json!({"server_id": server, "held": count}),
         }

@@ -168,7 +168,18 @@ impl ControlPlane {
                     "The refresh token was already used, so every token of its client is revoked.",
                 ))
             }
-            Some((holder, false)) => self.check_resource(request, holder.grant_id).map(|()| holder),
+            Some((holder, false)) => {
+                let lapsing = sqlx::query_scalar!(
+                    "select vouched_until($1, $2, $3) <= now()",
+                    holder.org_id,
+                    holder.user_id,
+                    self.settings.has_passwords
+                );
+                if lapsing.fetch_one(self.database.across_tenants()).await? == Some(true) {
+                    return Err(refused("Your single sign-on has run out. Sign in again."));
+                }
+                self.check_resource(request, holder.grant_id).map(|()| holder)
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use toolgate_policy::{Checked, Diagnostic, Invalid};
 use utoipa::ToSchema;
 
 use crate::servers::StoredTool;
-use crate::{ControlPlane, Result, off_thread};
+use crate::{ControlPlane, Error, Result, off_thread};
 
 /// The policy as a JSON object, or a string holding its JSON or YAML text.
 #[derive(Debug, Deserialize, ToSchema)]
@@ -38,15 +38,17 @@ impl ControlPlane {
         tools: Option<Vec<StoredTool>>,
     ) -> Result<Result<Checked, Invalid>> {
         let max_bytes = self.settings.limits.policy_bytes;
-        off_thread(move || check(&text, max_bytes, tools.as_deref())).await
+        off_thread(move || {
+            Ok(with_lint(toolgate_policy::read(text.as_bytes(), max_bytes)?, tools.as_deref()))
+        })
+        .await
     }
 }
 
-pub(super) fn check(
-    text: &str,
-    max_bytes: usize,
-    tools: Option<&[StoredTool]>,
-) -> Result<Checked, Invalid> {
-    let checked = toolgate_policy::read(text.as_bytes(), max_bytes)?;
-    Ok(Checked { warnings: lint(&checked, tools.filter(|tools| !tools.is_empty())), ..checked })
+pub(crate) async fn read_stored(text: String) -> Result<Checked> {
+    off_thread(move || toolgate_policy::read_stored(&text)).await?.map_err(Error::internal)
+}
+
+pub(super) fn with_lint(checked: Checked, tools: Option<&[StoredTool]>) -> Checked {
+    Checked { warnings: lint(&checked, tools.filter(|tools| !tools.is_empty())), ..checked }
 }

@@ -29,7 +29,7 @@ pub struct Rollback {
 }
 
 fn canonical(text: &str) -> Option<String> {
-    Some(toolgate_policy::read(text.as_bytes(), usize::MAX).ok()?.policy.to_canonical_json())
+    Some(toolgate_policy::read_stored(text).ok()?.policy.to_canonical_json())
 }
 
 impl ControlPlane {

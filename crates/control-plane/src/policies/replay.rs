@@ -18,7 +18,7 @@ use toolgate_policy::{Call, Known, Owners, Past, Policy, Replayed, Replayer, Rul
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::document::Document;
+use super::document::{Document, read_stored};
 use super::report::{Report, Tally};
 use super::view::current_text;
 use crate::calls::open_values;
@@ -198,22 +198,18 @@ impl ControlPlane {
             None => None,
         };
         let server = request.server_id.or(saved.as_ref().map(|(policy, _)| policy.server_id));
-        let Some((server, document)) =
-            server.zip(request.document.take().or(saved.map(|(_, text)| Document(text))))
-        else {
-            return Err(Error::invalid(
-                "document",
-                "Give `server_id` and `document`, or `policy_id`.",
-            ));
-        };
+        let incomplete =
+            || Error::invalid("document", "Give `server_id` and `document`, or `policy_id`.");
+        let server = server.ok_or_else(incomplete)?;
         server_name(&mut db, server).await?;
         if let Some(grant) = request.grant_id {
             require_grant(&mut db, grant).await?;
         }
-        let (tools, policy) = (
-            facts(&load_tools(&mut db, server).await?),
-            self.check_document(document, None).await??.policy,
-        );
+        let tools = facts(&load_tools(&mut db, server).await?);
+        let policy = match (request.document.take(), saved) {
+            (Some(draft), _) => self.check_document(draft, None).await??.policy,
+            (None, saved) => read_stored(saved.ok_or_else(incomplete)?.1).await?.policy,
+        };
 
         let ((sender, mut chunks), keys) =
             (mpsc::channel::<Vec<Row>>(2), self.settings.storage_keys.clone());

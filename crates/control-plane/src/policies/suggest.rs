@@ -1,18 +1,18 @@
 //! The least policy that would have allowed a grant's traffic.
 
-use std::collections::BTreeSet;
-
 use chrono::TimeDelta;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
 use toolgate_core::clock::{self, DateTime};
 use toolgate_core::ids::GrantId;
-use toolgate_policy::{Surface, is_plain_name};
+use toolgate_policy::{Traffic, Usage, is_plain_name};
 use utoipa::IntoParams;
 
+use super::document::read_stored;
 use super::replay::{argument_names, is_as_sent, surface};
-use crate::grants::require_grant;
-use crate::{Actor, ControlPlane, Error, Result};
+use super::view::current_text;
+use crate::servers::{facts, load_tools};
+use crate::{Actor, ControlPlane, Error, Result, off_thread};
 
 const MARGIN: i64 = 2;
 /// A shorter watch says too little about a day.
@@ -22,20 +22,20 @@ const MOST_TOOLS: i64 = 5000;
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Since {
-    /// Only traffic at or after this time.
+    /// Only what happened at or after this time.
     pub since: Option<DateTime>,
 }
 
 impl ControlPlane {
-    /// From the calls that were forwarded, so what was refused stays refused.
+    /// From the calls that were forwarded, and never more than the grant's policy allows.
     pub async fn suggest_policy(
         &self,
         actor: &Actor,
         grant: GrantId,
         Since { since }: &Since,
-    ) -> Result<Value> {
+    ) -> Result<Box<RawValue>> {
         let (_turn, mut db) = (self.scans.turn(actor.org)?, self.view(actor).await?);
-        require_grant(&mut db, grant).await?;
+        let own = self.load_grant(&mut db, grant).await?;
         let rows = sqlx::query!(
             r#"with seen as (
                    select method, tool, date_trunc('minute', at) as minute, arguments, count(*) as calls, bool_and(approval_id is not null or continues is not null) as was_approved
@@ -60,39 +60,34 @@ impl ControlPlane {
             "Suggested from traffic since {}, with limits at twice the peaks.",
             first.format("%-d %b %Y")
         );
-        let mut policy = json!({"version": "1", "description": description, "default": "deny"});
-        for row in rows {
-            match (
-                row.tool.filter(|tool| is_plain_name(tool) && is_as_sent(tool)),
-                surface(&row.method),
-            ) {
-                (Some(tool), _) => {
-                    let limit = |suffix: &str, window: &str, peak: i64| json!({"counter": format!("{tool}_{suffix}"), "window": window, "max": peak * MARGIN, "scope": "grant"});
-                    let daily = (clock::now() - first >= WATCH_FOR_DAILY_LIMITS)
-                        .then(|| limit("daily", "day", row.day_peak));
-                    let rule = &mut policy["tools"][&tool];
-                    if row.was_approved {
-                        rule["action"] = "require_approval".into();
-                    }
-                    if let Some(shapes) = row
-                        .shapes
-                        .iter()
-                        .map(|shape| argument_names(Some(shape)))
-                        .collect::<Option<Vec<_>>>()
-                    {
-                        rule["only_args"] =
-                            json!(BTreeSet::from_iter(shapes.into_iter().flatten()));
-                    }
-                    rule["limits"] = [limit("rate", "minute", row.minute_peak)]
-                        .into_iter()
-                        .chain(daily)
-                        .collect();
-                }
-                (_, Some(Surface::Resources)) => policy["resources"] = "allow".into(),
-                (_, Some(Surface::Prompts)) => policy["prompts"] = "allow".into(),
-                _ => {}
+        let source = match own.policy_id {
+            Some(id) => Some(read_stored(current_text(&mut db, id).await?.1).await?.policy),
+            None => None,
+        };
+        let tools = facts(&load_tools(&mut db, own.server_id).await?);
+        let sets_daily_limits = clock::now() - first >= WATCH_FOR_DAILY_LIMITS;
+        let suggesting = off_thread(move || {
+            let mut traffic = Traffic::default();
+            let with_margin = |peak: i64| u32::try_from(peak * MARGIN).unwrap_or(u32::MAX);
+            for row in rows {
+                traffic.surfaces.extend(surface(&row.method));
+                let Some(tool) = row.tool.filter(|tool| is_plain_name(tool) && is_as_sent(tool))
+                else {
+                    continue;
+                };
+                let shapes: Option<Vec<_>> =
+                    row.shapes.iter().map(|shape| argument_names(Some(shape))).collect();
+                traffic.tools.push(Usage {
+                    facts: tools.get(&tool),
+                    tool,
+                    arguments: shapes.map(|shapes| shapes.into_iter().flatten().collect()),
+                    calls_a_minute: with_margin(row.minute_peak),
+                    calls_a_day: sets_daily_limits.then(|| with_margin(row.day_peak)),
+                    was_approved: row.was_approved,
+                });
             }
-        }
-        Ok(policy)
+            traffic.least_policy(source.as_ref(), &description)
+        });
+        Ok(RawValue::from_string(suggesting.await?)?)
     }
 }

@@ -8,7 +8,7 @@ use toolgate_core::tool::Category;
 use toolgate_policy::{Diagnostic, Evaluation, Simulator, Trial};
 use utoipa::ToSchema;
 
-use super::document::Document;
+use super::document::{Document, read_stored};
 use super::view::current_text;
 use crate::servers::{StoredTool, facts, load_tools, server_name};
 use crate::{Actor, ControlPlane, Error, Result, off_thread};
@@ -73,16 +73,18 @@ impl ControlPlane {
 
     /// Judges one call on fresh counters.
     pub async fn evaluate_policy(&self, actor: &Actor, request: EvalRequest) -> Result<Evaluation> {
-        let (document, server) = match (request.document, request.policy_id) {
-            (Some(document), None) => (document, request.server_id),
+        let (policy, server) = match (request.document, request.policy_id) {
+            (Some(document), None) => {
+                (self.check_document(document, None).await??.policy, request.server_id)
+            }
             (None, Some(id)) => {
                 let (summary, text) = current_text(&mut *self.view(actor).await?, id).await?;
-                (Document(text), request.server_id.or(Some(summary.server_id)))
+                (read_stored(text).await?.policy, request.server_id.or(Some(summary.server_id)))
             }
             _ => return Err(Error::invalid("document", "Give either `document` or `policy_id`.")),
         };
         let tools = facts(&self.tools_of(actor, server).await?.unwrap_or_default());
-        let policy = self.check_document(document, None).await??.policy;
+
         let evaluating = off_thread(move || {
             Simulator::new(&policy, &tools).call(&Trial {
                 tool: &request.tool,

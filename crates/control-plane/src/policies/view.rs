@@ -9,7 +9,7 @@ use toolgate_policy::{Checked, Diagnostic};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::document::check;
+use super::document::{read_stored, with_lint};
 use crate::servers::{load_tools, server_name};
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, off_thread};
 
@@ -41,6 +41,8 @@ pub struct Policy {
     /// As it was typed.
     pub text: String,
     pub warnings: Vec<Diagnostic>,
+    /// Those of the warnings that a new save would be refused for: the policy doesn't do what it seems to.
+    pub misreadings: Vec<Diagnostic>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -57,11 +59,11 @@ pub struct PolicyVersion {
 impl Policy {
     pub(super) fn new(
         summary: PolicySummary,
-        Checked { policy, text, warnings, .. }: Checked,
+        Checked { policy, text, warnings, misreadings, .. }: Checked,
     ) -> Result<Self> {
         let document = RawValue::from_string(text.clone())
             .or_else(|_| RawValue::from_string(policy.to_canonical_json()))?;
-        Ok(Self { summary, document, text, warnings })
+        Ok(Self { summary, document, text, warnings, misreadings })
     }
 }
 
@@ -119,8 +121,8 @@ impl ControlPlane {
         let (summary, text) = current_text(&mut db, id).await?;
         let tools = load_tools(&mut db, summary.server_id).await?;
         drop(db);
-        let checked = off_thread(move || check(&text, usize::MAX, Some(&tools))).await?;
-        Policy::new(summary, checked.map_err(Error::internal)?)
+        let checked = read_stored(text).await?;
+        Policy::new(summary, off_thread(move || with_lint(checked, Some(&tools))).await?)
     }
 
     pub async fn list_policies(

@@ -21,7 +21,7 @@ pub(super) struct Publications {
 
 impl ControlPlane {
     /// An entry is read from several tables, which must agree on its version.
-    pub(super) async fn snapshot(&self) -> Result<Transaction> {
+    pub(crate) async fn snapshot(&self) -> Result<Transaction> {
         Ok(self
             .database
             .across_tenants()
@@ -39,7 +39,7 @@ impl ControlPlane {
         all.ready.extend(policy_publications(db, ids).await?);
         all.ready.extend(self.connection_publications(db, ids).await?);
         all.ready.extend(grant_publications(db, ids).await?);
-        all.ready.extend(pass_publications(db, ids).await?);
+        all.ready.extend(pass_publications(db, ids, self.settings.has_passwords).await?);
         Ok(all)
     }
 
@@ -135,10 +135,16 @@ fn token_hash(stored: Option<Vec<u8>>) -> Result<Option<TokenHash>> {
     stored.map(|hash| hash[..].try_into().map(TokenHash).map_err(Error::internal)).transpose()
 }
 
-async fn pass_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
+async fn pass_publications(
+    db: &mut PgConnection,
+    ids: &[Uuid],
+    has_passwords: bool,
+) -> Result<Vec<Publication>> {
     let rows = sqlx::query!(
-        "select id, version, grant_id, user_id, token_hash, expires_at, revoked_at from passes where id = any($1)",
-        ids
+        "select id, version, grant_id, user_id, token_hash, least(expires_at, vouched_until(org_id, user_id, $2)) as expires_at, revoked_at
+         from passes where id = any($1)",
+        ids,
+        has_passwords,
     );
     let publications = rows.fetch_all(db).await?.into_iter().map(|row| {
         let pass = PassEntry {

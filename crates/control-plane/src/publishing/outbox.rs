@@ -50,6 +50,13 @@ impl ControlPlane {
         }
     }
 
+    /// For a change whose answer can't say whether it is enforced. The outbox tries again.
+    pub(crate) async fn publish_soon(&self, orgs: &[OrgId]) {
+        for org in orgs {
+            self.publish_pending(*org).await.unwrap_or_else(|error| error.log());
+        }
+    }
+
     /// Leaves fresh rows to the request that made them.
     pub(crate) async fn retry_outbox(&self) -> Result<Next> {
         let waiting = sqlx::query_scalar!(

@@ -13,7 +13,7 @@ const LARGE_ENTRIES_AT_ONCE: usize = 16;
 const SMALL_ENTRIES_AT_ONCE: usize = 1000;
 
 impl ControlPlane {
-    /// Call only once the shard's stream is drained, so that the totals are complete.
+    /// Does nothing until the shard's stream is drained, so that the totals are complete.
     pub(crate) async fn recover(&self, shard: Shard) -> Result<()> {
         let ledger = &self.settings.ledger;
         let Some(recovery) = ledger.begin_recovery(shard).await? else { return Ok(()) };
@@ -70,7 +70,7 @@ impl ControlPlane {
         recovery.finish(stored).await?;
         if !large.is_empty() {
             crate::metrics::METRICS.recoveries.inc();
-            tracing::info!(%shard, entries = large.len() + small.len(), "published a shard afresh");
+            tracing::warn!(%shard, entries = large.len() + small.len(), "published a shard afresh, since Redis had restarted, failed over, or lost or evicted its data");
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Changes to tools, and an admin's review of those that are held.
+//! Changes to a server's tools, prompts and instructions, and an admin's review of those that are held.
 
 use std::collections::HashMap;
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{self, ChangeId, OrgId, ServerId};
+use toolgate_core::pin::Pinned;
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_core::word_enum;
@@ -15,13 +16,12 @@ use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::pinning::Noticed;
-use super::tools::{StoredTool, key, load_all_tools, republish, save_tools};
+use super::tools::{Rerated, StoredTool, key, load_all_tools, republish, save_tools};
 use super::view::server_name;
 use crate::change::Deed;
+use crate::policies::follow_rating;
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
 
-/// For one tool. It stays held, so a server that rewrites it without end gains nothing.
-const HELD_KEPT: i64 = 20;
 /// For one server.
 const SETTLED_KEPT: i64 = 1000;
 
@@ -32,8 +32,10 @@ word_enum! {
         /// It went through without review.
         Noted = "noted",
         Accepted = "accepted",
-        /// Not accepted. It is held again if the server shows it again.
+        /// Turned down. It stays out of lists, and refused, for as long as the server shows it.
         Dismissed = "dismissed",
+        /// The server changed it again, or went back, before anyone reviewed it.
+        Superseded = "superseded",
     }
 }
 
@@ -56,8 +58,12 @@ pub struct ChangeFilter {
 pub struct ToolChange {
     pub id: ChangeId,
     pub server_id: ServerId,
+    pub kind: Pinned,
+    /// The tool's or the prompt's name.
     pub tool: String,
     pub state: ChangeState,
+    /// It is held or dismissed, and the server still shows it.
+    pub is_blocking: bool,
     /// What makes it riskier than what was accepted.
     pub concerns: Vec<String>,
     /// Null for a new tool.
@@ -71,6 +77,14 @@ pub struct ToolChange {
     pub decided_by: Option<String>,
 }
 
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = ChangeAcceptance)]
+pub struct Acceptance {
+    /// Unless false, policies that still have the old recommendation for the tool get the new one, where that is stricter.
+    pub update_policies: Option<bool>,
+}
+
 fn diff(previous: Option<&Value>, definition: &Value) -> String {
     let shown = |value: &Value| {
         let mut sorted = value.clone();
@@ -80,10 +94,33 @@ fn diff(previous: Option<&Value>, definition: &Value) -> String {
     crate::diff::unified(&previous.map(shown).unwrap_or_default(), &shown(definition))
 }
 
+/// Ends the holds on definitions that the server no longer shows. `shown` has the latest digest for
+/// each name, and is the server's whole list if `is_whole`. True if any hold ended.
+pub(super) async fn supersede(
+    db: &mut PgConnection,
+    server: ServerId,
+    kind: Pinned,
+    shown: &HashMap<String, String>,
+    is_whole: bool,
+) -> Result<bool> {
+    let ending = sqlx::query!(
+        "update tool_changes c set is_blocking = false, state = case when state = 'held' then 'superseded' else state end
+         where server_id = $1 and kind = $2 and is_blocking
+             and coalesce((select digest <> c.digest from unnest($3::text[], $4::text[]) as shown (key, digest) where key = c.key), $5)",
+        server.0,
+        kind.as_str(),
+        &Vec::from_iter(shown.keys().map(|name| key(name))),
+        &Vec::from_iter(shown.values().cloned()),
+        is_whole,
+    );
+    Ok(ending.execute(db).await?.rows_affected() > 0)
+}
+
 pub(super) async fn record_changes(
     db: &mut PgConnection,
     org: OrgId,
     server: ServerId,
+    kind: Pinned,
     changes: &[NewChange],
 ) -> Result<Noticed> {
     if changes.is_empty() {
@@ -91,8 +128,10 @@ pub(super) async fn record_changes(
     }
     let column = |text: fn(&NewChange) -> String| Vec::from_iter(changes.iter().map(text));
     let states = sqlx::query_scalar!(
-        "insert into tool_changes (org_id, server_id, id, key, digest, state, previous, definition, rating, concerns)
-         select $1, $2, * from unnest($3::uuid[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[])
+        "insert into tool_changes (org_id, server_id, kind, is_blocking, id, key, digest, state, previous, definition, rating, concerns)
+         select $1, $2, $11, state = 'held', *
+         from unnest($3::uuid[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[])
+             as new (id, key, digest, state, previous, definition, rating, concerns)
          on conflict do nothing returning state",
         org.0,
         server.0,
@@ -103,19 +142,13 @@ pub(super) async fn record_changes(
         &Vec::from_iter(changes.iter().map(|change| Some(change.previous.as_ref()?.as_json().to_string()))) as _,
         &column(|change| change.definition.as_json().to_string()),
         &column(|change| serde_json::json!(change.rating).to_string()),
-        &column(|change| serde_json::json!(change.concerns).to_string()),
+        &column(|change| serde_json::json!(change.concerns).to_string()), kind.as_str(),
     )
     .fetch_all(&mut *db)
     .await?;
     sqlx::query!(
-        "delete from tool_changes where id in (
-             select id from (
-                 select id, state, row_number() over (partition by case when state = 'held' then key end order by id desc) as age
-                 from tool_changes where server_id = $1
-             ) ranked where age > case when state = 'held' then $2::bigint else $3::bigint end
-         )",
+        "delete from tool_changes where id in (select id from tool_changes where server_id = $1 and not is_blocking order by id desc offset $2)",
         server.0,
-        HELD_KEPT,
         SETTLED_KEPT,
     )
     .execute(db)
@@ -124,14 +157,16 @@ pub(super) async fn record_changes(
     Ok(Noticed { held, noted: states.len() - held })
 }
 
-/// By the tool's name.
+/// By name.
 pub(super) async fn held_digests(
     db: &mut PgConnection,
     server: ServerId,
+    kind: Pinned,
 ) -> Result<HashMap<String, Vec<String>>> {
     let rows = sqlx::query!(
-        "select definition, digest from tool_changes where server_id = $1 and state = 'held'",
-        server.0
+        "select definition, digest from tool_changes where server_id = $1 and kind = $2 and is_blocking",
+        server.0,
+        kind.as_str()
     );
     let mut held = HashMap::<_, Vec<_>>::new();
     for row in rows.fetch_all(db).await? {
@@ -149,7 +184,7 @@ async fn changes(
     rows: i64,
 ) -> Result<Vec<ToolChange>> {
     let rows = sqlx::query!(
-        "select id, server_id, state, previous, definition, rating, concerns, seen_at, decided_by from tool_changes
+        "select id, server_id, kind, is_blocking, state, previous, definition, rating, concerns, seen_at, decided_by from tool_changes
          where id between $1 and $2 and coalesce(server_id = $3, true) and coalesce(state = $4, true) order by id desc limit $5",
         from,
         to,
@@ -169,6 +204,8 @@ async fn changes(
                 server_id: row.server_id.into(),
                 tool: definition["name"].as_str().unwrap_or_default().to_owned(),
                 state: row.state.parse()?,
+                kind: row.kind.parse()?,
+                is_blocking: row.is_blocking,
                 concerns: serde_json::from_str(&row.concerns)?,
                 diff: diff(previous.as_ref(), &definition),
                 rating: serde_json::from_str(&row.rating)?,
@@ -198,26 +235,32 @@ impl ControlPlane {
         )
     }
 
-    /// Accepting pins the new definition, with its rating.
+    /// Accepting pins the new definition, with its rating. `None` dismisses it.
     pub async fn review_tool_change(
         &self,
         actor: &Actor,
         id: ChangeId,
-        accepts: bool,
-    ) -> Result<Saved<ToolChange>> {
+        acceptance: Option<Acceptance>,
+    ) -> Result<Saved<Rerated<ToolChange>>> {
         let mut change = self.change(actor, Role::Admin).await?;
         let found = changes(change.db(), &ChangeFilter::default(), (id.0, id.0), 1).await?.pop();
         let found = found.ok_or(Error::NotFound("change"))?;
-        if found.state != ChangeState::Held {
-            return Err(Error::Conflict(format!(
-                "The change is not on hold: it is {}.",
-                found.state
-            )));
+        if !found.is_blocking || (found.state == ChangeState::Dismissed && acceptance.is_none()) {
+            let is_stale = !found.is_blocking
+                && matches!(found.state, ChangeState::Dismissed | ChangeState::Superseded);
+            return Err(Error::Conflict(match is_stale {
+                true => {
+                    "The server no longer shows this definition. Reload to see what it shows now."
+                        .to_owned()
+                }
+                false => format!("The change is not on hold: it is {}.", found.state),
+            }));
         }
-        let (state, action, verb) = if accepts {
+        let (is_blocking, mut updated_policies) = (acceptance.is_none(), Vec::new());
+        let (state, action, verb) = if let Some(Acceptance { update_policies }) = acceptance {
             let definition =
                 ToolDefinition::try_from(found.definition.clone()).map_err(Error::internal)?;
-            let stored = load_all_tools(change.db(), found.server_id).await?;
+            let stored = load_all_tools(change.db(), found.server_id, found.kind).await?;
             let (count, known) = (
                 stored.len(),
                 stored.into_iter().find(|tool| tool.definition.name() == found.tool),
@@ -225,17 +268,29 @@ impl ControlPlane {
             let mut tool = known.unwrap_or_else(|| {
                 StoredTool::new(definition.clone(), found.rating.clone(), count)
             });
+            let before = tool.category();
             tool.accept(definition, found.rating.clone());
-            save_tools(change.db(), actor.org, found.server_id, &[&tool]).await?;
+            save_tools(change.db(), actor.org, found.server_id, found.kind, &[&tool]).await?;
+            if update_policies != Some(false) {
+                updated_policies = follow_rating(
+                    &mut change,
+                    actor,
+                    found.server_id,
+                    &found.tool,
+                    [before, tool.category()],
+                )
+                .await?;
+            }
             (ChangeState::Accepted, "tool.change_accepted", "Accepted")
         } else {
             (ChangeState::Dismissed, "tool.change_dismissed", "Dismissed")
         };
         sqlx::query!(
-            "update tool_changes set state = $2, decided_by = $3 where id = $1",
+            "update tool_changes set state = $2, decided_by = $3, is_blocking = $4 where id = $1",
             id.0,
             state.as_str(),
-            actor.email
+            actor.email,
+            is_blocking
         )
         .execute(change.db())
         .await?;
@@ -248,7 +303,15 @@ impl ControlPlane {
         change
             .commit(
                 Deed::new(action, id.0, summary),
-                ToolChange { state, decided_by: Some(actor.email.clone()), ..found },
+                Rerated {
+                    value: ToolChange {
+                        state,
+                        is_blocking,
+                        decided_by: Some(actor.email.clone()),
+                        ..found
+                    },
+                    updated_policies,
+                },
             )
             .await
     }

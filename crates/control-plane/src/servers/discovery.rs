@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::json;
 use toolgate_core::ids::ServerId;
+use toolgate_core::pin::Pinned;
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_core::word_enum;
@@ -155,17 +156,21 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         let Ok(found) = survey.discovery else { return Ok(Noticed::default()) };
-        let sightings =
-            found.tools.into_iter().map(|tool| Sighting { tool, is_held: false }).collect();
-        observe(
-            change,
-            id,
-            Showing {
-                sightings,
-                is_whole: true,
-                max_tools: self.settings.limits.discovery.max_tools,
-            },
-        )
-        .await
+        let (mut noticed, max_tools) =
+            (Noticed::default(), self.settings.limits.discovery.max_tools);
+        // Tools come last, since they end a server's first showing.
+        let lists = [
+            (Pinned::Instructions, Some(Vec::from_iter(found.instructions))),
+            (Pinned::Prompt, found.prompts),
+            (Pinned::Tool, Some(found.tools)),
+        ];
+        for (kind, list) in lists {
+            let Some(list) = list else { continue };
+            let sightings =
+                list.into_iter().map(|tool| Sighting { kind, tool, is_held: false }).collect();
+            noticed +=
+                observe(change, id, Showing { kind, sightings, is_whole: true, max_tools }).await?;
+        }
+        Ok(noticed)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
 use toolgate_core::ids::{OrgId, ServerId};
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
@@ -24,6 +25,45 @@ const RESERVED: &str = "accept accept-encoding connection content-encoding conte
 pub(crate) struct Endpoint {
     pub url: Url,
     pub headers: HeaderMap,
+}
+
+/// One header, as a form has it. With no value, it only renames the header that is stored.
+#[derive(Debug, Default, Clone, Deserialize)]
+pub struct Credential {
+    /// `Authorization` unless given.
+    pub header: Option<String>,
+    pub credential: Option<SecretString>,
+}
+
+impl Credential {
+    /// The headers once it is saved over these. Where there are several, the others stay.
+    pub(super) fn applied_to(&self, stored: &HeaderMap) -> Result<HeaderMap> {
+        let name = self.header.as_deref().unwrap_or("Authorization").trim();
+        let mut headers = if stored.len() > 1 { stored.clone() } else { HeaderMap::new() };
+        let value = match (&self.credential, stored.values().next()) {
+            (Some(given), _) => given.expose_secret().trim(),
+            (None, None) => return Ok(headers),
+            (None, _)
+                if self.header.is_none() || stored.contains_key(name.to_ascii_lowercase()) =>
+            {
+                return Ok(stored.clone());
+            }
+            (None, Some(only)) if stored.len() == 1 => {
+                only.to_str().unwrap_or_default().trim_start_matches("Bearer ")
+            }
+            (None, _) => {
+                return Err(Error::invalid(
+                    "credential",
+                    "The server has several headers. Give the value for this one too.",
+                ));
+            }
+        };
+        // People paste a bare token as often as one with its scheme.
+        let is_bare = name.eq_ignore_ascii_case("authorization") && !value.contains(' ');
+        let value = if is_bare { format!("Bearer {value}") } else { value.to_owned() };
+        headers.extend(parse_headers(&[(name.to_owned(), value.into())].into())?);
+        Ok(headers)
+    }
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url> {

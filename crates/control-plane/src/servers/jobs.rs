@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use toolgate_core::ids::{OrgId, ServerId, Shard};
+use toolgate_core::pin::Pinned;
 use toolgate_ledger::{Event, Sighting};
 
 use super::pinning::{Noticed, Showing, observe};
@@ -89,12 +90,20 @@ impl ControlPlane {
         let mut change = self.change(&actor, Role::Admin).await?;
         let (name, max_tools) =
             (server_name(change.db(), id).await?, self.settings.limits.discovery.max_tools);
-        let noticed = observe(
-            &mut change,
-            id,
-            Showing { sightings: sightings.to_vec(), is_whole: false, max_tools },
-        )
-        .await?;
+        let mut noticed = Noticed::default();
+        // Tools come last, since they end a server's first showing.
+        for &kind in Pinned::ALL.iter().rev() {
+            let sightings =
+                Vec::from_iter(sightings.iter().filter(|sighting| sighting.kind == kind).cloned());
+            if !sightings.is_empty() {
+                noticed += observe(
+                    &mut change,
+                    id,
+                    Showing { kind, sightings, is_whole: false, max_tools },
+                )
+                .await?;
+            }
+        }
         // Even with nothing new: an earlier attempt may have been saved and not published.
         change.publish(&[id.0]).await?;
         conclude(change, id, &name, noticed).await

@@ -9,12 +9,13 @@ mod register;
 mod tools;
 mod view;
 
-pub use changes::{ChangeFilter, ChangeState, ToolChange};
+pub use changes::{Acceptance, ChangeFilter, ChangeState, ToolChange};
 pub use discovery::Health;
+pub use endpoint::Credential;
 pub(crate) use endpoint::require_remote;
 pub(crate) use endpoint::{Endpoint, parse_url};
 pub use register::{NewServer, ServerEdit};
-pub use tools::{Override, ServerTool};
+pub use tools::{Override, Rerated, ServerTool};
 pub(crate) use tools::{
     StoredTool, facts, key as tool_key, load_tools, published_tools, republish,
 };

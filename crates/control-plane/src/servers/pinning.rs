@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use toolgate_core::ids::ServerId;
-use toolgate_core::pin::OnChange;
+use toolgate_core::pin::{OnChange, Pinned};
 use toolgate_core::tool::ToolDefinition;
 use toolgate_ledger::Sighting;
-use toolgate_risk::{Rating, concerns, is_held, rate_all};
+use toolgate_risk::{Rating, concerns, is_held, rate_pinned};
 
-use super::changes::{NewChange, record_changes};
+use super::changes::{NewChange, record_changes, supersede};
 use super::tools::{StoredTool, load_all_tools, republish, save_tools};
 use crate::change::Change;
 use crate::notices::Notice;
@@ -23,8 +23,15 @@ pub(super) struct Noticed {
     pub noted: usize,
 }
 
-/// What a server showed.
+impl std::ops::AddAssign for Noticed {
+    fn add_assign(&mut self, more: Self) {
+        (self.held, self.noted) = (self.held + more.held, self.noted + more.noted);
+    }
+}
+
+/// What a server showed, of one kind.
 pub(super) struct Showing {
+    pub kind: Pinned,
     pub sightings: Vec<Sighting>,
     /// Its whole list, as opposed to what a gateway met in passing.
     pub is_whole: bool,
@@ -62,13 +69,15 @@ impl StoredTool {
     }
 }
 
-/// `on_change` is `None` for a server's first list, which is accepted as it is.
+/// A server's first showing is accepted as it is. A poisoned tool is then for the policy to hide,
+/// but no policy can do that for a prompt or the instructions, so those are held.
 fn compare(
     stored: &[StoredTool],
     showing: Showing,
-    on_change: Option<OnChange>,
+    on_change: OnChange,
+    is_first: bool,
 ) -> (Vec<StoredTool>, Vec<NewChange>) {
-    let Showing { sightings, is_whole, max_tools } = showing;
+    let Showing { kind, sightings, is_whole, max_tools } = showing;
     let names: HashSet<String> =
         sightings.iter().map(|sighting| sighting.tool.name().to_owned()).collect();
     let siblings = stored
@@ -78,7 +87,7 @@ fn compare(
         .iter()
         .map(|sighting| &sighting.tool)
         .chain(siblings.map(|tool| &tool.definition));
-    let ratings = rate_all(&Vec::from_iter(shown.cloned()));
+    let ratings = rate_pinned(kind, &Vec::from_iter(shown.cloned()));
 
     let (mut tools, mut changes) = (stored.to_vec(), Vec::new());
     let mut places: HashMap<String, usize> =
@@ -89,7 +98,7 @@ fn compare(
         let pin = known.as_deref().map(StoredTool::pin);
         let is_accepted =
             pin.as_ref().is_some_and(|pin| pin.digests.contains(&definition.digest()));
-        if let Some(on_change) = on_change.filter(|_| !is_accepted) {
+        if !is_accepted && (!is_first || (kind != Pinned::Tool && rated.is_poisoned())) {
             let holds = (sighting.is_held && on_change != OnChange::Note)
                 || is_held(on_change, pin.as_ref(), &rated);
             let previous = known.as_deref().map(|tool| tool.definition.clone());
@@ -143,11 +152,18 @@ pub(super) async fn observe(
             .await?;
     // Nobody can ask a local server, so what is first reported of it has to do.
     let is_first = (is_whole || server.auth == "local") && server.pinned_at.is_none();
-    let (on_change, stored) = (server.on_change.parse()?, load_all_tools(change.db(), id).await?);
+    let (kind, on_change) = (showing.kind, server.on_change.parse()?);
+    let stored = load_all_tools(change.db(), id, kind).await?;
     let comparing = off_thread(move || {
-        (compare(&stored, showing, Some(on_change).filter(|_| !is_first)), stored)
+        let shown: HashMap<_, _> = showing
+            .sightings
+            .iter()
+            .map(|Sighting { tool, .. }| (tool.name().to_owned(), tool.digest()))
+            .collect();
+        (compare(&stored, showing, on_change, is_first), stored, shown)
     });
-    let ((tools, changes), stored) = comparing.await?;
+    let ((tools, changes), stored, shown) = comparing.await?;
+    let ends_first = is_first && kind == Pinned::Tool;
 
     let altered = Vec::from_iter(
         tools
@@ -156,22 +172,22 @@ pub(super) async fn observe(
             .filter(|(place, tool)| stored.get(*place) != Some(tool))
             .map(|(_, tool)| tool),
     );
-    save_tools(change.db(), org, id, &altered).await?;
-    let noticed = record_changes(change.db(), org, id, &changes).await?;
+    save_tools(change.db(), org, id, kind, &altered).await?;
+    let noticed = record_changes(change.db(), org, id, kind, &changes).await?;
+    let ends_holds = supersede(change.db(), id, kind, &shown, is_whole).await?;
     if noticed.held > 0 {
         Notice::tools_held(id, &server.name, noticed.held).queue(change.db(), org).await?;
     }
-    if is_first || !altered.is_empty() || noticed.held > 0 {
+    if ends_first || ends_holds || !altered.is_empty() || noticed.held > 0 {
         sqlx::query!(
             "with forgotten as (
-                 delete from tools where server_id = $1 and key in (
-                     select key from tools where server_id = $1 and not is_listed order by position offset $3
+                 delete from tools where server_id = $1 and kind = $4 and key in (
+                     select key from tools where server_id = $1 and kind = $4 and not is_listed order by position offset $3
                  )
              )
              update servers set pinned_at = coalesce(pinned_at, case when $2 then now() end) where id = $1",
             id.0,
-            is_first,
-            max_tools as i64,
+            ends_first, max_tools as i64, kind.as_str(),
         )
         .execute(change.db())
         .await?;

@@ -9,7 +9,7 @@ use toolgate_core::ids::{self, ServerId};
 use toolgate_core::tool::ToolDefinition;
 use utoipa::ToSchema;
 
-use super::endpoint::{Endpoint, parse_headers, parse_url, require_remote};
+use super::endpoint::{Credential, Endpoint, parse_headers, parse_url, require_remote};
 use super::pinning::Noticed;
 use super::tools::republish;
 use super::view::{Server, load_server, server_name};
@@ -33,6 +33,8 @@ pub struct NewServer {
     /// Sent with every request to the server. Stored encrypted, and never shown again.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
+    #[serde(skip)]
+    pub credential: Credential,
     /// `hold_risky` unless given.
     pub on_change: Option<OnChange>,
     /// Also logs the values of arguments, for replay: encrypted, with evident secrets masked.
@@ -49,8 +51,12 @@ pub struct ServerEdit {
     /// Replaces all the stored headers.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
+    #[serde(skip)]
+    pub credential: Option<Credential>,
     pub on_change: Option<OnChange>,
     pub record_arguments: Option<bool>,
+    /// False refuses a move that would discard headers or connections.
+    pub confirm: Option<bool>,
 }
 
 /// Where a server is, as stored.
@@ -58,12 +64,13 @@ pub struct ServerEdit {
 struct Address {
     url: String,
     sealed_headers: Option<Vec<u8>>,
+    connection_mode: Option<String>,
 }
 
 async fn address(db: &mut PgConnection, id: ServerId) -> Result<Address> {
     let query = sqlx::query_as!(
         Address,
-        "select url, sealed_headers from servers where id = $1 and deleted_at is null",
+        "select url, sealed_headers, connection_mode from servers where id = $1 and deleted_at is null",
         id.0
     );
     query.fetch_optional(db).await?.ok_or(Error::NotFound("server"))
@@ -125,7 +132,9 @@ impl ControlPlane {
             }
             (false, Some(url)) => Endpoint {
                 url: parse_url(url)?,
-                headers: parse_headers(&new.headers.unwrap_or_default())?,
+                headers: new
+                    .credential
+                    .applied_to(&parse_headers(&new.headers.unwrap_or_default())?)?,
             },
         };
         self.check_server_quota(&mut *self.view(actor).await?).await?;
@@ -161,6 +170,33 @@ impl ControlPlane {
             .await
     }
 
+    /// The server that registering this would only repeat: a local one of that name, or one at that
+    /// URL whose credential is the same or isn't given.
+    pub async fn same_server(&self, actor: &Actor, new: &NewServer) -> Result<Option<ServerId>> {
+        actor.require(Role::Admin)?;
+        let url = new.url.as_deref().map_or_else(|| Ok(Endpoint::local()?.url), parse_url)?;
+        let candidates = sqlx::query!(
+            "select id, url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') = rtrim($1, '/') and (not $2 or name = $3) order by id",
+            url.as_str(),
+            new.local,
+            new.name.trim(),
+        );
+        let given = new.credential.applied_to(&Default::default())?;
+        for row in candidates.fetch_all(&mut *self.view(actor).await?).await? {
+            let stored = Endpoint::open(
+                &self.settings.storage_keys,
+                actor.org,
+                row.id.into(),
+                &row.url,
+                row.sealed_headers.as_deref(),
+            )?;
+            if given.is_empty() || given == stored.headers {
+                return Ok(Some(row.id.into()));
+            }
+        }
+        Ok(None)
+    }
+
     pub async fn edit_server(
         &self,
         actor: &Actor,
@@ -185,7 +221,7 @@ impl ControlPlane {
                 forget_connections(&mut change, id).await?;
             }
             sqlx::query!(
-                "update servers set url = $2, header_names = $3, sealed_headers = $4, auth = 'unknown' where id = $1",
+                "update servers set url = $2, header_names = $3, sealed_headers = $4, auth = 'unknown', addressed_at = now() where id = $1",
                 id.0,
                 endpoint.url.as_str(),
                 &endpoint.header_names(),
@@ -200,7 +236,7 @@ impl ControlPlane {
         let parts = [
             ("name", name.is_some()),
             ("URL", edit.url.is_some()),
-            ("headers", edit.headers.is_some()),
+            ("headers", edit.headers.is_some() || edit.credential.is_some()),
             ("handling of changes", edit.on_change.is_some()),
             ("recording of arguments", edit.record_arguments.is_some()),
         ];
@@ -215,16 +251,29 @@ impl ControlPlane {
         stored: &Address,
         edit: &ServerEdit,
     ) -> Result<Option<Endpoint>> {
-        if edit.url.is_none() && edit.headers.is_none() {
+        if edit.url.is_none() && edit.headers.is_none() && edit.credential.is_none() {
             return Ok(None);
         }
         require_remote(&stored.url)?;
         let url = parse_url(edit.url.as_deref().unwrap_or(&stored.url))?;
-        let headers = match &edit.headers {
+        let moves_away = url.origin() != parse_url(&stored.url)?.origin();
+        let kept = match &edit.headers {
             Some(headers) => parse_headers(headers)?,
-            None if url.origin() != parse_url(&stored.url)?.origin() => Default::default(),
+            None if moves_away => Default::default(),
             None => self.open_address(actor, id, stored)?.headers,
         };
+        let headers = edit.credential.clone().unwrap_or_default().applied_to(&kept)?;
+        let loses_headers =
+            stored.sealed_headers.is_some() && headers.is_empty() && edit.headers.is_none();
+        if moves_away
+            && edit.confirm == Some(false)
+            && (loses_headers || stored.connection_mode.is_some())
+        {
+            return Err(Error::Unconfirmed(match loses_headers {
+                true => "A stored credential is never sent to another host or port, so this discards it. To keep it, cancel and type it in again.",
+                false => "Connected accounts are never used at another host or port, so this disconnects them all.",
+            }.to_owned()));
+        }
         Ok(Some(Endpoint { url, headers }))
     }
 

@@ -6,17 +6,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, ServerId};
-use toolgate_core::pin::Pin;
+use toolgate_core::pin::{Pin, Pinned};
 use toolgate_core::text::printable;
 use toolgate_core::token::fingerprint;
 use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
-use toolgate_ledger::ServerTools;
+use toolgate_ledger::{Pins, ServerTools};
 use toolgate_risk::{Finding, Grade, Rating, Tool, policy_for};
 use utoipa::ToSchema;
 
 use super::changes::held_digests;
 use super::view::{Server, load_server, server_name};
 use crate::change::{Change, Deed};
+use crate::policies::follow_rating;
 use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,6 +50,17 @@ pub struct Override {
     pub category: Option<Category>,
     /// Required with a category.
     pub reason: Option<String>,
+    /// Unless false, policies that still have the old recommendation for the tool get the new one, where that is stricter.
+    pub update_policies: Option<bool>,
+}
+
+/// What a new rating came to.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Rerated<T> {
+    #[serde(flatten)]
+    pub value: T,
+    /// The names of the policies that were brought along.
+    pub updated_policies: Vec<String>,
 }
 
 pub(crate) fn key(name: &str) -> String {
@@ -85,11 +97,12 @@ impl StoredTool {
 pub(super) async fn load_all_tools(
     db: &mut PgConnection,
     server: ServerId,
+    kind: Pinned,
 ) -> Result<Vec<StoredTool>> {
     let rows = sqlx::query!(
         "select definition, rating, digests, position, is_listed, override_category, override_reason
-         from tools where server_id = $1 order by position, key",
-        server.0,
+         from tools where server_id = $1 and kind = $2 order by position, key",
+        server.0, kind.as_str(),
     )
     .fetch_all(db)
     .await?;
@@ -112,7 +125,11 @@ pub(super) async fn load_all_tools(
 }
 
 pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Result<Vec<StoredTool>> {
-    Ok(load_all_tools(db, server).await?.into_iter().filter(|tool| tool.is_listed).collect())
+    Ok(load_all_tools(db, server, Pinned::Tool)
+        .await?
+        .into_iter()
+        .filter(|tool| tool.is_listed)
+        .collect())
 }
 
 /// Leaves overrides as they are.
@@ -120,14 +137,15 @@ pub(super) async fn save_tools(
     db: &mut PgConnection,
     org: OrgId,
     server: ServerId,
+    kind: Pinned,
     tools: &[&StoredTool],
 ) -> Result<()> {
     sqlx::query!(
-        "insert into tools (org_id, server_id, key, definition, rating, digests, position, is_listed)
-         select $1, $2, key, definition, rating, string_to_array(digests, ' '), position, is_listed
+        "insert into tools (org_id, server_id, kind, key, definition, rating, digests, position, is_listed)
+         select $1, $2, $9, key, definition, rating, string_to_array(digests, ' '), position, is_listed
          from unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::integer[], $8::boolean[])
              as new (key, definition, rating, digests, position, is_listed)
-         on conflict (server_id, key) do update set (definition, rating, digests, position, is_listed)
+         on conflict (server_id, kind, key) do update set (definition, rating, digests, position, is_listed)
              = (excluded.definition, excluded.rating, excluded.digests, excluded.position, excluded.is_listed)",
         org.0,
         server.0,
@@ -136,7 +154,7 @@ pub(super) async fn save_tools(
         &tools.iter().map(|tool| serde_json::to_string(&tool.rated)).collect::<Result<Vec<_>, _>>()?,
         &Vec::from_iter(tools.iter().map(|tool| tool.digests.join(" "))),
         &Vec::from_iter(tools.iter().map(|tool| tool.position)),
-        &Vec::from_iter(tools.iter().map(|tool| tool.is_listed)),
+        &Vec::from_iter(tools.iter().map(|tool| tool.is_listed)), kind.as_str(),
     )
     .execute(db)
     .await?;
@@ -156,14 +174,22 @@ pub(crate) async fn published_tools(
     on_change: &str,
     records_arguments: bool,
 ) -> Result<ServerTools> {
-    let tools = load_all_tools(db, server).await?;
-    Ok(ServerTools {
-        facts: facts(&tools),
-        pins: tools.iter().map(|tool| (tool.definition.name().to_owned(), tool.pin())).collect(),
-        held: held_digests(db, server).await?,
+    let mut all = ServerTools {
+        facts: HashMap::new(),
+        pins: HashMap::new(),
         on_change: on_change.parse()?,
         records_arguments,
-    })
+    };
+    for &kind in Pinned::ALL {
+        let stored = load_all_tools(db, server, kind).await?;
+        if kind == Pinned::Tool {
+            all.facts = facts(&stored);
+        }
+        let accepted =
+            stored.iter().map(|tool| (tool.definition.name().to_owned(), tool.pin())).collect();
+        all.pins.insert(kind, Pins { accepted, held: held_digests(db, server, kind).await? });
+    }
+    Ok(all)
 }
 
 /// After anything that gateways know of a server has changed.
@@ -172,7 +198,7 @@ pub(crate) async fn republish(change: &mut Change<'_>, id: ServerId) -> Result<(
     sqlx::query!(
         "update servers set version = version + 1, grade = case when pinned_at is not null then $2 end where id = $1",
         id.0,
-        Grade::of(tools.iter().map(|tool| &tool.rating)).as_str(),
+        Grade::of(tools.iter().map(|tool| &tool.rating)).map(Grade::as_str),
     )
     .execute(change.db())
     .await?;
@@ -202,7 +228,7 @@ impl ControlPlane {
         actor: &Actor,
         id: ServerId,
         request: Override,
-    ) -> Result<Saved<Server>> {
+    ) -> Result<Saved<Rerated<Server>>> {
         let mut change = self.change(actor, Role::Admin).await?;
         let (server, tool) = (server_name(change.db(), id).await?, printable(&request.tool, 200));
         let summary = match (request.category, input::note("reason", &request.reason)?) {
@@ -214,8 +240,13 @@ impl ControlPlane {
             }
             (None, _) => format!("Restored the rating of {tool} on {server}"),
         };
-        let updated = sqlx::query!(
-            "update tools set override_category = $3, override_reason = $4 where server_id = $1 and key = $2",
+        let stored = load_all_tools(change.db(), id, Pinned::Tool).await?;
+        let before = stored
+            .iter()
+            .find(|tool| tool.definition.name() == request.tool)
+            .ok_or(Error::NotFound("tool"))?;
+        sqlx::query!(
+            "update tools set override_category = $3, override_reason = $4 where server_id = $1 and kind = 'tool' and key = $2",
             id.0,
             key(&request.tool),
             request.category.map(Category::as_str),
@@ -223,11 +254,18 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        if updated.rows_affected() == 0 {
-            return Err(Error::NotFound("tool"));
-        }
+        let categories = [before.category(), request.category.unwrap_or(before.rated.category)];
+        let updated_policies = match request.update_policies {
+            Some(false) => Vec::new(),
+            _ => follow_rating(&mut change, actor, id, &request.tool, categories).await?,
+        };
         republish(&mut change, id).await?;
-        let server = load_server(change.db(), id).await?;
-        change.commit(Deed::new("tool.rating_overridden", id.0, summary), server).await
+        let value = load_server(change.db(), id).await?;
+        change
+            .commit(
+                Deed::new("tool.rating_overridden", id.0, summary),
+                Rerated { value, updated_policies },
+            )
+            .await
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::ServerId;
-use toolgate_core::pin::OnChange;
+use toolgate_core::pin::{OnChange, Pinned};
 use toolgate_risk::{Grade, Summary};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -17,6 +17,10 @@ use super::tools::{ServerTool, load_tools};
 use crate::catalog::{Observed, Profile, listing_of};
 use crate::connections::ConnectionMode;
 use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+
+/// How many calls in a row must fail before the server counts as failing.
+const UNSERVED_CALLS: usize = 3;
+const FAILED_CALLS: usize = 10;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ServerSummary {
@@ -36,7 +40,7 @@ pub struct ServerSummary {
     /// `ok`, or the health followed by what went wrong.
     pub status: String,
     pub warnings: Vec<String>,
-    /// Null until the tools are known.
+    /// Null while it has no known tools.
     pub grade: Option<Grade>,
     pub tool_count: i64,
     pub on_change: OnChange,
@@ -64,6 +68,38 @@ pub(crate) async fn server_name(db: &mut PgConnection, id: ServerId) -> Result<S
     name.fetch_optional(db).await?.ok_or(Error::NotFound("server"))
 }
 
+/// Many servers list their tools for anyone, so a good check says little of their calls. Each
+/// ending is an outcome and an HTTP status, newest first.
+fn failing_calls(endings: &[String]) -> Option<(Health, Option<String>)> {
+    let streak = |is_failure: fn(&str) -> bool| {
+        endings.iter().take_while(|ending| is_failure(ending)).count()
+    };
+    // A tool may fail for its arguments alone, so it takes more of those.
+    let unserved = streak(|ending| {
+        ending.starts_with("rejected")
+            || ending.starts_with("not_sent")
+            || (ending.starts_with("error")
+                && !ending.ends_with(" 200")
+                && !ending.ends_with(" 400"))
+    });
+    let failed = streak(|ending| {
+        ["rejected", "not_sent", "error", "tool_error"]
+            .iter()
+            .any(|outcome| ending.starts_with(outcome))
+    });
+    let (health, cause) = match endings.first()?.split_once(' ')? {
+        _ if unserved < UNSERVED_CALLS && failed < FAILED_CALLS => return None,
+        (_, status @ ("401" | "403" | "407")) => (
+            Health::Unauthorized,
+            format!("was refused with HTTP {status}, so check its credential"),
+        ),
+        ("not_sent", _) => (Health::Unreachable, "could not reach it".to_owned()),
+        (_, "0" | "200") => (Health::Error, "got an error".to_owned()),
+        (_, status) => (Health::Error, format!("got HTTP {status}")),
+    };
+    Some((health, Some(format!("its last {failed} tool calls all failed; the latest {cause}"))))
+}
+
 async fn summaries(
     db: &mut PgConnection,
     (from, to): (Uuid, Uuid),
@@ -72,7 +108,14 @@ async fn summaries(
     let rows = sqlx::query!(
         r#"select id, name, url, header_names, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at, connection_mode,
                (select count(*) from connections where server_id = servers.id and problem is not null) as "failing_connections!",
-               (select count(*) from tools where server_id = servers.id and is_listed) as "tool_count!",
+               (select count(*) from tools where server_id = servers.id and kind = 'tool' and is_listed) as "tool_count!",
+               array(
+                   select o.outcome || ' ' || coalesce(o.status, 0) from (
+                       select * from decisions
+                       where server_id = servers.id and at > now() - interval '1 day' and at > addressed_at order by at desc, seq desc limit 100
+                   ) d join lateral (select * from outcomes where id = d.id and at >= d.at and at > now() - interval '1 day' limit 1) o on true
+                   where d.tool is not null and o.outcome not in ('cancelled', 'unknown') order by d.at desc, d.seq desc limit 10
+               ) as "last_endings!",
                (select count(*) from tool_changes where server_id = servers.id and state = 'held') as "held_changes!"
            from servers where deleted_at is null and id between $1 and $2
            order by id desc limit $3"#,
@@ -84,6 +127,10 @@ async fn summaries(
     .await?;
     rows.into_iter()
         .map(|row| {
+            let checked = (row.health.parse()?, row.problem);
+            let (health, problem) = failing_calls(&row.last_endings)
+                .filter(|_| checked.0 == Health::Ok)
+                .unwrap_or(checked);
             Ok(ServerSummary {
                 id: row.id.into(),
                 name: row.name,
@@ -92,11 +139,9 @@ async fn summaries(
                 header_names: row.header_names,
                 connection_mode: row.connection_mode.map(|mode| mode.parse()).transpose()?,
                 failing_connections: row.failing_connections,
-                health: row.health.parse()?,
-                status: row.problem.map_or_else(
-                    || row.health.clone(),
-                    |problem| format!("{}: {problem}", row.health),
-                ),
+                health,
+                status: problem
+                    .map_or_else(|| health.to_string(), |problem| format!("{health}: {problem}")),
                 warnings: row.warnings,
                 grade: row.grade.map(|grade| grade.parse()).transpose()?,
                 tool_count: row.tool_count,
@@ -112,7 +157,7 @@ async fn summaries(
 
 pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<Server> {
     let summary = summaries(db, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("server"))?;
-    let held = held_digests(db, id).await?;
+    let held = held_digests(db, id, Pinned::Tool).await?;
     let tools = load_tools(db, id).await?.into_iter().map(|stored| ServerTool {
         tool: stored.tool(),
         held: held.contains_key(stored.definition.name()),
@@ -156,5 +201,22 @@ impl ControlPlane {
     ) -> Result<Page<ServerSummary>> {
         let servers = summaries(&mut *self.view(actor).await?, page.ids()?, page.rows()?).await?;
         page.page(servers.into_iter().map(Ok), |server| server.id)
+    }
+}
+
+impl ServerSummary {
+    /// Where a new credential goes unless someone says otherwise.
+    pub fn credential_header(&self) -> &str {
+        match self.header_names.first() {
+            Some(only)
+                if !self
+                    .header_names
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case("authorization")) =>
+            {
+                only
+            }
+            _ => "Authorization",
+        }
     }
 }

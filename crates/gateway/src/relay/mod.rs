@@ -17,6 +17,7 @@ use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::{Message, Method, headers};
 
 use crate::answers::{self, Accepts, Response};
+use crate::cancellation::Cancellable;
 use crate::forward::{reply_headers, request_headers};
 use crate::handles::Handles;
 use crate::load::Lease;
@@ -49,12 +50,20 @@ pub(crate) struct Exchange {
     accepts: Accepts,
     is_modern: bool,
     status: StatusCode,
+    /// The server has said something that only a running tool would, or that one may have.
+    may_have_run: bool,
+    /// Set by the first question, so that the server's cancellation of one is sealed to the same id.
+    questions_expire_ms: Option<i64>,
 }
 
 /// Why there is no reply to relay, written for the caller.
 struct Failure(Ending, String);
 
 impl Failure {
+    fn cancelled() -> Self {
+        Self(Ending::CANCELLED, "The request was cancelled.".to_owned())
+    }
+
     /// The request may have run.
     fn new(message: impl Into<String>) -> Self {
         Self(Ending::FAILED, message.into())
@@ -72,7 +81,7 @@ impl Gateway {
             Ok(true) => Ok(()),
             _ if sightings.iter().all(|sighting| !sighting.is_held) => Ok(()),
             _ => Err(
-                "The server has changed a tool, and the hold on it could not be recorded. Try again shortly.",
+                "The server has changed a definition, and the hold on it could not be recorded. Try again shortly.",
             ),
         }
     }
@@ -109,6 +118,8 @@ impl Exchange {
             accepts: Accepts::Both,
             is_modern: message.is_some_and(Message::is_modern),
             status: StatusCode::OK,
+            may_have_run: false,
+            questions_expire_ms: None,
             route,
             lease,
             handles,
@@ -120,6 +131,21 @@ impl Exchange {
         self.asked.as_ref().map(|asked| asked.method)
     }
 
+    /// With a session the server is told of a cancellation, and a modern client just disconnects.
+    fn is_cancellable(&self) -> bool {
+        self.handles.session.is_none() && !self.is_modern && self.asked.is_some()
+    }
+
+    fn cancelled(&self) -> impl Future<Output = ()> + use<> {
+        let cancellable = Cancellable {
+            gateway: self.gateway.clone(),
+            route: self.route.clone(),
+            id: self.asked.as_ref().map(|asked| asked.id.clone()).unwrap_or_default(),
+            admitted_at_ms: self.permit.as_ref().map_or(i64::MAX, Permit::admitted_at_ms),
+        };
+        cancellable.cancelled()
+    }
+
     pub async fn forward(
         mut self: Box<Self>,
         request: &Parts,
@@ -127,7 +153,12 @@ impl Exchange {
     ) -> Response {
         self.observation = Some(observation);
         self.accepts = Accepts::of(&request.headers);
-        let upstream = match self.send_renewing(request).await {
+        let sent = tokio::select! {
+            biased;
+            () = self.cancelled(), if self.is_cancellable() => Err(Failure::cancelled()),
+            sent = self.send_renewing(request) => sent,
+        };
+        let upstream = match sent {
             Ok(upstream) => upstream,
             Err(failure) => return self.fail(&request.method, failure),
         };
@@ -224,9 +255,10 @@ impl Exchange {
         ))
     }
 
-    /// Records how the call ended, once. A status that says it never ran outweighs the body.
+    /// Records how the call ended, once. A status that says it never ran counts unless the body says otherwise.
     fn settle(&mut self, ending: Ending) {
-        let never_ran = matches!(self.status.as_u16(), 400 | 401 | 403 | 404 | 405 | 413 | 415);
+        let never_ran = !self.may_have_run
+            && matches!(self.status.as_u16(), 400 | 401 | 403 | 404 | 405 | 413 | 415);
         let has_result = !matches!(ending.0, Outcome::Error | Outcome::Rejected);
         let Ending(outcome, refund) =
             if never_ran && !has_result { Ending::REJECTED } else { ending };

@@ -3,16 +3,17 @@
 
 use std::borrow::Cow;
 
+use toolgate_core::clock;
 use toolgate_core::json::{Document, Edits, Json, Rules, quote};
 use toolgate_core::text::same_ignoring_case;
-use toolgate_ledger::Outcome;
+use toolgate_ledger::{Outcome, SingleUse};
 use toolgate_mcp::reply::{Reply, ReplyKind};
-use toolgate_mcp::{Message, Method, meta};
+use toolgate_mcp::{Message, Method, meta, rpc};
 
 use super::{Exchange, Failure};
 use crate::handles::request_digest;
 use crate::rules::{Ending, ListChange, with_member};
-use crate::state::{Purpose, RoundState};
+use crate::state::{Purpose, QuestionState, RoundState};
 
 impl Exchange {
     /// Whether this is the response that the exchange is waiting for.
@@ -22,7 +23,10 @@ impl Exchange {
 
     /// The response to the exchange's own request, which settles it.
     pub(super) fn conclude<'a>(&mut self, reply: &Reply<'a>) -> Result<Cow<'a, str>, Failure> {
-        let (method, ending) = (self.method().unwrap_or(Method::Unknown), Ending::of(reply));
+        let method = self.method().unwrap_or(Method::Unknown);
+        let ending = Ending::of(reply, self.may_have_run);
+        // SDKs answer so, under HTTP 400 too, when a tool has run and its output fails validation.
+        self.may_have_run |= reply.kind == ReplyKind::Error { code: Some(rpc::INVALID_PARAMS) };
         let mut edits = Edits::new(reply.text);
         self.route
             .rules
@@ -64,6 +68,19 @@ impl Exchange {
             self.seal_tasks(task_ids(reply, true), &mut edits);
             return Some(edited(reply, edits));
         };
+        self.may_have_run = true;
+        let question = match &**method {
+            "notifications/cancelled" => reply.payload.get("requestId"),
+            _ => reply.id,
+        };
+        if self.handles.session.is_none() && !self.is_modern {
+            let belongs_to_a_call =
+                (question.is_some() && method != "ping") || method == "notifications/progress";
+            if is_shared && belongs_to_a_call {
+                return None;
+            }
+            question.into_iter().for_each(|id| edits.replace(id, self.seal_question(id)));
+        }
         let tasks = task_ids(reply, method.starts_with("notifications/tasks"));
         let is_own = |id: &Json<'_>| {
             id.as_str().is_some_and(|id| self.handles.tasks.iter().any(|own| *own == id))
@@ -81,6 +98,16 @@ impl Exchange {
     /// Whether the stream stays open for whatever the server has to say, rather than for one result.
     pub(super) fn is_standing(&self) -> bool {
         matches!(self.method(), None | Some(Method::Listen))
+    }
+
+    fn seal_question(&mut self, id: Json<'_>) -> String {
+        let in_an_hour = || (clock::now() + SingleUse::LIFETIME).timestamp_millis();
+        let expires_ms = match self.is_standing() {
+            true => in_an_hour(),
+            false => *self.questions_expire_ms.get_or_insert_with(in_an_hour),
+        };
+        let state = QuestionState { upstream: id.raw().to_owned(), expires_ms };
+        quote(&self.gateway.sealer(&self.route.rules.identity).seal_json(Purpose::Question, &state))
     }
 
     fn seal_task(&self, id: &str) -> String {
@@ -152,9 +179,13 @@ fn method_by_shape(reply: &Reply<'_>) -> Method {
         Method::ListResourceTemplates,
         Method::ListPrompts,
     ];
-    let has_list = |method: &Method| {
-        let key = method.list_key().unwrap_or_default();
+    let has = |key: &str| {
         reply.payload.members().iter().any(|member| same_ignoring_case(&member.key, key))
     };
-    lists.into_iter().find(has_list).unwrap_or(Method::Unknown)
+    let handshake = (has("instructions") || has("capabilities")).then_some(Method::Initialize);
+    lists
+        .into_iter()
+        .find(|method| method.list_key().is_some_and(has))
+        .or(handshake)
+        .unwrap_or(Method::Unknown)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -14,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use toolgate_ledger::{Outcome, Refund};
 use toolgate_mcp::body::Encoding;
 use toolgate_mcp::reply::Reply;
+use toolgate_mcp::skim::Skim;
 use toolgate_mcp::sse::{Event, Item, Reader, Writer};
 
 use super::whole::valid_utf8;
@@ -48,6 +50,9 @@ struct Relay {
     /// Whether the client holds an event id that it can come back with.
     is_resumable: bool,
     is_overflowing: bool,
+    /// Follows an event that is too large to hold, while it still may be the call's result.
+    skim: Option<Skim>,
+    cancelled: Option<BoxFuture<'static, ()>>,
 }
 
 impl Exchange {
@@ -76,6 +81,8 @@ impl Exchange {
             deadline: Instant::now() + self.patience(),
             is_resumable: self.handles.resumed.is_some(),
             is_overflowing: false,
+            skim: None,
+            cancelled: self.is_cancellable().then(|| Box::pin(self.cancelled()) as _),
             upstream: upstream.into_body(),
             exchange: self,
         });
@@ -106,6 +113,10 @@ impl Relay {
         tokio::select! {
             biased;
             Ok(()) = self.notices.changed() => self.heed_notice(),
+            Some(()) = OptionFuture::from(self.cancelled.as_mut()) => {
+                self.cancelled = None;
+                self.end_with(Failure::cancelled());
+            }
             frame = timeout_at(self.deadline, self.upstream.frame()) => match frame {
                 Ok(Some(Ok(frame))) => self.take(&frame.into_data().unwrap_or_default()),
                 Ok(_) => self.upstream_ended(),
@@ -154,7 +165,7 @@ impl Relay {
                 _ if self.phase == Phase::Ended => return,
                 Item::Comment(_) if self.as_events => self.writer.write(&item, &mut self.out),
                 Item::Comment(_) => {}
-                Item::Overflow(_) => self.take_overflow(&item),
+                Item::Overflow(ref data) => self.take_overflow(&item, data),
                 Item::Event(event) => self.take_event(event),
             }
         }
@@ -164,9 +175,12 @@ impl Relay {
         }
     }
 
-    fn take_overflow(&mut self, item: &Item) {
-        self.is_overflowing = true;
-        if self.as_events && self.exchange.may_go_unread() {
+    fn take_overflow(&mut self, item: &Item, data: &[u8]) {
+        if !std::mem::replace(&mut self.is_overflowing, true) {
+            self.skim =
+                self.exchange.skim().filter(|_| self.as_events && self.phase == Phase::Waiting);
+        }
+        if self.skim.as_mut().is_some_and(|skim| skim.push(data).is_ok()) {
             self.writer.write(item, &mut self.out);
         } else if !self.exchange.is_standing() {
             self.end_with(self.exchange.too_large());
@@ -176,8 +190,12 @@ impl Relay {
     fn take_event(&mut self, mut event: Event) {
         event.id = event.id.map(|id| self.seal_event_id(&id));
         if std::mem::take(&mut self.is_overflowing) {
-            if self.writer.is_mid_event() {
-                // It is most likely the result, but it wasn't read.
+            if let Some(mut skim) = self.skim.take() {
+                if skim.push(event.data.as_deref().unwrap_or_default()).is_err()
+                    || !skim.is_complete()
+                {
+                    return self.end_with(self.exchange.too_large());
+                }
                 self.exchange.settle(Ending(Outcome::Unknown, Refund::Nothing));
                 self.phase = Phase::Answered;
                 return self.writer.write(&Item::Event(event), &mut self.out);

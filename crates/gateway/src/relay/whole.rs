@@ -15,6 +15,8 @@ use toolgate_mcp::Method;
 use toolgate_mcp::body::{Encoding, Undecodable};
 use toolgate_mcp::reply::{Reply, ReplyKind};
 
+use toolgate_mcp::skim::Skim;
+
 use super::{Exchange, Failure, UpstreamResponse};
 use crate::answers::{self, Response};
 use crate::load::Lease;
@@ -64,9 +66,10 @@ impl Exchange {
                 }
             }),
             Err(Unread::TooLarge(start) | Unread::Overloaded(_, start))
-                if self.may_go_unread() && encoding == Encoding::Identity =>
+                if encoding == Encoding::Identity
+                    && let Some(skim) = self.skim() =>
             {
-                return self.relay_unread(start, upstream);
+                return Box::pin(self.relay_unread(method, skim, start, upstream)).await;
             }
             Err(Unread::TooLarge(_)) => Err(self.too_large()),
             Err(Unread::Overloaded(why, _)) => Err(Failure::new(why.to_string())),
@@ -118,21 +121,40 @@ impl Exchange {
         ))
     }
 
-    /// Whether the reply holds nothing that the policy filters.
-    pub(super) fn may_go_unread(&self) -> bool {
-        let is_result = |method: Method| method.may_take_rounds() || method == Method::Task;
-        self.status.is_success() && self.method().is_some_and(is_result)
+    /// For a request whose result holds nothing that the policy filters, and so may go unread.
+    pub(super) fn skim(&self) -> Option<Skim> {
+        let asked = self
+            .asked
+            .as_ref()
+            .filter(|asked| asked.method.may_take_rounds() || asked.method == Method::Task)?;
+        self.status.is_success().then(|| Skim::expecting(&asked.id))
     }
 
-    fn relay_unread(mut self: Box<Self>, start: Bytes, upstream: UpstreamResponse) -> Response {
+    async fn relay_unread(
+        mut self: Box<Self>,
+        method: &http::Method,
+        mut skim: Skim,
+        mut start: Bytes,
+        mut upstream: UpstreamResponse,
+    ) -> Response {
         let (status, silence) = (self.status, self.gateway.limits.upstream_silence);
+        // Its start usually shows what it is, while there is still time for a proper error.
+        if start.is_empty()
+            && let Ok(Some(Ok(frame))) = timeout(silence, upstream.frame()).await
+        {
+            start = frame.into_data().unwrap_or_default();
+        }
+        if start.is_empty() || skim.push(&start).is_err() {
+            let failure = self.too_large();
+            return self.fail(method, failure);
+        }
         let _ = self.lease.hold(0);
         self.body.clear();
         let (gateway, route) = (self.gateway.clone(), self.route.clone());
         let ended = Box::pin(async move { gateway.watcher.ended(&route).await });
-        let state = Some((self, upstream.into_body(), ended));
+        let state = Some((self, upstream.into_body(), ended, skim));
         let rest = stream::unfold(state, move |state| async move {
-            let (mut exchange, mut body, mut ended) = state?;
+            let (mut exchange, mut body, mut ended, mut skim) = state?;
             let next = tokio::select! {
                 biased;
                 () = &mut ended => {
@@ -143,7 +165,12 @@ impl Exchange {
             };
             match next {
                 Ok(Some(Ok(frame))) => {
-                    Some((Ok(frame.into_data().unwrap_or_default()), Some((exchange, body, ended))))
+                    let chunk = frame.into_data().unwrap_or_default();
+                    if skim.push(&chunk).is_err() {
+                        exchange.settle(Ending::FAILED);
+                        return Some((Err("the server's reply is not the call's result"), None));
+                    }
+                    Some((Ok(chunk), Some((exchange, body, ended, skim))))
                 }
                 Ok(None) => {
                     exchange.settle(Ending(Outcome::Unknown, Refund::Nothing));

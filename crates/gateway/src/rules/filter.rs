@@ -1,6 +1,8 @@
 //! What a server's replies may show: lists and capabilities follow the policy, and nothing else changes.
 
 use toolgate_core::json::{Edits, Json, quote};
+use toolgate_core::pin::Pinned;
+use toolgate_core::text::same_ignoring_case;
 use toolgate_ledger::{Outcome, Refund, Sighting};
 use toolgate_mcp::reply::{Reply, ReplyKind};
 use toolgate_mcp::{Method, rpc};
@@ -27,10 +29,14 @@ impl Ending {
     /// The call may have run, so it stays charged.
     pub const FAILED: Self = Self(Outcome::Error, Refund::Nothing);
 
-    pub fn of(response: &Reply<'_>) -> Self {
+    /// `has_begun` is whether the server sent anything else for the call first. A tool that is running
+    /// may pass on any error that it met, such as the client's "method not found".
+    pub fn of(response: &Reply<'_>, has_begun: bool) -> Self {
         let result = &response.payload;
         match (&response.kind, result.string("resultType").as_deref()) {
-            (ReplyKind::Error { code: Some(rpc::INVALID_PARAMS..=rpc::INVALID_REQUEST) }, _) => {
+            (ReplyKind::Error { code: Some(rpc::INVALID_REQUEST | rpc::METHOD_NOT_FOUND) }, _)
+                if !has_begun =>
+            {
                 Self::REJECTED
             }
             (ReplyKind::Error { .. }, _) => Self(Outcome::Error, Refund::OnError),
@@ -70,28 +76,30 @@ impl Rulebook {
         }
         match method {
             Method::ListTools => {
-                let (list, tools) = reply.named_items("tools").ok_or(Unfilterable)?;
-                let reviewed = tools.iter().zip(self.review(&tools, sightings));
-                let shown =
-                    reviewed.filter(|((name, _), is_accepted)| *is_accepted && self.lists(name));
-                let shown: Vec<&str> = shown.map(|((_, tool), _)| tool.raw()).collect();
-                if shown.len() < tools.len() {
-                    edits.replace(list, format!("[{}]", shown.join(",")));
-                }
+                self.filter_list(Pinned::Tool, "tools", reply, edits, sightings)?
             }
+            Method::ListPrompts if self.allows(Surface::Prompts) => {
+                self.filter_list(Pinned::Prompt, "prompts", reply, edits, sightings)?
+            }
+            Method::ListResources | Method::ListResourceTemplates
+                if self.allows(Surface::Resources) => {}
+            // Denied lists aren't forwarded, so this is one that was resumed after an edit.
             Method::ListResources | Method::ListResourceTemplates | Method::ListPrompts => {
-                let surface = if method == Method::ListPrompts {
-                    Surface::Prompts
-                } else {
-                    Surface::Resources
-                };
-                // Denied lists aren't forwarded, so this is one that was resumed after an edit.
-                if !self.allows(surface) {
-                    let list = method.list_key().and_then(|key| reply.payload.get(key));
-                    edits.replace(list.ok_or(Unfilterable)?, "[]".to_owned());
-                }
+                let list = method.list_key().and_then(|key| reply.payload.get(key));
+                edits.replace(list.ok_or(Unfilterable)?, "[]".to_owned());
             }
             Method::Initialize | Method::Discover => {
+                // A lenient client reads the key in any letter case.
+                let members = reply.payload.members().iter();
+                for member in
+                    members.filter(|member| same_ignoring_case(&member.key, "instructions"))
+                {
+                    if member.value.raw() != "null"
+                        && !self.review_instructions(member.value, sightings)
+                    {
+                        edits.replace(member.value, quote(""));
+                    }
+                }
                 if let Some(capabilities) = reply.payload.get("capabilities") {
                     self.edit_capabilities(capabilities, edits);
                 }
@@ -99,6 +107,28 @@ impl Rulebook {
             _ => return Ok(()),
         }
         keep_private(reply, edits);
+        Ok(())
+    }
+
+    /// The list, minus hidden tools and definitions that await review.
+    fn filter_list<'a>(
+        &self,
+        kind: Pinned,
+        key: &str,
+        reply: &Reply<'a>,
+        edits: &mut Edits<'a>,
+        sightings: &mut Vec<Sighting>,
+    ) -> Result<(), Unfilterable> {
+        let (list, items) = reply.named_items(key).ok_or(Unfilterable)?;
+        let is_listed = |name: &str| {
+            if kind == Pinned::Tool { self.lists(name) } else { !self.is_held(kind, name) }
+        };
+        let reviewed = items.iter().zip(self.review(kind, &items, sightings));
+        let shown = reviewed.filter(|((name, _), is_accepted)| *is_accepted && is_listed(name));
+        let shown: Vec<&str> = shown.map(|((_, item), _)| item.raw()).collect();
+        if shown.len() < items.len() {
+            edits.replace(list, format!("[{}]", shown.join(",")));
+        }
         Ok(())
     }
 

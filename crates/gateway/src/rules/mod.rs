@@ -10,6 +10,7 @@ mod values;
 use std::sync::Arc;
 
 use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId, UserId};
+use toolgate_core::pin::Pinned;
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
 use toolgate_core::token::TokenHash;
@@ -77,8 +78,8 @@ pub struct Rulebook {
     pub identity: Identity,
     pub policy: Option<Arc<Policy>>,
     pub tools: Arc<ServerTools>,
-    /// Tools that a gateway has held, and the control plane has yet to hear of.
-    pub fresh_holds: Vec<String>,
+    /// What a gateway has held, and the control plane has yet to hear of.
+    pub fresh_holds: Vec<(Pinned, String)>,
     /// Seals arguments on their way to the control plane.
     pub publish_keys: Keyring,
     pub open_approvals: u32,
@@ -134,6 +135,11 @@ impl Rulebook {
             | Method::ListResourceTemplates
             | Method::ReadResource
             | Method::ResourceSubscription => self.decide_surface(Surface::Resources),
+            Method::GetPrompt if self.allows(Surface::Prompts) => {
+                let name = message.subject.as_deref().unwrap_or_default();
+                self.refuse_held(Pinned::Prompt, name)
+                    .unwrap_or_else(|| self.decide_surface(Surface::Prompts))
+            }
             Method::ListPrompts | Method::GetPrompt => self.decide_surface(Surface::Prompts),
             Method::Complete => {
                 match inner("ref", "type").and_then(|kind| kind.as_str()).as_deref() {
@@ -178,14 +184,17 @@ impl Rulebook {
             policy.decide(&Call { tool, arguments_json: message.arguments_json, arguments, facts });
         let is_hidden =
             matches!(&decision.verdict, Verdict::Deny(refusal) if refusal.code == Code::Hidden);
-        if is_hidden || !self.is_held(tool) {
-            return decision;
-        }
-        let message = format!(
-            "The server has changed the definition of {}, so it is on hold until an administrator has reviewed that.",
-            printable(tool, NAME_LOGGED)
-        );
-        Decision::deny(Code::ToolChanged, None, message)
+        self.refuse_held(Pinned::Tool, tool).filter(|_| !is_hidden).unwrap_or(decision)
+    }
+
+    fn refuse_held(&self, kind: Pinned, name: &str) -> Option<Decision<'_>> {
+        self.is_held(kind, name).then(|| {
+            let message = format!(
+                "The server has changed the definition of {}, so it is on hold until an administrator accepts that.",
+                printable(name, NAME_LOGGED)
+            );
+            Decision::deny(Code::ToolChanged, None, message)
+        })
     }
 
     fn decide_surface(&self, surface: Surface) -> Decision<'_> {
@@ -199,7 +208,7 @@ impl Rulebook {
     }
 
     fn lists(&self, tool: &str) -> bool {
-        !self.is_held(tool)
+        !self.is_held(Pinned::Tool, tool)
             && self.policy.as_ref().is_none_or(|policy| {
                 self.identity.is_shadow || policy.lists(tool, self.tools.facts.get(tool))
             })
@@ -208,16 +217,21 @@ impl Rulebook {
     pub fn lists_changed_since(&self, earlier: &Self) -> Vec<ListChange> {
         let differs = |change: &ListChange| match change {
             ListChange::Tools => {
-                let mut known = [self, earlier]
-                    .into_iter()
-                    .flat_map(|rules| rules.tools.facts.keys().chain(rules.tools.held.keys()));
+                let mut known = [self, earlier].into_iter().flat_map(|rules| {
+                    rules.tools.facts.keys().chain(rules.held_names(Pinned::Tool))
+                });
                 known.any(|tool| self.lists(tool) != earlier.lists(tool))
             }
             ListChange::Resources => {
                 self.allows(Surface::Resources) != earlier.allows(Surface::Resources)
             }
             ListChange::Prompts => {
+                let mut held =
+                    [self, earlier].into_iter().flat_map(|rules| rules.held_names(Pinned::Prompt));
                 self.allows(Surface::Prompts) != earlier.allows(Surface::Prompts)
+                    || held.any(|name| {
+                        self.is_held(Pinned::Prompt, name) != earlier.is_held(Pinned::Prompt, name)
+                    })
             }
         };
         ListChange::ALL.into_iter().filter(differs).collect()

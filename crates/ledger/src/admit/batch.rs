@@ -12,7 +12,7 @@ use toolgate_policy::{Amount, Full};
 use super::lane::Lane;
 use super::permit::{Charged, Custody, Permit, Refund};
 use super::{Admission, Admitted, Effect, Unavailable};
-use crate::approvals::Ask;
+use crate::approvals::{Ask, OpenApproval};
 use crate::entries::to_json;
 use crate::records::{Outcome, RefundRecord};
 
@@ -40,6 +40,8 @@ pub(super) struct Settlement {
     pub released: Option<String>,
     /// Names the call, where it could be settled twice.
     pub only_once: Option<String>,
+    /// The approval that the call used, if it surely didn't run.
+    pub unspent: Option<Box<OpenApproval>>,
     pub refunds: Vec<RefundRecord>,
 }
 
@@ -51,7 +53,7 @@ impl Settlement {
 
     /// Someone may be about to ask for what this gives back.
     pub fn is_urgent(&self) -> bool {
-        !self.refunds.is_empty() || self.released.is_some()
+        !self.refunds.is_empty() || self.released.is_some() || self.unspent.is_some()
     }
 
     fn is_plain(&self) -> bool {
@@ -80,6 +82,10 @@ impl Settlement {
             .arg(&*self.epoch)
             .arg(self.released.as_deref().unwrap_or_default())
             .arg(self.only_once.as_deref().unwrap_or_default());
+        match &self.unspent {
+            Some(approval) => command.arg(&approval.digest).arg(approval.id.to_string()),
+            None => command.arg("").arg(""),
+        };
         command.arg(self.refunds.len());
         for RefundRecord { key, window, since_ms, amount } in &self.refunds {
             command.arg(key).arg(window).arg(since_ms).arg(amount.0);
@@ -184,7 +190,8 @@ impl Request {
         let caller = self.caller.take();
         let mut words = said.split(' ');
         let verdict = words.next();
-        let names_approval = matches!(verdict, Some("pending" | "rejected" | "approved"));
+        let names_approval =
+            matches!(verdict, Some("pending" | "joined" | "rejected" | "approved"));
         let approval = names_approval.then(|| words.next()?.parse().ok()).flatten();
         if verdict == Some("shadowed") {
             self.charges.clear();
@@ -200,7 +207,12 @@ impl Request {
                 epoch: epoch.clone(),
                 started: Instant::now(),
                 is_tool_call: self.is_tool_call,
-                is_approved: approval.is_some(),
+                approval: match (&self.effect, approval) {
+                    (Effect::Ask(ask), Some(id)) => {
+                        Some(Box::new(OpenApproval { id, ..ask.approval().clone() }))
+                    }
+                    _ => None,
+                },
                 charges: (self.charges.into_iter())
                     .map(|(charge, _)| Charged {
                         refund: RefundRecord { since_ms: number(), ..charge.refund },
@@ -219,7 +231,9 @@ impl Request {
             Some("refused") => Ok(Admitted::Refused),
             Some("stale") => Ok(Admitted::Stale),
             Some("used" | "gone") => Ok(Admitted::AlreadyUsed),
-            Some("pending") => approval.map(Admitted::Pending).ok_or(Unavailable::Unreadable),
+            Some("pending" | "joined") => {
+                approval.map(Admitted::Pending).ok_or(Unavailable::Unreadable)
+            }
             Some("rejected") => approval.map(Admitted::Rejected).ok_or(Unavailable::Unreadable),
             Some("crowded") => Ok(Admitted::Crowded),
             Some("backlog") => Err(Unavailable::Backlog),

@@ -10,6 +10,7 @@ use toolgate_core::ids::CallId;
 use super::batch::Settlement;
 use super::lane::Lane;
 use super::{GrantAdmitter, SingleUse};
+use crate::approvals::OpenApproval;
 use crate::entries::to_json;
 use crate::records::{Outcome, OutcomeRecord, RefundRecord};
 use toolgate_core::clock;
@@ -41,7 +42,8 @@ pub struct Permit {
     pub(super) epoch: Arc<str>,
     pub(super) started: Instant,
     pub(super) is_tool_call: bool,
-    pub(super) is_approved: bool,
+    /// The approval that it used up.
+    pub(super) approval: Option<Box<OpenApproval>>,
     pub(super) charges: Vec<Charged>,
     pub(super) used: Option<SingleUse>,
     pub(super) ending: (Outcome, Refund),
@@ -65,14 +67,14 @@ pub struct LentPermit {
     pub at_ms: i64,
     epoch: Arc<str>,
     is_tool_call: bool,
-    is_approved: bool,
+    approval: Option<Box<OpenApproval>>,
     charges: Vec<Charged>,
     used: Option<SingleUse>,
 }
 
 impl LentPermit {
     pub fn bring_back(self, GrantAdmitter { lane, basis }: GrantAdmitter) -> Permit {
-        let Self { id, at_ms, epoch, is_tool_call, is_approved, charges, used } = self;
+        let Self { id, at_ms, epoch, is_tool_call, approval, charges, used } = self;
         let age = Duration::from_millis(
             (clock::now().timestamp_millis() - at_ms).try_into().unwrap_or_default(),
         );
@@ -88,7 +90,7 @@ impl LentPermit {
             epoch,
             started,
             is_tool_call,
-            is_approved,
+            approval,
             charges,
             used,
             ending,
@@ -104,7 +106,12 @@ impl Permit {
     }
 
     pub fn is_approved(&self) -> bool {
-        self.is_approved
+        self.approval.is_some()
+    }
+
+    /// When it was admitted, by Redis's clock.
+    pub fn admitted_at_ms(&self) -> i64 {
+        self.at_ms
     }
 
     /// From here on the call may have run.
@@ -132,12 +139,12 @@ impl Permit {
 
     pub fn lend(mut self) -> LentPermit {
         self.custody = Custody::Lent;
-        let Self { id, at_ms, is_tool_call, is_approved, .. } = self;
+        let Self { id, at_ms, is_tool_call, .. } = self;
         LentPermit {
             id,
             at_ms,
             is_tool_call,
-            is_approved,
+            approval: self.approval.take(),
             epoch: self.epoch.clone(),
             charges: std::mem::take(&mut self.charges),
             used: self.used.take(),
@@ -176,6 +183,7 @@ impl Drop for Permit {
             epoch: self.epoch.clone(),
             released: self.used.take().filter(|_| refund == Refund::NotRun).map(|used| used.name),
             refunds: record.refunds,
+            unspent: self.approval.take().filter(|_| refund == Refund::NotRun),
             only_once: (self.custody == Custody::Returned).then(|| self.id.to_string()),
         });
     }

@@ -21,11 +21,28 @@ end
 
 local is_late = now > tonumber(take())
 local org_bound, shard_bound, refusals_stored = tonumber(take()), tonumber(take()), tonumber(take())
-local once_seconds = take()
+local once_ends = now + take() * 1000
+
+-- False if it had been used already.
+local function use_once(name)
+  if recall('once:' .. name) then
+    return false
+  end
+  remember('once:' .. name, '', once_ends)
+  return true
+end
+
+-- The turn orders these events for replicas that store them at the same time.
+local function move_approval(org, digest, approval, state)
+  approval.state, approval.turn = state, approval.turn + 1
+  redis.call('XADD', prefix .. 'approvals', '*', state, org .. ' ' .. approval.id .. ' ' .. approval.turn)
+  save_approval(digest, approval)
+end
 
 local function settle()
   local org, body, charged_in, once, call = take(), take(), take(), take(), take()
-  if call ~= '' and not redis.call('SET', prefix .. 'once:settled:' .. call, '', 'NX', 'EX', once_seconds) then
+  local unspent_digest, unspent_id = take(), take()
+  if call ~= '' and not use_once('settled:' .. call) then
     for _ = 1, tonumber(take()) * 4 do
       take()
     end
@@ -41,7 +58,11 @@ local function settle()
     end
   end
   if once ~= '' then
-    redis.call('DEL', prefix .. 'once:' .. once)
+    redis.call('HDEL', expiring, 'once:' .. once)
+  end
+  local approval = unspent_id ~= '' and approval_under(unspent_digest, epoch) or {}
+  if approval.id == unspent_id and approval.state == 'used' then
+    move_approval(org, unspent_digest, approval, 'approved')
   end
   record(org, is_current and 'outcome' or 'late_outcome', body)
 end
@@ -87,15 +108,15 @@ end
 
 -- Opens, joins or uses up an approval. Gives the answer, and whether the call may go on.
 local function approve(basis, ask)
-  local id, state = approval_under(ask.digest, epoch)
+  local approval = approval_under(ask.digest, epoch)
+  local id, state = approval.state ~= 'used' and approval.id or nil, approval.state
   if ask.event == '' and id ~= ask.id then
     return 'gone'
   elseif state == 'approved' then
-    redis.call('XADD', prefix .. 'approvals', '*', 'used', basis.org .. ' ' .. id)
-    redis.call('DEL', prefix .. 'approval:' .. ask.digest)
+    move_approval(basis.org, ask.digest, approval, 'used')
     return 'approved ' .. id, true
   elseif id then
-    return state .. ' ' .. id
+    return (state == 'pending' and 'joined' or state) .. ' ' .. id
   end
   local asking, budget = prefix .. 'asking:' .. basis.grant, count_of('asked:' .. basis.org, 3600)
   if redis.call('ZCOUNT', asking, string.format('(%d', now), '+inf') >= ask.most_open or budget.used >= org_bound then
@@ -130,7 +151,7 @@ local function admit(run, body, amounts, full)
   elseif full or run.effect == 'refuse' then
     return record_refusal(basis, full or 'refused', body)
   elseif once ~= '' then
-    if run.once_epoch ~= epoch or not redis.call('SET', prefix .. 'once:' .. once, '', 'NX', 'EX', once_seconds) then
+    if run.once_epoch ~= epoch or not use_once(once) then
       return record_refusal(basis, 'used', body)
     end
   end

@@ -1,30 +1,32 @@
--- What happens to an approval between the call that opens it and the one that uses it.
+-- What happens to an approval between the call that opens it and the one that uses it, and the
+-- cancellations that end a call's wait.
 local epoch = epoch_in('ready')
 if not epoch then
   return false
 end
 local operation = take()
-
 if operation == 'cancel' then
-  redis.call('SET', prefix .. 'cancelled:' .. take(), '', 'EX', 10)
+  redis.call('SET', prefix .. 'cancelled:' .. take(), string.format('%d', now), 'EX', 10)
   return {}
+elseif operation == 'cancelled_at' then
+  return { redis.call('GET', prefix .. 'cancelled:' .. take()) or '0' }
 end
 
 local digest, wanted = take(), take()
-local id, state, note = approval_under(digest, epoch)
-
+local approval = approval_under(digest, epoch)
 if operation == 'look' then
   local cancelled = prefix .. 'cancelled:' .. take()
   if redis.call('EXISTS', cancelled) == 1 then
     redis.call('DEL', cancelled)
     return { 'cancelled', '' }
   end
-  return id == wanted and { state, note } or { 'gone', '' }
+  return approval.id == wanted and { approval.state, approval.note } or { 'gone', '' }
 end
 
--- Its state only moves forward, so a late retry can't bring a used approval back.
-if id == wanted and state == 'pending' then
-  redis.call('HSET', prefix .. 'approval:' .. digest, 'state', take(), 'note', take())
+-- Only a pending request can be decided, so a late retry can't bring a used approval back.
+if approval.id == wanted and approval.state == 'pending' then
+  approval.state, approval.note = take(), take()
+  save_approval(digest, approval)
   redis.call('ZREM', prefix .. 'asking:' .. take(), digest)
 end
 return {}

@@ -18,12 +18,12 @@ if operation == 'report' then
   local allowance, budget = tonumber(take()), count_of('changes:' .. holds_id, 3600)
   while position < #ARGV do
     local name, digest, is_held, event = take(), take(), take() == '1', take()
-    local seen = prefix .. 'seen:' .. holds_id .. digest
-    if is_held and redis.call('HGET', holds, name) ~= digest or not is_held and redis.call('EXISTS', seen) == 0 then
+    local seen = prefix .. 'seen:' .. holds_id .. redis.sha1hex(name)
+    if is_held and redis.call('HGET', holds, name) ~= digest or not is_held and redis.call('GET', seen) ~= digest then
       if budget.used + #event <= allowance then
         budget.used, budget.changed = budget.used + #event, true
         redis.call('XADD', prefix .. 'events', '*', 'event', event)
-        redis.call('SET', seen, '', 'EX', 60)
+        redis.call('SET', seen, digest, 'EX', 60)
         if is_held then
           redis.call('HSET', holds, name, digest)
           bump()

@@ -1,10 +1,54 @@
 -- Opens every script, after the clock. KEYS[1] is the shard's prefix and ARGV[1] the instance's run_id.
 local prefix, run_id = KEYS[1], ARGV[1]
 
+-- These always exist and never expire, so a Redis that evicts either leaves them alone or is noticed.
+local LASTING_HASHES, LASTING_STREAMS = { 'versions', 'entries', 'expiring' }, { 'calls', 'events', 'approvals' }
+
+-- Whether they are all there. If not, the shard has to be published afresh.
+local function is_intact()
+  local names = {}
+  for _, group in ipairs({ LASTING_HASHES, LASTING_STREAMS }) do
+    for _, name in ipairs(group) do
+      names[#names + 1] = prefix .. name
+    end
+  end
+  if redis.call('EXISTS', unpack(names)) == #names then
+    return true
+  end
+  redis.call('DEL', prefix .. 'ready', prefix .. 'recovering')
+  return false
+end
+
 -- The epoch in a marker, if the marker is there and names this instance.
 local function epoch_in(marker_key)
-  local instance, epoch = string.match(redis.call('GET', prefix .. marker_key) or '', '^(%S+) (%S+)$')
-  return instance == run_id and epoch or nil
+  local instance, epoch = string.match(redis.call('GET', prefix .. marker_key) or '', '^(%S+)/(%S+)$')
+  return instance == run_id and is_intact() and epoch or nil
+end
+
+-- Counts and used tokens expire by a time in their value. With a TTL of their own they would be the
+-- first keys that Redis evicts, and a missing count reads as zero.
+local expiring = prefix .. 'expiring'
+
+local function recall(name)
+  local ends, value = string.match(redis.call('HGET', expiring, name) or '', '^(%d+) (.*)$')
+  return ends and tonumber(ends) > now and value or nil
+end
+
+-- Each new field pays for a look at the next few, so expired ones never pile up.
+local function sweep()
+  local cursor, found = unpack(redis.call('HSCAN', expiring, redis.call('HGET', expiring, '') or 0, 'COUNT', 8))
+  for index = 1, #found, 2 do
+    if found[index] ~= '' and tonumber(string.match(found[index + 1], '^%d+')) <= now then
+      redis.call('HDEL', expiring, found[index])
+    end
+  end
+  redis.call('HSET', expiring, '', cursor)
+end
+
+local function remember(name, value, ends)
+  if redis.call('HSET', expiring, name, string.format('%d ', ends) .. value) == 1 then
+    sweep()
+  end
 end
 
 local DAY = 86400000
@@ -38,7 +82,7 @@ local function count_of(key, window)
   local count = counts[key]
   if not count then
     local start = period(window, now)
-    local since, used = string.match(redis.call('GET', prefix .. 'c:' .. key) or '', '^(%d+) (%d+)$')
+    local since, used = string.match(recall('c:' .. key) or '', '^(%d+) (%d+)$')
     if not since or tonumber(since) < start then
       since, used = string.format('%d', start), 0
     end
@@ -52,8 +96,7 @@ end
 local function save_counts()
   for key, count in pairs(counts) do
     if count.changed then
-      local value = string.format('%s %d', count.since, count.used)
-      redis.call('SET', prefix .. 'c:' .. key, value, 'PX', string.format('%d', count.ends - now + 60000))
+      remember('c:' .. key, string.format('%s %d', count.since, count.used), count.ends + 60000)
     end
   end
 end
@@ -80,19 +123,20 @@ local function save_records()
   end
 end
 
--- The approval under this digest: its id, state and note. One from before a recovery is void, since
--- it may have been used since that copy was made.
+-- The approval under this digest, with `id`, `state`, `note`, `turn` and `expires`. One from before
+-- a recovery is void, since it may have been used since that copy was made.
 local function approval_under(digest, epoch)
-  local found = redis.call('HMGET', prefix .. 'approval:' .. digest, 'epoch', 'id', 'state', 'note')
-  if found[1] == epoch then
-    return found[2], found[3], found[4]
-  end
+  local found = cjson.decode(recall('approval:' .. digest) or '{}')
+  return found.epoch == epoch and found or {}
+end
+
+local function save_approval(digest, approval)
+  remember('approval:' .. digest, cjson.encode(approval), tonumber(approval.expires))
 end
 
 local function open_approval(digest, epoch, id, grant, expires)
-  local key, asking = prefix .. 'approval:' .. digest, prefix .. 'asking:' .. grant
-  redis.call('HSET', key, 'epoch', epoch, 'id', id, 'state', 'pending', 'note', '')
-  redis.call('PEXPIREAT', key, expires)
+  local asking = prefix .. 'asking:' .. grant
+  save_approval(digest, { epoch = epoch, id = id, state = 'pending', note = '', turn = 0, expires = expires })
   redis.call('ZADD', asking, expires, digest)
   redis.call('PEXPIREAT', asking, redis.call('ZRANGE', asking, -1, -1, 'WITHSCORES')[2])
 end

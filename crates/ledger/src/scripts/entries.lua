@@ -2,6 +2,8 @@
 local operation = take()
 
 if operation == 'publish' then
+  -- Writing would bring an evicted hash back with most of it missing.
+  is_intact()
   -- Versions only rise and a deleted entry keeps its own, so a late retry brings nothing back.
   while position < #ARGV do
     local id, version, data = take(), take(), take()

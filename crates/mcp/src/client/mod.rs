@@ -37,6 +37,9 @@ pub struct Discovery {
     pub server_info: Value,
     pub capabilities: Value,
     pub tools: Vec<ToolDefinition>,
+    /// `None` where the server offers prompts, and didn't list them.
+    pub prompts: Option<Vec<ToolDefinition>>,
+    pub instructions: Option<ToolDefinition>,
     pub warnings: Vec<String>,
 }
 
@@ -120,7 +123,7 @@ pub async fn discover(
                 }
             }
         };
-        list_tools(&mut client, &mut discovery, limits).await.map(|()| discovery)
+        list_all(&mut client, &mut discovery, limits).await.map(|()| discovery)
     };
     let outcome = tokio::time::timeout(limits.timeout, work).await;
     client.channel.close().await;
@@ -142,7 +145,7 @@ pub async fn discover_over(
             }
             opened => opened?,
         };
-        list_tools(&mut client, &mut discovery, limits).await.map(|()| discovery)
+        list_all(&mut client, &mut discovery, limits).await.map(|()| discovery)
     };
     let outcome = tokio::time::timeout(limits.timeout, work).await;
     client.channel.close().await;
@@ -168,6 +171,10 @@ impl Discovery {
             server_info,
             capabilities,
             tools: Vec::new(),
+            prompts: None,
+            instructions: Some(result["instructions"].clone())
+                .filter(|text| !text.is_null())
+                .map(ToolDefinition::of_instructions),
             warnings: Vec::new(),
         }
     }
@@ -235,50 +242,71 @@ impl<C: Channel> Client<C> {
     }
 }
 
-async fn list_tools(
+async fn list_all(
     client: &mut Client<impl Channel>,
     discovery: &mut Discovery,
     limits: DiscoveryLimits,
 ) -> Result<(), DiscoveryError> {
-    let (mut names, mut cursors, mut params) = (HashSet::new(), HashSet::new(), json!({}));
-    let mut warn = |warning: String| {
-        if discovery.warnings.len() < 10 && !discovery.warnings.contains(&warning) {
-            discovery.warnings.push(warning);
-        }
-    };
-    for _ in 0..limits.max_pages {
-        let mut page = match client.request("tools/list", params).await {
+    discovery.tools =
+        match list(client, "tools/list", "tools", &mut discovery.warnings, limits).await {
             Err(DiscoveryError::Rpc { code: rpc::METHOD_NOT_FOUND, .. })
                 if discovery.capabilities["tools"].is_null() =>
             {
-                return Ok(());
+                Vec::new()
             }
-            page => page?,
+            tools => tools?,
         };
-        let Some(Value::Array(tools)) = page.get_mut("tools").map(Value::take) else {
+    // Gateways check the prompts that pass them, so the tools needn't be lost over these.
+    discovery.prompts = match discovery.capabilities["prompts"].is_null() {
+        true => Some(Vec::new()),
+        false => {
+            let mut unheeded = Vec::new();
+            let listing = list(client, "prompts/list", "prompts", &mut unheeded, limits);
+            tokio::time::timeout(limits.timeout / 5, listing).await.ok().and_then(Result::ok)
+        }
+    };
+    Ok(())
+}
+
+async fn list(
+    client: &mut Client<impl Channel>,
+    method: &'static str,
+    key: &str,
+    warnings: &mut Vec<String>,
+    limits: DiscoveryLimits,
+) -> Result<Vec<ToolDefinition>, DiscoveryError> {
+    let (mut found, mut names, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut params = json!({});
+    for _ in 0..limits.max_pages {
+        let mut page = client.request(method, params).await?;
+        let Some(Value::Array(items)) = page.get_mut(key).map(Value::take) else {
             return Err(DiscoveryError::Protocol(
                 "its answer to `tools/list` has no list of tools",
             ));
         };
-        for tool in tools {
-            match ToolDefinition::try_from(tool) {
-                Ok(tool) if names.insert(tool.name().to_owned()) => discovery.tools.push(tool),
-                Ok(tool) => warn(format!(
+        for item in items {
+            let warning = match ToolDefinition::try_from(item) {
+                Ok(item) if names.insert(item.name().to_owned()) => {
+                    found.push(item);
+                    continue;
+                }
+                Ok(item) => format!(
                     "`{}` is listed more than once; the first is kept",
-                    printable(tool.name(), 80)
-                )),
-                Err(_) => warn("a tool with no name was left out".to_owned()),
+                    printable(item.name(), 80)
+                ),
+                Err(_) => "a tool with no name was left out".to_owned(),
+            };
+            if warnings.len() < 10 && !warnings.contains(&warning) {
+                warnings.push(warning);
             }
         }
-        if discovery.tools.len() > limits.max_tools {
-            return Err(DiscoveryError::TooLarge(format!("{} tools", limits.max_tools)));
+        if found.len() > limits.max_tools {
+            return Err(DiscoveryError::TooLarge(format!("{} {key}", limits.max_tools)));
         }
-        let Some(cursor) = page["nextCursor"].as_str() else { return Ok(()) };
+        let Some(cursor) = page["nextCursor"].as_str() else { return Ok(found) };
         if !cursors.insert(cursor.to_owned()) {
-            discovery
-                .warnings
-                .insert(0, "the server repeated a cursor, so listing stopped there".to_owned());
-            return Ok(());
+            warnings.insert(0, "the server repeated a cursor, so listing stopped there".to_owned());
+            return Ok(found);
         }
         params = json!({"cursor": cursor});
     }

@@ -91,6 +91,7 @@ impl Reader {
         }
         let value =
             self.required(&fields, "value", if op == Some(Op::Exists) { "true" } else { "100" })?;
+        self.check_value(op?, value);
         let test = self.test(op?, value, ignore_case)?;
         let value = match test {
             Test::Exists(wanted) => Literal::Bool(wanted),

@@ -5,7 +5,7 @@ use toolgate_core::tool::Category;
 
 use super::reader::{Fields, Reader};
 use super::rule::RULE_KEYS;
-use super::tree::{Place, Value};
+use super::tree::{Place, Style, Value};
 use crate::diagnostic::Diagnostic;
 use crate::document::{Policy, Rule, Stance};
 use crate::pattern::NameIndex;
@@ -34,7 +34,7 @@ impl Reader {
         let fields = self.fields(root, DOCUMENT_KEYS)?;
         self.version(&fields);
         let hide = self.each(fields.get("hide"), |reader, place| {
-            Some((reader.name_at(place)?, place.origin.clone()))
+            Some((reader.listed_name(place)?, place.origin.clone()))
         });
         let mut all_tools = fields.get("all_tools").and_then(|place| self.rule(place, "*"));
         let tools = self.tools(&fields, &mut all_tools);
@@ -92,6 +92,7 @@ impl Reader {
         let mut tools = Vec::new();
         for entry in fields.get("tools").and_then(|place| self.members(place)).unwrap_or_default() {
             let Some(name) = self.name(entry.key, &entry.key_origin()) else { continue };
+            self.check_name(&name, Style::Quoted, &entry.key_origin());
             let Some(rule) = self.rule(&entry, &name) else { continue };
             if name != "*" {
                 tools.push((name, rule));

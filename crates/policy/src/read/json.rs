@@ -39,7 +39,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {
     let mut cursor = Cursor { text, offset: 0, position: Position::START };
     match parsed.value {
         Some(value) => cursor.node(value, 0),
-        None => Ok(Node { position: Position::START, value: Value::Null }),
+        None => Ok(Node::new(Position::START, Value::Null)),
     }
 }
 
@@ -87,6 +87,6 @@ impl Cursor<'_> {
                 Value::Map(entries)
             }
         };
-        Ok(Node { position, value })
+        Ok(Node::new(position, value))
     }
 }

@@ -5,6 +5,7 @@ mod document;
 mod intercept;
 mod json;
 mod limit;
+mod misreading;
 mod reader;
 mod rule;
 mod source;
@@ -31,20 +32,37 @@ pub struct Checked {
     /// The decoded text that lines and columns refer to.
     pub text: String,
     pub warnings: Vec<Diagnostic>,
+    /// Those of the warnings that `read` would refuse the document for.
+    pub misreadings: Vec<Diagnostic>,
 }
 
 /// Whether a tool's name can be written in a policy and mean that tool alone, with room for a suffix.
 pub fn is_plain_name(name: &str) -> bool {
     let is_special = |c: char| c == '*' || c.is_control();
-    (1..=tree::MAX_NAME_BYTES / 2).contains(&name.len()) && !name.contains(is_special)
+    (1..=tree::MAX_NAME_BYTES / 2).contains(&name.len())
+        && !name.contains(is_special)
+        && misreading::in_name(name, tree::Style::Quoted).is_none()
 }
 
 /// Reads a policy in JSON or YAML, in any of the accepted spellings.
 pub fn read(bytes: &[u8], max_bytes: usize) -> Result<Checked, Invalid> {
-    let weighed =
-        |reader: &mut Reader, root: &Place<'_>| Some((reader.document(root)?, reader.regex_bytes));
-    let ((policy, regex_bytes), text, warnings) = read_with(bytes, max_bytes, weighed)?;
-    Ok(Checked { policy, weight: text.len() + regex_bytes, text, warnings })
+    read_policy(bytes, max_bytes, false)
+}
+
+/// Reads one that was accepted once. What is easily misread keeps the meaning that it had then.
+pub fn read_stored(text: &str) -> Result<Checked, Invalid> {
+    read_policy(text.as_bytes(), usize::MAX, true)
+}
+
+fn read_policy(bytes: &[u8], max_bytes: usize, is_stored: bool) -> Result<Checked, Invalid> {
+    let interpret = |reader: &mut Reader, root: &Place<'_>| {
+        reader.is_stored = is_stored;
+        let policy = reader.document(root)?;
+        Some((policy, reader.regex_bytes, std::mem::take(&mut reader.misreadings)))
+    };
+    let ((policy, regex_bytes, misreadings), text, warnings) =
+        read_with(bytes, max_bytes, interpret)?;
+    Ok(Checked { policy, weight: text.len() + regex_bytes, text, warnings, misreadings })
 }
 
 pub(crate) fn read_with<T>(

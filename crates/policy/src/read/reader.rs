@@ -13,7 +13,7 @@ use crate::duration;
 use crate::limit::Scope;
 use crate::window::Window;
 
-const MAX_DIAGNOSTICS: usize = 100;
+pub(super) const MAX_DIAGNOSTICS: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -25,6 +25,9 @@ pub(crate) struct Reader {
     pub(super) regexes: HashMap<(String, bool), regex_automata::meta::Regex>,
     pub(super) regex_bytes: usize,
     pub(super) saw_rules_list: bool,
+    /// Misreadings are then warnings, and not errors.
+    pub(super) is_stored: bool,
+    pub(super) misreadings: Vec<Diagnostic>,
 }
 
 /// An object whose keys are all known.

@@ -42,9 +42,9 @@ impl Reader {
             .and_then(|place| Some((self.word(place, ActionKind::WORDS)?, place.origin.clone())));
         rule.reason = self.optional_text(&fields, "reason");
         // Unlike other lists, an empty one means something: no arguments at all.
-        rule.only_args = fields
-            .written("only_args")
-            .map(|place| (self.each(fields.get("only_args"), Self::name_at), place.origin.clone()));
+        rule.only_args = fields.written("only_args").map(|place| {
+            (self.each(fields.get("only_args"), Self::listed_name), place.origin.clone())
+        });
         rule.two_person = self.flag(&fields, "two_person");
         self.shared_rule_keys(&fields, &mut rule);
 

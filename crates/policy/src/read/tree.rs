@@ -13,6 +13,20 @@ pub(super) const MAX_DEPTH: usize = 64;
 pub(crate) struct Node {
     pub position: Position,
     pub value: Value,
+    pub style: Style,
+}
+
+/// How a text was written, which says what its author is likely to have meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Also anything that is no text.
+    Quoted,
+    /// YAML with no quotes, on one line.
+    Bare,
+    /// The same over several lines, which YAML joins with spaces.
+    Joined,
+    /// After YAML's `|` or `>`.
+    Block,
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +64,10 @@ pub(super) fn unique_keys(entries: &[Entry]) -> Result<(), Diagnostic> {
 }
 
 impl Node {
+    pub fn new(position: Position, value: Value) -> Self {
+        Self { position, value, style: Style::Quoted }
+    }
+
     pub fn to_literal(&self) -> Literal {
         match &self.value {
             Value::Null => Literal::Null,

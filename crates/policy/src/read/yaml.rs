@@ -5,16 +5,21 @@ use std::collections::{HashMap, HashSet};
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
 use super::source::typographic_fix;
-use super::tree::{Entry, MAX_DEPTH, Node, Value, too_deep, unique_keys};
+use super::tree::{Entry, MAX_DEPTH, Node, Style, Value, too_deep, unique_keys};
 use crate::diagnostic::{Diagnostic, Position};
 
 /// Roughly how many bytes anchors and aliases may copy, so that a small file can't become a huge tree.
 const COPY_BUDGET: usize = 32 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Node, Diagnostic> {
-    let mut builder =
-        Builder { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
-    let mut root = Node { position: Position::START, value: Value::Null };
+    let mut builder = Builder {
+        text,
+        parser: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        copied: 0,
+        spans_lines: false,
+    };
+    let mut root = Node::new(Position::START, Value::Null);
     loop {
         match builder.next()? {
             (Event::StreamEnd, _) => return Ok(root),
@@ -39,6 +44,8 @@ struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    /// Of the last event.
+    spans_lines: bool,
 }
 
 fn position(marker: &Marker) -> Position {
@@ -49,7 +56,10 @@ impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Position), Diagnostic> {
         match self.parser.next_event() {
             None => Ok((Event::StreamEnd, Position::START)),
-            Some(Ok((event, span))) => Ok((event, position(&span.start))),
+            Some(Ok((event, span))) => {
+                self.spans_lines = span.end.line() > span.start.line();
+                Ok((event, position(&span.start)))
+            }
             Some(Err(error)) => {
                 let position = position(error.marker());
                 let line = self.text.lines().nth(position.line as usize - 1).unwrap_or_default();
@@ -77,6 +87,12 @@ impl<'a> Builder<'a> {
         if depth > MAX_DEPTH {
             return Err(too_deep(position));
         }
+        let style = match event {
+            Event::Scalar(_, ScalarStyle::Plain, ..) if self.spans_lines => Style::Joined,
+            Event::Scalar(_, ScalarStyle::Plain, ..) => Style::Bare,
+            Event::Scalar(_, ScalarStyle::Literal | ScalarStyle::Folded, ..) => Style::Block,
+            _ => Style::Quoted,
+        };
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 check_tag(tag.as_deref(), position)?;
@@ -114,7 +130,7 @@ impl<'a> Builder<'a> {
             }
             _ => return Err(Diagnostic::syntax(position, "invalid YAML: a value is missing")),
         };
-        let node = Node { position, value };
+        let node = Node { position, value, style };
         if anchor != 0 {
             self.anchors.insert(anchor, copy(&node, position, depth, &mut self.copied)?);
         }

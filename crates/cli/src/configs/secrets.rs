@@ -1,0 +1,119 @@
+//! Keeping a config's secrets out of what is printed, which ends up in logs and transcripts.
+
+use std::cmp::Reverse;
+
+use serde_json::Value;
+use toolgate_core::json::quote;
+use toolgate_core::masking::{is_secret_name, secrets_in};
+
+use super::{Config, Entry};
+
+const HIDDEN: &str = "<hidden>";
+const SHORTEST_SECRET: usize = 4;
+/// Any value in a table of headers or variables counts as a secret from this length.
+const SHORTEST_TABLE_SECRET: usize = 6;
+/// A word this long, with letters and digits, is taken for a key.
+const SHORTEST_KEY: usize = 20;
+
+fn looks_like_key(word: &str) -> bool {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+".contains(c));
+    let longest_run = word.split(['-', '_']).map(str::len).max().unwrap_or_default();
+    let digits = word.chars().filter(char::is_ascii_digit).count();
+    is_plain && word.len() >= SHORTEST_KEY && longest_run >= 8 && digits >= 2
+}
+
+fn names_a_secret(name: &str) -> bool {
+    let name = name.trim_start_matches('-').to_lowercase();
+    is_secret_name(&name)
+        || ["key", "auth", "bearer", "pat"]
+            .contains(&name.rsplit(['-', '_']).next().unwrap_or_default())
+}
+
+/// Its password or lone user, every value in its query, and any key in its path.
+fn in_url(word: &str) -> Vec<&str> {
+    let Some((_, rest)) = word.split_once("://") else { return Vec::new() };
+    let (address, query) = rest.split_once(['?', ';']).unwrap_or((rest, ""));
+    let (user, place) = address
+        .rsplit_once('@')
+        .filter(|(user, _)| !user.contains('/') || user.contains(':'))
+        .unwrap_or(("", address));
+    let values =
+        query.split(['&', ';']).map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    let keys = place.split('/').skip(1).filter(|segment| looks_like_key(segment));
+    [user.split_once(':').map_or(user, |(_, password)| password)]
+        .into_iter()
+        .chain(values)
+        .chain(keys)
+        .collect()
+}
+
+fn in_words(words: &[&str]) -> Vec<String> {
+    let mut found = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        let flag = index
+            .checked_sub(1)
+            .map(|before| words[before])
+            .filter(|flag| flag.starts_with('-') && !flag.contains('='));
+        let follows_flag = flag.is_some_and(names_a_secret) && !word.starts_with('-');
+        let named = word.split_once(['=', ':']).filter(|(name, _)| {
+            names_a_secret(name) || flag.is_some_and(|flag| ["-H", "--header"].contains(&flag))
+        });
+        let own = (follows_flag || looks_like_key(word) && named.is_none()).then_some(*word);
+        let value = named.and_then(|(_, value)| value.split_whitespace().next_back());
+        let all = own
+            .into_iter()
+            .chain(value)
+            .chain(word.split_whitespace().flat_map(in_url))
+            .chain(secrets_in(word));
+        found.extend(all.map(str::to_owned));
+        if word.contains(' ') {
+            found.extend(in_words(&Vec::from_iter(word.split_whitespace())));
+        }
+    }
+    found
+}
+
+impl Entry {
+    fn table_values(&self) -> impl Iterator<Item = &str> {
+        let tables = ["headers", "http_headers", "env"].map(|key| self.fields[key].as_object());
+        let values = tables.into_iter().flatten().flat_map(|table| table.values());
+        values
+            .filter_map(Value::as_str)
+            .filter(|value| value.len() >= SHORTEST_TABLE_SECRET && !value.contains("${"))
+    }
+
+    /// Hides the secrets in its arguments and its URL. What a shell would run is never hidden, since people agree to that.
+    pub fn masked(&self, text: &str) -> String {
+        let words = self.words().unwrap_or_default();
+        let url = self.url_key().and_then(|key| self.fields[key].as_str());
+        let mut secrets = in_words(&Vec::from_iter(words.iter().map(String::as_str).chain(url)));
+        let is_code =
+            |secret: &str| ["${", "$(", "`", "|", "&&"].iter().any(|mark| secret.contains(mark));
+        let is_shell = words.iter().any(|word| word == "-c" || word == "/c");
+        secrets.retain(|secret| {
+            secret.len() >= SHORTEST_SECRET
+                && !secret.starts_with("${")
+                && !(is_shell && is_code(secret))
+        });
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        secrets.iter().fold(text.to_owned(), |text, secret| {
+            let escaped = quote(secret);
+            text.replace(&escaped[1..escaped.len() - 1], HIDDEN).replace(secret, HIDDEN)
+        })
+    }
+}
+
+impl Config {
+    /// For a piece of the file, such as a diff.
+    pub fn masked(&self, text: &str) -> String {
+        let values = self.entries.iter().flat_map(Entry::table_values);
+        let text = values.fold(text.to_owned(), |text, value| {
+            text.replace(&quote(value), &quote(HIDDEN))
+                .replace(&format!("'{value}'"), &format!("'{HIDDEN}'"))
+        });
+        let text = self.entries.iter().fold(text, |text, entry| entry.masked(&text));
+        secrets_in(&text)
+            .filter(|secret| !secret.contains(['"', '<']))
+            .fold(text.clone(), |text, secret| text.replace(secret, HIDDEN))
+    }
+}

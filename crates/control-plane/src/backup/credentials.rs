@@ -1,0 +1,73 @@
+//! A backup holds tokens that may have been revoked since. Each is ended, unless the database that
+//! is being replaced shows that it is still good.
+
+use std::collections::HashSet;
+
+use sqlx::PgConnection;
+use uuid::Uuid;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tokens {
+    End,
+    /// They work again, and are only listed.
+    Keep,
+}
+
+/// A way in that the backup has.
+#[derive(Debug)]
+pub struct Revived {
+    pub kind: String,
+    pub name: String,
+    /// `None` for what is a person's own.
+    pub org_id: Option<Uuid>,
+    pub organization: Option<String>,
+    /// A membership, a team's URL and a password are only listed: ending those would lock everyone out.
+    pub is_ended: bool,
+    id: Uuid,
+    /// Equal where it is the same way in, with the same rights.
+    proof: String,
+}
+
+pub(super) async fn all(db: &mut PgConnection) -> sqlx::Result<Vec<Revived>> {
+    let listing = sqlx::query_as!(
+        Revived,
+        r#"select kind as "kind!", w.name as "name!", org_id, o.name as "organization?", can_end as "is_ended!", w.id as "id!",
+               concat_ws(' ', kind, org_id, w.id, proof) as "proof!"
+           from (
+               select case when token_hash is null then 'team URL' else 'grant token' end, name, org_id, token_hash is not null, id,
+                   concat(token_hash, members, expires_at) from grants where revoked_at is null and coalesce(expires_at > now(), true)
+               union all select 'API key', name, org_id, true, id, '' from api_keys
+               union all select 'client', concat(p.name, ' of ', email), p.org_id, true, p.id, ''
+                   from passes p join grants g on g.id = grant_id join users u on u.id = user_id where p.revoked_at is null and g.revoked_at is null
+               union all select 'invitation', email, org_id, true, id, '' from invitations
+               union all select 'member', concat(email, ' as ', role), org_id, false, id, role from memberships join users on id = user_id
+               union all select 'password', email, null, false, id, password_hash from users where password_hash <> ''
+           ) w (kind, name, org_id, can_end, id, proof) left join organizations o on o.id = org_id
+           order by 4, 1, 2"#
+    );
+    listing.fetch_all(db).await
+}
+
+/// Ends what may have been revoked, and every session and link, and gives all that is in doubt.
+pub(super) async fn settle(
+    db: &mut PgConnection,
+    still_good: &[Revived],
+    tokens: Tokens,
+) -> sqlx::Result<Vec<Revived>> {
+    let still_good: HashSet<_> = still_good.iter().map(|known| &known.proof).collect();
+    let mut revived = all(db).await?;
+    revived.retain(|found| !still_good.contains(&found.proof));
+    revived.iter_mut().for_each(|found| found.is_ended &= tokens == Tokens::End);
+    // A grant gets a token that nobody has, so that rotating it brings its URL and counters back.
+    sqlx::query!(
+        "with sessions as (delete from sessions), resets as (delete from password_resets), codes as (delete from oauth_codes),
+         voided as (update approvals set state = 'voided' where state in ('pending', 'approved') and expires_at > now()),
+         keys as (delete from api_keys where id = any($1)), invited as (delete from invitations where id = any($1)),
+         clients as (update passes set revoked_at = now(), version = version + 1 where id = any($1))
+         update grants set token_hash = sha256(uuid_send(gen_random_uuid())), token_hint = '', version = version + 1 where id = any($1)",
+        &Vec::from_iter(revived.iter().filter(|found| found.is_ended).map(|found| found.id)),
+    )
+    .execute(db)
+    .await?;
+    Ok(revived)
+}

@@ -1,0 +1,63 @@
+//! Asking an issuer to revoke the tokens of an account that was disconnected, by RFC 7009.
+
+use futures_util::future::join_all;
+
+use super::store::Tokens;
+use crate::jobs::Next;
+use crate::{ControlPlane, Result};
+
+/// With doubling waits, that is about nine hours.
+const ATTEMPTS: i32 = 10;
+
+impl ControlPlane {
+    /// The error is why it is worth trying again.
+    async fn revoke_upstream(
+        &self,
+        Tokens { source, access, refresh, .. }: Tokens,
+    ) -> Result<(), String> {
+        // Its metadata may have gained the endpoint since the account was connected.
+        let authority = match source.authority.revocation_endpoint {
+            Some(_) => source.authority,
+            None => self.authority(&source.authority.issuer).await?,
+        };
+        let Some(endpoint) = &authority.revocation_endpoint else { return Ok(()) };
+        for (kind, token) in refresh
+            .map(|token| ("refresh_token", token))
+            .into_iter()
+            .chain([("access_token", access)])
+        {
+            let pairs = [("token", &*token), ("token_type_hint", kind)];
+            let (status, _) =
+                self.post_as_client(endpoint, &authority, &source.client, &pairs).await?;
+            if status.is_server_error() || status == http::StatusCode::TOO_MANY_REQUESTS {
+                return Err(format!("it answered HTTP {status}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn revoke_retired_tokens(&self) -> Result<Next> {
+        let db = self.database.across_tenants();
+        let claiming = sqlx::query!(
+            "update retired_tokens set attempts = attempts + 1, due_at = now() + 2 ^ attempts * interval '1 minute'
+             where (connection_id, version) in (
+                 select connection_id, version from retired_tokens where due_at <= now() order by due_at limit 50 for update skip locked
+             ) returning connection_id, version, sealed_tokens, attempts"
+        );
+        let revocations = claiming.fetch_all(db).await?.into_iter().map(async |row| {
+            let outcome = match self.open_for("tokens", row.connection_id, &row.sealed_tokens) {
+                Ok(tokens) => self.revoke_upstream(tokens).await,
+                Err(_) => Err("they don't open with TOOLGATE_STORAGE_KEYS".to_owned()),
+            };
+            if let Err(why) = &outcome {
+                tracing::warn!(connection = %row.connection_id, why, attempt = row.attempts, "an account's tokens could not be revoked");
+            }
+            let is_done = outcome.is_ok() || row.attempts >= ATTEMPTS;
+            sqlx::query!("delete from retired_tokens where connection_id = $1 and version = $2 and $3", row.connection_id, row.version, is_done)
+                .execute(db)
+                .await
+        });
+        join_all(revocations).await.into_iter().try_for_each(|done| done.map(drop))?;
+        Ok(Next::Later)
+    }
+}

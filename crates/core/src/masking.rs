@@ -1,0 +1,68 @@
+//! Recognizing evident secrets, by the name that they go under or by their shape. It is heuristic.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::json::{Json, Kind, quote};
+
+const MASKED: &str = r#""[masked]""#;
+
+#[expect(clippy::expect_used, reason = "the patterns are constant")]
+fn pattern(alternatives: &[&str]) -> Regex {
+    Regex::new(&alternatives.join("|")).expect("a pattern is valid")
+}
+
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"(?i-u:passw(or)?d|passphrase|secret|credential|authorization|cookie|token$|^(pwd|pass|pin|otp|cvv|cvc|ssn)$)",
+        r"(?i-u:(api|access|private|signing|encryption)[-_ ]?key|card[-_ ]?number)",
+    ])
+});
+
+static SECRET_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"(?-u:\b(sk|rk|whsec|gh[pousr]|github_pat|glpat|xox[a-z]|npm|hf|tg[kgslpo])[-_][\w-]{12,})",
+        r"(?-u:\b(AKIA|ASIA)[A-Z0-9]{16}|\bAIza[\w-]{30,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+        r"PRIVATE KEY-----|://[^/@: ]*:[^/@ ]+@",
+        r"(?i-u:\bbearer +[\w.~+/-]{12,}|(password|secret|token|api_?key) *[=:] *[!-~]{6,})",
+    ])
+});
+
+pub fn is_secret_name(name: &str) -> bool {
+    SECRET_NAME.is_match(name)
+}
+
+/// The parts of a text that have a secret's shape.
+pub fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
+    SECRET_TEXT.find_iter(text).map(|found| found.as_str())
+}
+
+/// Writes the value that goes under this name, with `[masked]` for each secret in it. True if there was none.
+pub fn write_masked(name: &str, value: Json<'_>, out: &mut String) -> bool {
+    let is_secret = match value.kind() {
+        Kind::Null | Kind::Bool => false,
+        _ => is_secret_name(name) || value.as_str().is_some_and(|text| SECRET_TEXT.is_match(&text)),
+    };
+    let mut is_whole = !is_secret;
+    if is_secret {
+        *out += MASKED;
+    } else if let Some(members) = value.members() {
+        out.push('{');
+        for (index, member) in members.enumerate() {
+            *out += &format!("{}{}:", if index == 0 { "" } else { "," }, quote(&member.key));
+            is_whole &= write_masked(&member.key, member.value, out);
+        }
+        out.push('}');
+    } else if let Some(elements) = value.elements() {
+        out.push('[');
+        for (index, element) in elements.enumerate() {
+            *out += if index == 0 { "" } else { "," };
+            is_whole &= write_masked("", element, out);
+        }
+        out.push(']');
+    } else {
+        *out += value.raw();
+    }
+    is_whole
+}

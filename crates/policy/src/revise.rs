@@ -1,0 +1,96 @@
+//! Tightening one tool's rule in someone's policy. Each gives the whole policy as canonical JSON, or
+//! `None` where there is nothing to change.
+
+use std::collections::HashSet;
+
+use toolgate_core::tool::{Category, ToolFacts};
+
+use crate::canonical;
+use crate::diagnostic::Origin;
+use crate::document::{Policy, Rule};
+use crate::limit::{Increment, Limit, Scope};
+use crate::window::Window;
+
+/// A counter's name that isn't taken, which it then is.
+pub(crate) fn free_name(base: &str, taken: &mut HashSet<String>) -> String {
+    let mut candidates =
+        std::iter::once(base.to_owned()).chain((2..).map(|n| format!("{base}_{n}")));
+    candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
+}
+
+impl Policy {
+    pub(crate) fn counter_names(&self) -> HashSet<String> {
+        self.counters().into_iter().map(|limit| limit.counter.clone()).collect()
+    }
+
+    fn entry_of(&self, tool: &str) -> Option<usize> {
+        self.tools.iter().position(|(name, _)| name == tool)
+    }
+
+    /// If the tool's entry is the one in `old`, gives it the one in `new`, or hides it as that does.
+    /// Both are policies for that tool alone.
+    pub fn replacing_rule(
+        mut self,
+        tool: &str,
+        category: Category,
+        mut old: Self,
+        mut new: Self,
+    ) -> Option<String> {
+        let (place, (_, mut expected)) = self.entry_of(tool).zip(old.tools.pop())?;
+        let own = &self.tools[place].1;
+        // A counter may have a suffix that keeps it apart from another tool's.
+        for (expected, own) in expected.limits.iter_mut().zip(&own.limits) {
+            expected.counter.clone_from(&own.counter);
+        }
+        if canonical::rule(&[own]) != canonical::rule(&[&expected])
+            || !self.hide_index.matching(tool).is_empty()
+        {
+            return None;
+        }
+        self.tools[place].1 = Rule::empty(Origin::NOWHERE);
+        match new.tools.pop() {
+            // An entry with an action would lift the rule that the author has for that category.
+            Some((_, rule))
+                if rule.action.is_some()
+                    && self.categories.iter().any(|(own, _)| *own == category) =>
+            {
+                return None;
+            }
+            Some((_, mut rule)) => {
+                let mut taken = self.counter_names();
+                rule.limits
+                    .iter_mut()
+                    .for_each(|limit| limit.counter = free_name(&limit.counter, &mut taken));
+                self.tools[place].1 = rule;
+            }
+            None => {
+                self.tools.remove(place);
+                self.hide.append(&mut new.hide);
+            }
+        }
+        Some(self.to_canonical_json())
+    }
+
+    /// Limits a tool that the policy allows to this many calls a minute, in place of the limit of that kind that it has.
+    pub fn limiting(mut self, tool: &str, facts: Option<&ToolFacts>, calls: u32) -> Option<String> {
+        self.applicable(tool, facts).ok()?;
+        let place = self.entry_of(tool).unwrap_or_else(|| {
+            self.tools.push((tool.to_owned(), Rule::empty(Origin::NOWHERE)));
+            self.tools.len() - 1
+        });
+        let minute = Window::Seconds(60);
+        let is_rate = |limit: &Limit| {
+            (limit.window, limit.scope) == (minute, Scope::Grant)
+                && limit.when.is_empty()
+                && matches!(limit.increment, Increment::Constant(_))
+        };
+        let base = format!("{}_rate", tool.to_lowercase());
+        self.tools[place]
+            .1
+            .limits
+            .retain(|limit| !(is_rate(limit) && limit.counter.starts_with(&base)));
+        let counter = free_name(&base, &mut self.counter_names());
+        self.tools[place].1.limits.push(Limit::of_calls(counter, minute, calls));
+        Some(self.to_canonical_json())
+    }
+}
