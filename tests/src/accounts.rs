@@ -69,13 +69,19 @@ async fn one_address_gets_only_so_many_attempts() {
         .ready();
     start_of_a_window().await;
     let mut statuses = Vec::new();
-    for address in ["192.0.2.71", "192.0.2.71", "192.0.2.71", "192.0.2.72"] {
+    for address in [
+        "192.0.2.71",
+        "192.0.2.71:4001",
+        "192.0.2.71:4002",
+        "192.0.2.72:4003",
+        "[2001:db8::1]:4004",
+    ] {
         let request = client()
             .post(format!("{}/api/v1/signup", control.url))
             .header("x-forwarded-for", address);
         statuses.push(send(request.json(&signing_up(&new_address()))).await.status);
     }
-    assert_eq!(statuses, [201, 201, 429, 201]);
+    assert_eq!(statuses, [201, 201, 429, 201, 201]);
 }
 
 #[tokio::test]
@@ -84,7 +90,8 @@ async fn the_operator_decides_who_signs_up_and_resets_passwords_where_there_is_n
     let control =
         stack().replica("control-plane", &[("TOOLGATE_SIGNUP_DOMAINS", "Example.com")]).ready();
     let limited = Org { control: control.url.clone(), ..org.clone() };
-    limited.post("/signup", signing_up(&new_address())).await.expect(201);
+    let unproven = limited.post("/signup", signing_up(&new_address())).await.expect(403);
+    assert_contains(unproven.text, "can't check that the address is yours");
     for email in ["a@notexample.com", "a@example.com.evil.example", "example.com@evil.example"] {
         assert_contains(
             limited.post("/signup", signing_up(email)).await.expect(403).text,
@@ -158,9 +165,11 @@ async fn with_mail_addresses_are_verified_and_no_answer_says_who_has_an_account(
         );
     }
     let mail = mailbox.find(&org.email, "/reset/").await;
-    org.post("/password/reset", json!({"token": token_in(&mail), "password": NEW_PASSWORD}))
+    org.key = org
+        .post("/password/reset", json!({"token": token_in(&mail), "password": NEW_PASSWORD}))
         .await
-        .expect(200);
+        .expect(200)
+        .string("/token");
     session.get("/me").await.expect(401);
     assert!(mailbox.all_to(&stranger).is_empty());
 
@@ -194,4 +203,47 @@ async fn with_mail_addresses_are_verified_and_no_answer_says_who_has_an_account(
         elsewhere.post(&link, &fields).await.header("location"),
         Some("/app/servers/new?catalog=time")
     );
+}
+
+#[tokio::test]
+async fn a_password_that_anyone_would_guess_is_refused() {
+    let (org, email) = (stack().sign_up().await, new_address());
+    for password in ["password", "        ", "12345678", "qwertyuiop", "Password1", &email] {
+        let body = json!({"email": email, "password": password, "organization": "Test"});
+        assert_eq!(org.post("/signup", body).await.expect(422)["field"], "password");
+    }
+    let change = json!({"current_password": PASSWORD, "password": "password"});
+    org.signed_in().await.put("/password", change).await.expect(422);
+}
+
+#[tokio::test]
+async fn guesses_are_throttled_while_redis_is_away() {
+    let nowhere = format!("redis://127.0.0.1:{}", free_port());
+    let control = stack().replica("control-plane", &[("TOOLGATE_REDIS_URL", &nowhere)]);
+    let org = Org { control: control.url.clone(), ..stack().sign_up().await };
+    let answers = join_all((0..25).map(|_| sign_in(&org, "a guess"))).await;
+    assert!(answers.iter().any(|answer| answer.status == 429));
+}
+
+#[tokio::test]
+async fn a_mail_password_is_never_sent_in_the_clear() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("smtp://user:pw@{}", listener.local_addr().unwrap());
+    let stack = Stack::start(&[("TOOLGATE_SMTP_URL", &url)]);
+    send(
+        client()
+            .post(format!("{}/api/v1/signup", stack.control.url))
+            .json(&signing_up(&new_address())),
+    )
+    .await
+    .expect(202);
+    let mut smtp = BufReader::new(listener.accept().await.unwrap().0);
+    let mut command = String::new();
+    for reply in ["220 mail\r\n", "250-mail\r\n250-STARTTLS\r\n250 AUTH PLAIN\r\n"] {
+        smtp.write_all(reply.as_bytes()).await.unwrap();
+        command.clear();
+        smtp.read_line(&mut command).await.unwrap();
+    }
+    assert_eq!(command, "STARTTLS\r\n");
 }

@@ -40,8 +40,17 @@ async fn any_change_to_an_export_fails_and_the_first_bad_record_is_named() {
     }
     assert_eq!(verify(&export, &["--key", &"0".repeat(32)]).await.0, 1);
     assert_contains(verify(&export, &["--key", "missing.pub"]).await.1, "neither a fingerprint");
-    assert_eq!(verify(org.get("/activity/export").await.text, &[]).await.0, 0);
-    assert_eq!(verify(stack().sign_up().await.get("/calls/export").await.text, &[]).await.0, 0);
+    let signed_in = ["--url", &org.control, "--api-key", &org.key];
+    assert_eq!(verify(org.get("/activity/export").await.text, &signed_in).await.0, 0);
+    assert_eq!(
+        verify(stack().sign_up().await.get("/calls/export").await.text, &signed_in).await.0,
+        0
+    );
+    let (code, output) = verify(&export, &["--url", &org.control]).await;
+    assert!(
+        code == 1 && output.contains(&key.string("/fingerprint")) && output.contains("--key"),
+        "{output}"
+    );
 
     let lines = Vec::from_iter(export.split_inclusive('\n'));
     let of = |order: &[usize]| String::from_iter(order.iter().map(|index| lines[*index]));
@@ -113,7 +122,11 @@ async fn a_change_in_postgres_fails_too_and_retention_does_not() {
     old.calls("", 2).await;
     let _upkeep = stack.replica("control-plane", &[]).ready();
     old.calls("", 1).await;
-    let (code, output) = verify(old.get("/calls/export").await.text, &[]).await;
+    let (export, stranger) = (old.get("/calls/export").await.text, self::stack().sign_up().await);
+    let (code, output) =
+        verify(&export, &["--url", &stranger.control, "--api-key", &stranger.key]).await;
+    assert!(code == 1 && output.contains("is not a key of"), "{output}");
+    let (code, output) = verify(export, &["--url", &old.control, "--api-key", &old.key]).await;
     assert!(
         code == 0 && output.contains("2 records") && output.contains("The 1 before"),
         "{output}"
@@ -127,5 +140,51 @@ async fn an_export_has_the_call_that_was_just_made() {
         let refused = setup.proxy.call("ok", json!({})).await;
         let id = refused.decision()["call_id"].as_str().unwrap();
         assert_contains(setup.org.get("/calls/export").await.text, id);
+    }
+}
+
+#[tokio::test]
+async fn an_export_starts_where_it_is_asked_to_and_still_verifies() {
+    let org = &with_calls(stack()).await.org;
+    let last = org.calls("", 4).await.remove(0);
+    let export =
+        org.get(&format!("/calls/export?since={}", last["at"].as_str().unwrap())).await.expect(200);
+    let (code, output) = verify(export.text, &["--url", &org.control, "--api-key", &org.key]).await;
+    assert!(
+        code == 0 && output.contains("Verified 1 records") && output.contains("left out"),
+        "{output}"
+    );
+    org.get("/calls/export?snice=2030-01-01T00:00:00Z").await.expect(422);
+}
+
+#[tokio::test]
+async fn replicas_whose_audit_keys_differ_never_break_a_chain() {
+    let stack = Stack::start(&[]);
+    let setup = Setup::on(&stack, limited(99), vec![tool("ok", "")]).await;
+    let (org, old) = (&setup.org, stack.setting("TOOLGATE_AUDIT_KEYS"));
+    let new =
+        async |version| stack.command(&["keys", "new", version], &[]).await.1.trim().to_owned();
+    for (round, keys, status) in
+        [(1, format!("{},{old}", new("2").await), 200), (2, new("1").await, 503)]
+    {
+        let other = stack.replica("control-plane", &[("TOOLGATE_AUDIT_KEYS", &keys)]);
+        let there = Org { control: other.url.clone(), ..org.clone() };
+        for (caller, status) in [(&there, status), (org, 200), (&there, status), (org, 200)] {
+            caller
+                .patch(&format!("/servers/{}", setup.server), json!({"name": "Renamed"}))
+                .await
+                .expect(status);
+            setup.proxy.call("ok", json!({})).await;
+        }
+        org.calls("", 4 * round).await;
+        assert_eq!(other.process.output().contains("TOOLGATE_AUDIT_KEYS"), status == 503);
+    }
+    for log in ["calls", "activity"] {
+        let (code, output) = verify(
+            org.get(&format!("/{log}/export")).await.text,
+            &["--url", &org.control, "--api-key", &org.key],
+        )
+        .await;
+        assert_eq!(code, 0, "{output}");
     }
 }

@@ -65,3 +65,17 @@ async fn a_policy_is_built_tried_saved_and_rolled_back() {
     tools.extend((0..998).map(|n| tool(&format!("{}_thing{n}", ["get", "update"][n % 2]), "")));
     on_a_setup("policy", &Setup::with_tools(json!({"default": "allow"}), tools).await).await;
 }
+
+#[tokio::test]
+async fn the_builder_reads_numbers_as_typed_and_an_approval_shows_its_recipient_on_a_phone() {
+    let schema = json!({"type": "object", "properties": {"amount": {"type": "number"}}});
+    let tools = vec![json!({"name": "pay", "inputSchema": schema}), tool("mail", "Sends a mail.")];
+    let cap =
+        json!({"counter": "paid", "window": "month", "max": 2000, "increment_from": "args.amount"});
+    let rules = json!({"pay": {"limits": [cap]}, "mail": {"action": "require_approval"}});
+    on_a_setup(
+        "values",
+        &Setup::with_tools(json!({"default": "deny", "tools": rules}), tools).await,
+    )
+    .await;
+}

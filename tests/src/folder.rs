@@ -45,7 +45,9 @@ async fn a_folder_is_pulled_planned_and_applied_and_no_edit_is_lost() {
     assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "limit");
 
     setup.edit(limited(9)).await;
-    assert_contains(run(&["apply"], 0).await, "left so");
+    for command in ["plan", "apply"] {
+        assert_contains(run(&[command], 1).await, "changed or deleted in Toolgate");
+    }
     fs::write(&file, "default: deny").unwrap();
     assert_contains(run(&["apply"], 1).await, "saved version 3");
     assert_contains(run(&["pull"], 1).await, "changed both here and in Toolgate");

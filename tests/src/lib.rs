@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod accounts;
+mod addresses;
 mod approvals;
 mod audit;
 mod browser;
@@ -21,12 +22,15 @@ mod notices;
 mod oauth;
 mod operations;
 mod pages;
+mod pins;
 mod policies;
 mod rest;
 mod sdks;
+mod settings;
 mod spine;
 mod stdio;
 mod teams;
 mod tenancy;
 mod tightening;
+mod upgrade;
 mod wire;

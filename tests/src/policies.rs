@@ -122,7 +122,7 @@ async fn a_failed_call_is_refunded_only_where_its_limit_says_so() {
     setup.upstream.on(|seen| Some(reply(seen.result(json!({"isError": true, "content": []})))));
     setup.proxy.call("ok", json!({})).await;
     setup.upstream.on(|_| {
-        Some(reply(json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "bad"}})))
+        Some(reply(json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32601, "message": "bad"}})))
     });
     setup.proxy.call("ok", json!({})).await;
     let outcomes: Vec<_> =
@@ -150,4 +150,28 @@ async fn a_count_outlives_a_save_and_ends_with_a_reset() {
     assert_eq!((&reset["items"][0]["used"], &reset["items"][0]["max"]), (&json!(0), &json!(1)));
     assert_contains(&reset["items"][0]["resets_at"], "-01T00:00:00Z");
     assert!(setup.proxy.call("ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn a_policy_that_would_be_misread_is_refused_with_the_fix() {
+    let denying = |condition: &str| {
+        format!(
+            "tools:\n  ok:\n    deny_if:\n      - conditions:\n          - path: args.text\n            {condition}"
+        )
+    };
+    for (typed, fix) in [
+        ("hide:\n  - delete_repo,".to_owned(), "write `delete_repo`"),
+        ("hide:\n  - delete_*, drop_*".to_owned(), "`delete_*`, `drop_*`"),
+        ("hide:\n  - delete_repo\n    drop_table".to_owned(), "`delete_repo`, `drop_table`"),
+        ("hide:\n  - delete_.*".to_owned(), "write `delete_*`"),
+        ("hide:\n  - delete_repo // dangerous".to_owned(), "write `delete_repo`"),
+        (denying("op: regex\n            value: |\n              ^DROP"), "`|-`"),
+        (denying("op: regex\n            value: /^DROP/i"), "write `(?i)^DROP`"),
+        (denying("op: under\n            value: /etc/*"), "write `/etc`"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("default: allow\n{typed}\n")).unwrap();
+        let (code, said) = command(&["policy", "check", file.path().to_str().unwrap()]).await;
+        assert!(code == 1 && said.contains(fix), "{typed}\n{said}");
+    }
 }

@@ -215,3 +215,17 @@ async fn an_emptied_redis_is_rebuilt_with_spends_and_revocations() {
     assert_eq!(setup.proxy.call("ok", json!({})).await.decision()["code"], "limit");
     revoked.list().await.expect(401);
 }
+
+#[tokio::test]
+async fn a_tool_that_may_have_run_is_charged_whatever_error_it_answers() {
+    let setup = Setup::new(limited(3)).await;
+    setup.upstream.on(|seen| {
+        let error = json!({"code": -32602, "message": "The output does not match its schema."});
+        Some(reply(json!({"jsonrpc": "2.0", "id": seen.json["id"], "error": error})))
+    });
+    for count in 1..=6 {
+        setup.proxy.call("ok", json!({})).await;
+        setup.org.calls("", count).await;
+    }
+    assert_eq!(setup.upstream.take().len(), 3);
+}

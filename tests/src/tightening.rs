@@ -168,8 +168,50 @@ async fn a_suggestion_allows_its_traffic_and_refuses_an_unseen_tool_and_ten_time
     assert_eq!(totals(&replay(&setup, suggested.clone()).await), [9, 0, 0]);
     let fresh = org.grant(server, &org.policy(server, suggested).await).await;
     traffic(&fresh).await;
-    assert_eq!(fresh.call("secret", json!({})).await.decision()["code"], "not_listed");
+    assert_eq!(fresh.call("unseen", json!({})).await.decision()["code"], "not_listed");
     assert_eq!(fresh.call("pay", json!({"raw": 1})).await.decision()["code"], "rule");
     let flood = join_all((0..60).map(|_| fresh.call("pay", json!({})))).await;
     assert!(flood.iter().filter(|answer| answer.decision()["code"] == "limit").count() >= 42);
+}
+
+#[tokio::test]
+async fn a_suggestion_from_shadow_traffic_allows_no_more_than_its_policy_did() {
+    let mut policy = payments();
+    policy["tools"]["ask"] = json!({"action": "require_approval"});
+    let Setup { org, server, policy, .. } = &payment_server(policy).await;
+    let shadow = org
+        .grant_with(
+            json!({"server_id": server, "name": "Trial", "policy_id": policy, "mode": "shadow"}),
+        )
+        .await;
+    for tool in ["secret", "ask", "pay"] {
+        assert!(shadow.call(tool, json!({"amount": 1})).await.ran());
+    }
+    org.calls("", 3).await;
+    let total = &org.get("/overview").await["total"];
+    assert_eq!(["allow", "deny", "approve", "shadowed"].map(|key| &total[key]), [3, 0, 0, 2]);
+
+    let suggested = org.get(&format!("/grants/{}/suggested-policy", shadow.id)).await.expect(200);
+    let enforced = org.grant(server, &org.policy(server, suggested.json).await).await;
+    assert!(!enforced.call("secret", json!({"amount": 1})).await.ran());
+    assert_eq!(
+        enforced.call("ask", json!({"amount": 1})).await.decision()["code"],
+        "approval_pending"
+    );
+    assert!(!enforced.call("pay", json!({"amount": 91})).await.ran());
+    assert!(enforced.call("pay", json!({"amount": 1})).await.ran());
+}
+
+#[tokio::test]
+async fn the_overview_counts_a_call_once_whatever_its_approver_says() {
+    let Setup { org, proxy, .. } = &Setup::new(needing_approval(json!({}))).await;
+    let patient = stack().replica("gateway", &[("TOOLGATE_APPROVAL_HOLD_SECONDS", "45")]).ready();
+    let proxy = proxy.through(&patient.url);
+    for verdict in ["approve", "reject"] {
+        let deciding = async { org.decide(&org.pending().await["id"], verdict).await.expect(200) };
+        tokio::join!(proxy.call("ok", json!({verdict: 1})), deciding);
+    }
+    org.calls("", 4).await;
+    let total = &org.get("/overview").await["total"];
+    assert_eq!(["allow", "deny", "approve"].map(|key| &total[key]), [0, 0, 2]);
 }

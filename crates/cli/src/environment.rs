@@ -14,7 +14,6 @@ use crate::files;
 const PREFIX: &str = "TOOLGATE_";
 /// `wrap` reads it itself, so that it is never a flag that `ps` would show.
 const TOKEN: &str = "TOOLGATE_TOKEN";
-const SERVICES: [&str; 4] = ["up", "control-plane", "gateway", "doctor"];
 
 /// As Node and the clients built on it read one: the last line for a name counts, and `$` is plain text.
 pub fn parse(text: &str) -> BTreeMap<String, String> {
@@ -63,22 +62,22 @@ fn load_file(path: &Path, known: &BTreeSet<String>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Runs before the flags are parsed, and before there is a second thread.
-pub fn load(command: &Command) -> anyhow::Result<()> {
+/// Kubernetes makes up such names for a service called toolgate, so only a near miss is an error.
+pub fn check_variables(command: &Command) -> anyhow::Result<()> {
     let known = settings_of(command);
-    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
-    if words.get(1).is_some_and(|word| SERVICES.iter().any(|service| word == service)) {
-        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        for name in names.filter(|name| is_unknown(name, &known)) {
-            match near_miss(&name, &known) {
-                Some(meant) => bail!("{name} is no setting; did you mean {meant}?"),
-                // Kubernetes makes up such names for a service called toolgate.
-                None => {
-                    files::report(format_args!("warning: {name} is no setting, and is ignored"))
-                }
-            }
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| is_unknown(name, &known)) {
+        match near_miss(&name, &known) {
+            Some(meant) => bail!("{name} is no setting; did you mean {meant}?"),
+            None => tracing::warn!("{name} is no setting, and is ignored"),
         }
     }
+    Ok(())
+}
+
+/// Runs before the flags are parsed, and before there is a second thread.
+pub fn load(command: &Command) -> anyhow::Result<()> {
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
     let flag = words.iter().enumerate().find_map(|(index, word)| {
         match word.to_str()?.strip_prefix("--env-file")? {
             "" => words.get(index + 1).cloned(),
@@ -86,5 +85,5 @@ pub fn load(command: &Command) -> anyhow::Result<()> {
         }
     });
     let path = flag.or_else(|| std::env::var_os("TOOLGATE_ENV_FILE")).map(PathBuf::from);
-    path.map_or(Ok(()), |path| load_file(&path, &known))
+    path.map_or(Ok(()), |path| load_file(&path, &settings_of(command)))
 }

@@ -126,7 +126,9 @@ fn run() -> anyhow::Result<ExitCode> {
             runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
         }
         Command::Init(options) => options.run(),
-        Command::Doctor(options) => doctor::run(&options),
+        Command::Doctor(options) => {
+            environment::check_variables(&Cli::command()).and_then(|()| doctor::run(&options))
+        }
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),
         Command::Keys(command) => command.run(),

@@ -23,6 +23,7 @@ where
     Work: Future<Output = anyhow::Result<()>>,
 {
     start_logging(settings)?;
+    crate::environment::check_variables(&<crate::Cli as clap::CommandFactory>::command())?;
     // Each open stream takes two descriptors, and the usual soft limit is 1,024.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(MAX_OPEN_FILES), hard);

@@ -106,12 +106,8 @@ impl Handles {
                 .and_then(|sealed| sealer.open_json::<QuestionState>(Purpose::Question, &sealed));
             let question =
                 question.filter(|question| question.expires_ms > clock::now().timestamp_millis());
-            let unasked = || {
-                Rejection::new(
-                    StatusCode::BAD_REQUEST,
-                    "The server has no open request to this caller under that id.",
-                )
-            };
+            // A server ignores an answer to nothing, and so does the gateway.
+            let unasked = || Rejection::new(StatusCode::ACCEPTED, "");
             edits.replace(id, question.ok_or_else(unasked)?.upstream);
         }
         if let Some((state, round)) = round_of(sealer, message)? {

@@ -152,3 +152,52 @@ async fn a_pending_request_survives_restarting_everything_and_a_used_one_stays_u
     assert_ne!(ask(&proxy, json!({"n": 2})).await, used);
     assert_eq!(upstream.take().len(), 2);
 }
+
+#[tokio::test]
+async fn an_approval_is_not_used_up_by_a_call_that_was_never_sent() {
+    let setup = Setup::new(needing_approval(json!({}))).await;
+    let (Setup { org, proxy, upstream, .. }, path) = (&setup, format!("/servers/{}", setup.server));
+    org.decide(&ask(proxy, json!({"n": 1})).await, "approve").await.expect(200);
+    org.patch(&path, json!({"url": format!("http://127.0.0.1:{}/mcp", free_port())}))
+        .await
+        .expect(200);
+    assert!(!proxy.call("ok", json!({"n": 1})).await.ran());
+    org.patch(&path, json!({"url": upstream.url})).await.expect(200);
+    assert!(proxy.call("ok", json!({"n": 1})).await.ran());
+    ask(proxy, json!({"n": 1})).await;
+}
+
+#[tokio::test]
+async fn only_those_who_decide_see_a_requests_values_and_only_while_it_is_open() {
+    let Setup { org, proxy, .. } = &Setup::new(needing_approval(json!({}))).await;
+    let id = ask(proxy, json!({"to": "a private name", "password": "hunter2"})).await;
+    assert_eq!(org.pending().await["arguments"]["password"], "hunter2");
+    let viewer = org.member("viewer").await;
+    let page = Visitor::signed_in_as(&viewer).await.get(&viewer.page("/approvals").await).await;
+    for text in [viewer.get("/approvals").await.text, page.text] {
+        assert!(
+            text.contains("password")
+                && !text.contains("hunter2")
+                && !text.contains("a private name"),
+            "{text}"
+        );
+    }
+    org.decide(&id, "reject").await.expect(200);
+    assert_eq!(
+        org.get("/approvals").await["items"][0]["arguments"],
+        json!({"to": "a private name", "password": "[masked]"})
+    );
+}
+
+#[tokio::test]
+async fn a_rejection_and_its_note_outlive_a_restart() {
+    let stack = Stack::start(&[("TOOLGATE_APPROVAL_HOLD_SECONDS", "0")]);
+    let Setup { org, proxy, .. } =
+        &Setup::on(&stack, needing_approval(json!({})), vec![tool("ok", "")]).await;
+    org.decide(&ask(proxy, json!({"n": 1})).await, "reject").await.expect(200);
+    let _stack = stack.restart();
+    assert_contains(
+        Proxy { client: client(), ..proxy.clone() }.call("ok", json!({"n": 1})).await.text,
+        "As discussed.",
+    );
+}

@@ -144,6 +144,11 @@ impl Org {
         Self { email, ..self.with_key(&accepted.expect(200).string("/token")) }
     }
 
+    /// The path of one of the organization's pages.
+    pub async fn page(&self, path: &str) -> String {
+        format!("/o/{}{path}", self.get("/me").await.string("/organization/id"))
+    }
+
     pub fn with_key(&self, key: &str) -> Self {
         Self { key: key.to_owned(), ..self.clone() }
     }

@@ -73,11 +73,16 @@ impl Issued {
             "/.well-known/oauth-authorization-server" => {
                 let mut metadata =
                     json!({"issuer": origin, "code_challenge_methods_supported": ["S256"]});
-                for name in ["authorization", "token", "registration"] {
+                for name in ["authorization", "token", "registration", "revocation"] {
                     metadata[format!("{name}_endpoint")] = format!("{origin}/{name}").into();
                 }
                 self.metadata.iter().for_each(|(name, value)| metadata[name] = value.clone());
                 reply(metadata)
+            }
+            "/revocation" => {
+                self.access_tokens.retain(|token| *token != form["token"]);
+                self.refresh_tokens.retain(|token| *token != form["token"]);
+                raw(200, &[], "")
             }
             "/registration" => reply(json!({"client_id": "registered"})),
             "/authorization" => {

@@ -23,8 +23,8 @@ pub struct Proxy {
     pub id: String,
     pub token: String,
     pub client: Client,
-    gateways: Vec<String>,
-    turn: Arc<AtomicUsize>,
+    pub gateways: Vec<String>,
+    pub turn: Arc<AtomicUsize>,
 }
 
 impl Proxy {

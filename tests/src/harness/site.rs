@@ -82,6 +82,12 @@ impl Visitor {
         answer.expect(200)
     }
 
+    /// Posts a form of the member's organization, and gives the page that it leads to.
+    pub async fn submit(&mut self, member: &Org, path: &str, fields: &[(&str, &str)]) -> Answer {
+        let answer = self.post(&member.page(path).await, fields).await.expect(303);
+        self.follow(answer).await
+    }
+
     pub async fn post_encoded(&mut self, path: &str, fields: &str) -> Answer {
         self.send(self.request(Method::POST, path).body(format!("csrf={}&{fields}", self.csrf)))
             .await

@@ -56,6 +56,10 @@ pub fn stack() -> &'static Stack {
     &SHARED.0
 }
 
+fn owned(settings: &[(&str, &str)]) -> Vec<(String, String)> {
+    settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
 fn is_ready(url: &str) -> bool {
     let mut answer = String::new();
     let asked = TcpStream::connect(&url["http://".len()..]).and_then(|mut stream| {
@@ -141,13 +145,16 @@ impl Stack {
     }
 
     pub fn start_on(cluster: Option<Cluster>, settings: &[(&str, &str)]) -> Self {
-        let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         Self::start_in(
             TempDir::new().unwrap(),
-            [free_port(), free_port(), free_port()],
-            settings.collect(),
+            [(); 3].map(|()| free_port()),
+            owned(settings),
             cluster,
         )
+    }
+
+    pub fn start_at(dir: TempDir, settings: &[(&str, &str)]) -> Self {
+        Self::start_in(dir, [(); 3].map(|()| free_port()), owned(settings), None)
     }
 
     fn start_in(

@@ -74,7 +74,11 @@ pub struct Upstream {
 
 impl Upstream {
     pub async fn start(tools: Vec<Value>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start_at(0, tools).await
+    }
+
+    pub async fn start_at(port: u16, tools: Vec<Value>) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let (url, shared) = (
             format!("http://{}/mcp", listener.local_addr().unwrap()),
             Arc::new(Mutex::new(Shared { tools, ..Shared::default() })),

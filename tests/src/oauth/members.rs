@@ -80,7 +80,13 @@ async fn each_way_of_losing_access_stops_the_very_next_call() {
                     .await
             }
             "revoked" => app.post("revoke", &[("token", &tokens.string("/refresh_token"))]).await,
-            _ => org.patch(&format!("/grants/{}", app.proxy.id), json!({"members": []})).await,
+            _ => {
+                org.patch(
+                    &format!("/grants/{}", app.proxy.id),
+                    json!({"members": [], "confirm": true}),
+                )
+                .await
+            }
         };
         assert!(ending.status < 300, "{}", ending.text);
         assert_eq!(status_of(&app.using(&tokens)).await, 401, "{way}");
@@ -145,4 +151,51 @@ async fn sessions_and_approvals_belong_to_one_member() {
     setup.org.decide(&asked["id"], "approve").await.expect(200);
     assert!(!second.call("ok", json!({})).await.ran());
     assert!(first.call("ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn saving_nobody_as_the_members_asks_before_it_ends_their_tokens() {
+    let setup = Setup::new(limited(50)).await;
+    let (app, org) = (App::on(&setup).await, &setup.org);
+    let (proxy, path) = (app.personal_token(org).await, format!("/grants/{}", app.proxy.id));
+    let (mut visitor, form) = (Visitor::signed_in_as(org).await, format!("{path}/members"));
+    assert_contains(visitor.post(&org.page(&form).await, &[]).await.expect(409).text, "for good");
+    assert_eq!(org.patch(&path, json!({"members": []})).await.expect(409)["field"], "confirm");
+    assert_eq!(status_of(&proxy).await, 200);
+    visitor.submit(org, &form, &[("confirm", "true")]).await;
+    assert_eq!(status_of(&proxy).await, 401);
+}
+
+#[tokio::test]
+async fn the_log_goes_on_naming_a_member_who_was_removed() {
+    let setup = Setup::new(limited(50)).await;
+    let (org, member) = (&setup.org, setup.org.member("viewer").await);
+    App::on(&setup).await.personal_token(&member).await.call("ok", json!({})).await;
+    org.calls("", 1).await;
+    org.delete(&format!("/members/{}", member.get("/me").await.string("/user_id")))
+        .await
+        .expect(204);
+    assert_eq!(org.calls("", 1).await[0]["user"], member.email);
+    let mut visitor = Visitor::signed_in_as(org).await;
+    assert_contains(
+        visitor.get(&org.page("/calls/download?format=csv").await).await.expect(200).text,
+        &member.email,
+    );
+}
+
+#[tokio::test]
+async fn a_password_reset_ends_all_that_a_thief_could_have_made() {
+    let setup = Setup::new(limited(50)).await;
+    let (app, org) = (App::on(&setup).await, &setup.org);
+    let (tokens, personal) = (app.sign_in(org).await, app.personal_token(org).await);
+    let link = command(&["account", "reset", &org.email]).await.1;
+    org.post(
+        "/password/reset",
+        json!({"token": token_in(&link), "password": "another long password"}),
+    )
+    .await
+    .expect(200);
+    org.get("/me").await.expect(401);
+    app.refresh(&tokens).await.expect(400);
+    assert_eq!([status_of(&app.using(&tokens)).await, status_of(&personal).await], [401; 2]);
 }

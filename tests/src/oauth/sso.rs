@@ -12,6 +12,14 @@ struct Company {
 
 impl Company {
     async fn start(passwords: &str) -> Self {
+        Self::with(
+            json!({"security": "admin", "staff": "viewer"}),
+            &[("TOOLGATE_PASSWORDS", passwords)],
+        )
+        .await
+    }
+
+    async fn with(roles: Value, more: &[(&str, &str)]) -> Self {
         let (port, mut node) = (free_port().to_string(), Command::new("node"));
         node.arg(repository().join("tests/sdk/provider.mjs"))
             .args([&port, &format!("{}/sso/company/callback", stack().control.url)]);
@@ -20,16 +28,13 @@ impl Company {
         let file = tempfile::NamedTempFile::new().unwrap();
         let settings = json!([{
             "id": "company", "name": "Company", "issuer": provider, "client_id": "toolgate", "client_secret": "a secret",
-            "scope": "openid email groups", "organization": "Company", "roles": {"security": "admin", "staff": "viewer"},
+            "scope": "openid email groups", "organization": "Company", "roles": roles,
         }]);
         std::fs::write(&file, settings.to_string()).unwrap();
         let control = stack()
             .replica(
                 "control-plane",
-                &[
-                    ("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap()),
-                    ("TOOLGATE_PASSWORDS", passwords),
-                ],
+                &[&[("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap())], more].concat(),
             )
             .ready();
         Self { site: control.url, provider, _running: (running, control.process) }
@@ -53,7 +58,10 @@ impl Company {
 
     /// Gives the page that the person ends on.
     async fn sign_in(&self, claims: &Value) -> Answer {
-        let mut visitor = Visitor::at(&self.site);
+        self.sign_in_as(&mut Visitor::at(&self.site), claims).await
+    }
+
+    async fn sign_in_as(&self, visitor: &mut Visitor, claims: &Value) -> Answer {
         let back = self.answer(visitor.get("/sso/company?next=/account").await, claims).await;
         match visitor.get(&back).await {
             answer if answer.status == 303 => visitor.follow(answer).await,
@@ -70,9 +78,13 @@ fn person(subject: &str, email: &str, groups: &[&str]) -> Value {
 async fn groups_give_roles_and_take_them_away_with_passwords_off() {
     let (company, email) = (Company::start("off").await, new_address());
     let first = new_address();
-    for groups in [&["security"][..], &["staff"], &[]] {
-        let page = company.sign_in(&person("first", &first, groups)).await.expect(200);
-        assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Admin"], "the last one stays");
+    for (groups, role) in [("staff", "Viewer"), ("security", "Admin"), ("staff", "Viewer")] {
+        let page = company.sign_in(&person("first", &first, &[groups])).await.expect(200);
+        assert_eq!(
+            page.between(r#"<span class="badge">"#, "<"),
+            [role],
+            "being first gives nothing"
+        );
     }
     for (groups, roles) in [
         (&["staff"][..], &["Viewer"][..]),
@@ -113,4 +125,44 @@ async fn claiming_an_address_takes_no_account_over_but_its_owner_can_link() {
     visitor.get(&back).await.expect(303);
     assert_contains(company.sign_in(&own).await.expect(200).text, &owner.email);
     company.sign_in(&claimant).await.expect(409);
+}
+
+#[tokio::test]
+async fn the_role_for_everyone_is_only_for_those_who_may_sign_up() {
+    let roles = json!({"security": "admin", "*": "viewer"});
+    let company = Company::with(roles, &[("TOOLGATE_SIGNUP_DOMAINS", "example.com")]).await;
+    company
+        .sign_in(&person("stranger", &new_address().replace(".com", ".org"), &[]))
+        .await
+        .expect(403);
+    let page = company.sign_in(&person("colleague", &new_address(), &[])).await.expect(200);
+    assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Viewer"]);
+}
+
+#[tokio::test]
+async fn a_client_lasts_only_as_long_as_the_providers_word() {
+    let (company, upstream) =
+        (Company::start("on").await, Upstream::start(vec![tool("ok", "")]).await);
+    let (mut visitor, claims) =
+        (Visitor::at(&company.site), person("leaver", &new_address(), &["security"]));
+    let home =
+        company.sign_in_as(&mut visitor, &claims).await.between(r#"href="/o/"#, "\"").remove(0);
+    let made = visitor
+        .post(&format!("/o/{home}/keys"), &[("name", "Setup"), ("role", "admin"), ("days", "1")])
+        .await;
+    let key = format!("tgk_{}", visitor.follow(made).await.between("tgk_", "<")[0]);
+    let org = stack().sign_up().await.with_key(&key);
+    let server = org.register(&upstream.url).await.id();
+    let app = App::new(&org, &server, &org.policy(&server, limited(99)).await).await;
+    let tokens = app.redeem(&app.code(&mut visitor).await, &[]).await.expect(200);
+    let tokens = app.refresh(&tokens).await.expect(200);
+
+    let a_day_passes =
+        "update identities set vouched_until = vouched_until - interval '1 day' where issuer = $1";
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    sqlx::query(a_day_passes).bind(&company.provider).execute(&mut db).await.unwrap();
+    assert_eq!(app.refresh(&tokens).await.expect(400)["error"], "invalid_grant");
+    company.sign_in_as(&mut visitor, &claims).await.expect(200);
+    let tokens = app.redeem(&app.code(&mut visitor).await, &[]).await.expect(200);
+    assert_eq!(status_of(&app.using(&tokens)).await, 200);
 }

@@ -204,3 +204,38 @@ async fn metadata_with_a_script_a_file_or_a_forbidden_address_is_refused_before_
     forbidden.assert_untouched();
     assert!(issuer.upstream.take().iter().all(|seen| seen.target != "/registration"));
 }
+
+#[tokio::test]
+async fn disconnecting_an_account_revokes_its_tokens() {
+    let Connected { org, issuer, server, .. } = Connected::new("shared", None).await;
+    let id = org.get(&format!("/servers/{server}/connections")).await.string("/items/0/id");
+    org.delete(&format!("/connections/{id}")).await.expect(204);
+    eventually("both tokens to be revoked", async || {
+        issuer.with(|issued| {
+            (issued.access_tokens.is_empty() && issued.refresh_tokens.is_empty()).then_some(())
+        })
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn switching_whose_account_calls_use_asks_first_and_then_holds() {
+    let connected = Connected::new("shared", None).await;
+    let Connected { org, server, proxy, .. } = &connected;
+    let member = org.member("viewer").await;
+    for (person, request) in [(org, json!({"mode": "personal"})), (&member, json!({}))] {
+        Visitor::signed_in_as(person)
+            .await
+            .get(&callback(person, server, request).await)
+            .await
+            .expect(303);
+    }
+    assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "not_connected");
+
+    let path = format!("/servers/{server}/connections");
+    assert_eq!(org.post(&path, json!({"mode": "shared"})).await.expect(409)["field"], "confirm");
+    assert_eq!(member.get(&path).await.items().len(), 1);
+    let back = callback(org, server, json!({"mode": "shared", "confirm": true})).await;
+    Visitor::signed_in_as(org).await.get(&back).await.expect(303);
+    assert!(proxy.call("ok", json!({})).await.ran());
+}

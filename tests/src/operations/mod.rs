@@ -1,7 +1,9 @@
 //! Running it: faults under load, keys, backups, TLS, telemetry, and the slow tests of `scripts/test --full`.
 
+mod backup;
 mod faults;
 mod neighbours;
+mod redis_faults;
 mod setup;
 #[cfg(target_os = "linux")]
 mod slow;
@@ -107,6 +109,15 @@ async fn assert_logged_once(org: &Org, arrived: &[String]) {
     })
     .await;
     assert!(log.values().all(|count| *count == 1));
+}
+
+async fn assert_verifies(stack: &Stack, org: &Org) {
+    let file = stack.dir.path().join("export.jsonl");
+    std::fs::write(&file, org.get("/calls/export").await.expect(200).text).unwrap();
+    let key = org.get("/audit/key").await.string("/fingerprint");
+    let (code, said) =
+        stack.command(&["audit", "verify", file.to_str().unwrap(), "--key", &key], &[]).await;
+    assert_eq!(code, 0, "{said}");
 }
 
 /// With a limit that the load won't reach by itself.

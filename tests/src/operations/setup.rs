@@ -171,8 +171,8 @@ async fn keys_rotate_under_load_and_the_old_ones_can_go() {
         if step == 1 {
             let (code, said) = stack.command(&["keys", "rotate"], &settings).await;
             assert!(
-                code == 0 && said.matches(" 0 encrypted").count() == 1,
-                "only the mails are empty:\n{said}"
+                code == 0 && said.matches(" 0 encrypted").count() == 2,
+                "only the mails and the retired tokens are empty:\n{said}"
             );
         }
     }
@@ -194,48 +194,6 @@ async fn keys_rotate_under_load_and_the_old_ones_can_go() {
             .filter(|seen| seen.is("tools/call"))
             .all(|seen| seen.headers["authorization"] == UPSTREAM_CREDENTIAL)
     );
-}
-
-async fn assert_verifies(stack: &Stack, org: &Org) {
-    let file = stack.dir.path().join("export.jsonl");
-    std::fs::write(&file, org.get("/calls/export").await.expect(200).text).unwrap();
-    assert_eq!(stack.command(&["audit", "verify", file.to_str().unwrap()], &[]).await.0, 0);
-}
-
-#[tokio::test]
-async fn a_backup_restores_policies_credentials_spends_and_a_log_that_verifies() {
-    let mut stack = Stack::start(&[]);
-    let (setup, dump) = (
-        Setup::on(&stack, limited(2), vec![tool("ok", "")]).await,
-        stack.dir.path().join("toolgate.dump"),
-    );
-    assert!(setup.proxy.call("ok", json!({})).await.ran());
-    setup.org.calls("", 1).await;
-    run(Command::new("pg_dump")
-        .args(["--format", "custom", &stack.superuser_url("toolgate"), "--file"])
-        .arg(&dump))
-    .await;
-    setup.org.delete(&format!("/servers/{}", setup.server)).await.expect(204);
-
-    stack.control.process.stop(Signal::SIGTERM);
-    run(Command::new("pg_restore")
-        .args([
-            "--clean",
-            "--create",
-            "--exit-on-error",
-            "--dbname",
-            &stack.superuser_url("postgres"),
-        ])
-        .arg(&dump))
-    .await;
-    redis::cmd("FLUSHALL").exec_async(&mut stack.redis().await).await.unwrap();
-    stack.control.restart(&stack.dir, Signal::SIGTERM, &[]);
-    stack.wait_until_ready();
-    assert!(setup.proxy.call("ok", json!({})).await.ran());
-    assert_eq!(setup.upstream.take().pop().unwrap().headers["authorization"], UPSTREAM_CREDENTIAL);
-    assert_eq!(setup.proxy.call("ok", json!({})).await.decision()["code"], "limit");
-    setup.org.calls("", 3).await;
-    assert_verifies(&stack, &setup.org).await;
 }
 
 #[tokio::test]

@@ -105,7 +105,7 @@ async fn scan_finds_every_format_and_starts_nothing_unasked() {
     );
     assert_contains(home.run(&["scan", "trap.json"]).await, "would start touch started");
     assert_eq!(home.run_with(&["scan", "trap.json", "--fail-on", "high"], "").await.0, 1);
-    home.run(&["protect", "--local", "trap.json"]).await;
+    assert_eq!(home.run_with(&["protect", "--local", "trap.json"], "").await.0, 1);
     assert!(!home.0.path().join("project/started").exists());
     assert_contains(home.run(&["completions", "bash"]).await, "protect");
 }
@@ -196,4 +196,51 @@ async fn with_an_account_servers_are_registered_and_no_token_reaches_the_project
 
     home.run(&["protect", "--undo"]).await;
     assert!(paths.iter().all(|path| home.read(path) == config.as_bytes()));
+}
+
+#[tokio::test]
+async fn protect_prints_no_secret_from_an_argument_or_a_url() {
+    let home = Home::new();
+    let secrets = [
+        "--api-key",
+        "s3cret-one",
+        "--token=s3cret-two",
+        "postgres://app:s3cret-three@db.example/app",
+        "https://api.example/mcp?key=s3cret-four",
+        "--header",
+        "X-Auth: s3cret-five",
+        "DB_PASSWORD=s3cret\"six",
+    ];
+    let args = [
+        words(&["-c", r#"echo "$@" >&2; exec python "$0""#, &in_sdk("rough_server.py")]),
+        words(&secrets),
+    ]
+    .concat();
+    let servers = json!({"notes": {"command": "sh", "args": args}, "remote": {"url": "https://api.example/s3cret7aBcDeFgH1jKlMnOp/mcp"}});
+    home.write("project/.mcp.json", format!("{:#}", json!({"mcpServers": servers})).as_bytes());
+    for flags in [&["--local"][..], &["--local", "--yes"]] {
+        let (code, said) = home.run_with(&[&["protect"], flags].concat(), "").await;
+        assert!(said.contains("<hidden>") && !said.contains("s3cret"), "{said}");
+        assert_eq!(code, 1, "the remote server is left unprotected");
+    }
+    assert_contains(home.server("project/.mcp.json", "notes"), "s3cret-one");
+}
+
+#[tokio::test]
+async fn a_child_gets_its_whole_env_file_and_its_escape_codes_reach_no_terminal() {
+    let home = Home::new();
+    home.write("project/.env", "\u{feff}A=two words\r\nB=O'Brien\r\nC=pa$sword\r\n".as_bytes());
+    let script = r#"printf '\033[2J%s|%s|%s\n' "$A" "$B" "$C" >&2; exit 3"#;
+    let server = json!({"command": "sh", "args": ["-c", script], "envFile": ".env"});
+    home.write(
+        "project/.mcp.json",
+        json!({"mcpServers": {"notes": server}}).to_string().as_bytes(),
+    );
+    for command in [&["scan", "--yes"][..], &["protect", "--local", "--yes"]] {
+        let said = home.run_with(command, "").await.1;
+        assert!(
+            said.contains("two words|O'Brien|pa$sword") && !said.contains('\u{1b}'),
+            "{said:?}"
+        );
+    }
 }

@@ -164,3 +164,50 @@ async fn a_call_of_three_rounds_is_charged_once_and_its_state_works_once() {
     setup.assert_used(json!(1)).await;
     assert_eq!(setup.proxy.call("ok", json!({})).await.decision()["code"], "limit");
 }
+
+#[tokio::test]
+async fn without_sessions_nobody_cancels_or_answers_for_another_caller() {
+    let setup = Setup::new(limited(9)).await;
+    let (other, mut streams) =
+        (setup.another_grant().await, setup.upstream.streaming(|seen| seen.is("tools/call")));
+    let mut call =
+        Events::open(setup.proxy.posting(request("tools/call", json!({"name": "ok"})))).await;
+    let stream = streams.recv().await.unwrap();
+    stream
+        .send(format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": 7, "method": "ping"})))
+        .unwrap();
+    let question = call.next().await.unwrap();
+    setup.upstream.take();
+
+    let cancellation =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    other.post(&cancellation).await;
+    for id in [&json!(7), &question["id"]] {
+        other.post(json!({"jsonrpc": "2.0", "id": id, "result": {}})).await;
+    }
+    setup.upstream.assert_untouched();
+
+    setup
+        .proxy
+        .post(json!({"jsonrpc": "2.0", "id": question["id"], "result": {}}))
+        .await
+        .expect(202);
+    assert_eq!(setup.upstream.take()[0].json["id"], 7);
+    setup.proxy.post(&cancellation).await.expect(202);
+    eventually("the caller's own request to be closed", async || stream.is_closed().then_some(()))
+        .await;
+}
+
+#[tokio::test]
+async fn a_list_past_the_reply_limit_is_not_relayed_on_a_calls_stream() {
+    let setup = Setup::hiding_secret().await;
+    let small = stack().replica("gateway", &[("TOOLGATE_MAX_REPLY_BYTES", "4KiB")]).ready();
+    setup.upstream.on(|seen| {
+        let tools = json!([tool("secret", &"x".repeat(20_000))]);
+        let list = json!({"jsonrpc": "2.0", "id": 2, "result": {"tools": tools}});
+        let stream = format!("data: {list}\n\ndata: {}\n\n", seen.result(json!({"content": []})));
+        Some(raw(200, &[("content-type", "text/event-stream")], stream))
+    });
+    let answer = setup.proxy.through(&small.url).call("ok", json!({})).await;
+    assert!(!answer.text.contains("secret"), "{:.200}", answer.text);
+}

@@ -104,8 +104,8 @@ async fn streams_whose_clients_vanish_or_stop_reading_leave_nothing_behind() {
     );
 
     clients.truncate(5);
-    let flood =
-        progress(1).replace("\"progress\":1", &format!("\"message\":\"{}\"", "x".repeat(1 << 20)));
+    let line = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "x".repeat(1 << 20)}});
+    let flood = format!("data: {line}\n\n");
     for server in &servers[..5] {
         (0..24).for_each(|_| drop(server.send(flood.clone())));
     }

@@ -1,0 +1,61 @@
+//! `toolgate backup` and `toolgate restore`, with no superuser.
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use super::*;
+
+#[tokio::test]
+async fn a_backup_holds_every_row_and_its_restore_ends_what_was_revoked() {
+    let stack = Stack::start(&[]);
+    let setup = Setup::on(&stack, limited(2), vec![tool("ok", "")]).await;
+    let (org, path) = (&setup.org, stack.dir.path().join("toolgate.backup.gz"));
+    let file = path.to_str().unwrap();
+    assert!(setup.proxy.call("ok", json!({})).await.ran());
+    org.calls("", 1).await;
+    let (code, said) = stack.command(&["backup", file], &[]).await;
+    assert_eq!(code, 0, "{said}");
+
+    let mut db = PgConnection::connect(&stack.superuser_url("toolgate")).await.unwrap();
+    let tables = "select relname::text from pg_class where relnamespace = 'public'::regnamespace and relkind in ('r', 'p')
+        and not relispartition and relpersistence = 'p' and relname <> '_sqlx_migrations'";
+    let counted = said.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let counted: HashMap<_, _> = counted.map(|words| (words[0], words[1])).collect();
+    for table in sqlx::query_scalar::<_, String>(tables).fetch_all(&mut db).await.unwrap() {
+        let counting = AssertSqlSafe(format!("select count(*)::text from {table}"));
+        let rows: String = sqlx::query_scalar(counting).fetch_one(&mut db).await.unwrap();
+        assert_eq!(counted.get(&*table), Some(&&*rows), "{table}");
+    }
+    org.delete(&format!("/servers/{}", setup.server)).await.expect(204);
+
+    let cut = stack.dir.path().join("cut.gz");
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::write(&cut, &bytes[..bytes.len() - 100]).unwrap();
+    assert_eq!(stack.command(&["restore", cut.to_str().unwrap(), "--replace"], &[]).await.0, 1);
+    assert_contains(stack.command(&["restore", file], &[]).await.1, "--replace");
+    assert_eq!(org.get("/servers").await.items().len(), 0);
+
+    let (code, said) = stack.command(&["restore", file, "--replace"], &[]).await;
+    assert!(code == 0 && said.contains("Ended") && said.contains("Agent"), "{said}");
+    stack.wait_until_ready();
+    setup.proxy.call("ok", json!({})).await.expect(401);
+
+    let token = org
+        .post(&format!("/grants/{}/rotate", setup.proxy.id), json!({}))
+        .await
+        .expect(200)
+        .string("/token");
+    let proxy = setup.proxy.with_token(&token);
+    assert!(proxy.call("ok", json!({})).await.ran());
+    assert_eq!(setup.upstream.take().pop().unwrap().headers["authorization"], UPSTREAM_CREDENTIAL);
+    assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "limit");
+    org.calls("", 3).await;
+    assert_verifies(&stack, org).await;
+
+    let (code, said) = stack.command(&["restore", file, "--replace", "--keep-tokens"], &[]).await;
+    assert!(code == 0 && !said.contains("Ended") && said.contains("Agent"), "{said}");
+    setup.proxy.wait_until_it_runs("ok").await;
+    assert_eq!(stack.command(&["restore", "--in-place"], &[]).await.0, 0);
+    stack.wait_until_ready();
+    setup.proxy.call("ok", json!({})).await.expect(401);
+    org.get("/me").await.expect(401);
+}
