@@ -152,6 +152,7 @@ need_test_tools() {
   once_for tests/sdk/requirements.txt "$TOOLS/venv/.installed" install_python_packages
   need curl curl curl curl
   need git git git git
+  need pkill procps proctools procps-ng
   need nginx nginx-light nginx nginx
   [[ -n ${CHROMIUM:-} ]] || has chromium-browser || has google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
     need chromium chromium chromium ''

@@ -85,6 +85,18 @@ async fn up_starts_again_after_it_was_killed_while_making_its_database() {
             .any(|entry| entry.unwrap().path().join("data/PG_VERSION").exists())
     };
     eventually("initdb to begin", async || has_begun().then_some(())).await;
+    // Its initdb lives on, and is held until the next one is at work.
+    let signal_initdb = |signal: &str, which: &str| {
+        std::process::Command::new("pkill")
+            .args([signal, which, "-f"])
+            .arg(format!("initdb.*{}", dir.path().display()))
+            .status()
+            .unwrap()
+    };
+    assert!(signal_initdb("-STOP", "-o").success());
     first.stop(Signal::SIGKILL);
-    up().wait_for("are ready");
+    let second = up().wait_for("making a new database");
+    eventually("initdb to begin again", async || has_begun().then_some(())).await;
+    signal_initdb("-CONT", "-o");
+    second.wait_for("are ready");
 }

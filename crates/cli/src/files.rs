@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use toolgate_core::text::decode_unicode;
 
 const TEXT_BYTES: usize = 1 << 20;
 
@@ -29,9 +30,7 @@ pub fn read(path: &Path, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let bytes = read(path, TEXT_BYTES)?;
     anyhow::ensure!(bytes.len() <= TEXT_BYTES, "{} is over the limit of 1 MiB", path.display());
-    let text = String::from_utf8(bytes)
-        .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    decode_unicode(&bytes).ok().with_context(|| format!("{} is not UTF-8 text", path.display()))
 }
 
 /// `None` if there is no such file.

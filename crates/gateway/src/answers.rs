@@ -28,6 +28,9 @@ impl Rejection {
 
     /// `id` is JSON text.
     pub fn under(&self, id: Option<&str>) -> Response {
+        if self.0 == StatusCode::ACCEPTED {
+            return empty(self.0);
+        }
         json(self.0, self.1.reply(id.unwrap_or("null"), None))
     }
 }

@@ -2,6 +2,11 @@
 
 use std::process::Command;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::RwLock;
+use tokio::task::block_in_place;
+
 use super::*;
 
 #[tokio::test]
@@ -55,30 +60,56 @@ async fn a_redis_that_gives_no_run_id_is_refused() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn charges_that_are_being_drained_when_redis_is_rebuilt_still_count() {
-    let stack = Stack::start(&[]);
-    let _second = stack.replica("control-plane", &[]).ready();
-    let setup = Setup::on(&stack, limited(3), vec![tool("ok", "")]).await;
-    let mut db = stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await;
-    let mut watcher = stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await;
-    setup.proxy.call("secret", json!({})).await;
-    setup.org.calls("", 1).await;
+/// A way to Postgres that passes nothing on while the lock is held for writing. Gives its URL.
+async fn stallable(url: &str, gate: Arc<RwLock<()>>) -> String {
+    let (listener, mut url) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), url::Url::parse(url).unwrap());
+    let port = url.port().unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    tokio::spawn(async move {
+        loop {
+            let (mut from_near, mut to_near) = listener.accept().await.unwrap().0.into_split();
+            let (mut from_far, mut to_far) =
+                TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut from_far, &mut to_near).await });
+            let (gate, mut chunk) = (gate.clone(), vec![0; 1 << 16]);
+            tokio::spawn(async move {
+                while let Ok(length @ 1..) = from_near.read(&mut chunk).await {
+                    drop(gate.read().await);
+                    let _ = to_far.write_all(&chunk[..length]).await;
+                }
+            });
+        }
+    });
+    url.into()
+}
 
-    // This holds a drainer between reading the record and storing it.
-    sqlx::raw_sql("begin; select from drain_positions for update").execute(&mut db).await.unwrap();
+#[tokio::test(flavor = "multi_thread")]
+async fn a_drain_that_races_a_recovery_logs_no_charge_that_goes_uncounted() {
+    let (stack, gate) = (Stack::start(&[]), Arc::<RwLock<()>>::default());
+    let url = stallable(&stack.setting("TOOLGATE_JOBS_DATABASE_URL"), gate.clone()).await;
+    let _slow = block_in_place(|| {
+        stack.replica("control-plane", &[("TOOLGATE_JOBS_DATABASE_URL", &url)]).ready()
+    });
+    let setup = Setup::on(&stack, limited(3), vec![tool("ok", "")]).await;
+    let a_round_of_jobs = || tokio::time::sleep(Duration::from_millis(1200));
+    a_round_of_jobs().await;
+
+    // Only the slow replica sees this call's record, and only the other one rebuilds Redis.
+    let stalled = gate.write().await;
+    stack.control.process.signal(Signal::SIGSTOP);
     assert!(setup.proxy.call("ok", json!({})).await.ran());
-    let waiting = "select exists (select from pg_locks where not granted)";
-    eventually("a drainer to be midway", async || {
-        sqlx::query_scalar::<_, bool>(waiting).fetch_one(&mut watcher).await.unwrap().then_some(())
-    })
-    .await;
+    a_round_of_jobs().await;
     redis::cmd("FLUSHALL").exec_async(&mut stack.redis().await).await.unwrap();
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    drop(db);
+    stack.control.process.signal(Signal::SIGCONT);
+    a_round_of_jobs().await;
+    drop(stalled);
+    a_round_of_jobs().await;
+
     eventually("the limit", async || {
         (setup.proxy.call("ok", json!({})).await.decision()["code"] == "limit").then_some(())
     })
     .await;
-    assert_eq!(setup.upstream.take().len(), 3);
+    setup.org.get("/calls/export").await.expect(200);
+    assert_eq!(setup.org.get("/calls?decision=allow").await.items().len(), 3);
 }
