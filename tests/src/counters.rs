@@ -5,6 +5,7 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use toolgate_core::ids::{self, GrantId, OrgId};
+use toolgate_engine::ledger::{Admission, Admitted, ChargeRecord, DecisionRecord, Effect, Ending};
 use toolgate_ledger::*;
 use toolgate_policy::{Amount, CounterCharge, Counters, Ruling, Window};
 
@@ -41,13 +42,14 @@ fn steps() -> impl Strategy<Value = (i64, u64, Vec<Step>)> {
     (start_ms, prop_oneof![0..12u64, Just(LARGEST)], prop::collection::vec(step, 1..50))
 }
 
-fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord<'static> {
+fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord {
     let charges = charges.iter().map(|CounterCharge { key, window, max, amount }| ChargeRecord {
         key: key.clone(),
         window: window.code(),
         amount: *amount,
         rule: "".into(),
         max: *max,
+        layer: 0,
         refund_on_error: false,
         since_ms: 0,
     });
@@ -130,7 +132,8 @@ impl Redis {
                     };
                     let charges: Vec<_> = keys.iter().zip(amounts).filter_map(charge).collect();
                     let admitted = admitter
-                        .admit(Admission {
+                        .admit(&Admission {
+                            counts_in_shadow: true,
                             record: record(grant, &charges),
                             effect: Effect::Forward,
                         })
@@ -145,7 +148,7 @@ impl Redis {
                 }
                 Step::Refund(index) if !open.is_empty() => {
                     let (permit, charges, periods) = open.swap_remove(index % open.len());
-                    permit.settle(Outcome::NotSent, Refund::NotRun);
+                    permit.settle(Ending::NOT_SENT);
                     self.admitter.flush().await;
                     for (charge, since_ms) in charges.iter().zip(periods) {
                         // Nothing is given back to a period that is over.

@@ -6,6 +6,8 @@ mod accounts;
 mod addresses;
 mod approvals;
 mod audit;
+#[cfg(target_os = "linux")]
+mod bounds;
 mod browser;
 mod catalog;
 mod changes;

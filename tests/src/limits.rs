@@ -1,8 +1,5 @@
 //! Past each limit the refusal names it, and just under it things work.
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-
 use crate::harness::*;
 
 fn call_of_length(bytes: usize) -> String {
@@ -10,15 +7,6 @@ fn call_of_length(bytes: usize) -> String {
         request("tools/call", json!({"name": "ok", "arguments": {"text": text}})).to_string()
     };
     call(&"x".repeat(bytes - call("").len()))
-}
-
-/// Sends everything before it reads, as simple clients do.
-async fn exchange(url: &str, text: &str) -> String {
-    let mut stream = TcpStream::connect(url.split('/').nth(2).unwrap()).await.unwrap();
-    stream.write_all(text.as_bytes()).await.unwrap();
-    let mut answer = vec![0; 4096];
-    let length = stream.read(&mut answer).await.unwrap();
-    String::from_utf8_lossy(&answer[..length]).into_owned()
 }
 
 fn head(proxy: &Proxy, framing: &str) -> String {

@@ -4,61 +4,41 @@ use std::sync::LazyLock;
 
 use axum::http::header;
 use axum::response::IntoResponse;
+use rust_embed::Embed;
 use toolgate_control_plane::Error;
 use toolgate_core::token::fingerprint;
 
 use crate::failure::Reply;
 use crate::input::Params;
 
-macro_rules! files {
-    ($($name:literal),+) => { [$(($name, include_str!(concat!("../assets/", $name)))),+] };
-}
+#[derive(Embed)]
+#[folder = "assets"]
+struct Assets;
 
-const STYLES: (&str, &str) = (
-    "site.css",
-    concat!(
-        include_str!("../assets/styles/base.css"),
-        include_str!("../assets/styles/layout.css"),
-        include_str!("../assets/styles/components.css"),
-        include_str!("../assets/styles/data.css"),
-        include_str!("../assets/styles/builder.css"),
-    ),
-);
-
-const FILES: &[(&str, &str)] = &files![
-    "icons.svg",
-    "logo.svg",
-    "dom.js",
-    "forms.js",
-    "live.js",
-    "site.js",
-    "tabs.js",
-    "builder/custom.js",
-    "builder/editor.js",
-    "builder/model.js",
-    "builder/replay.js",
-    "builder/rows.js",
-    "builder/trial.js"
-];
+/// They are served as one file, in this order.
+const STYLES: [&str; 5] = ["base", "layout", "components", "data", "builder"];
 
 /// Changes with any file, so that browsers can keep them for good.
 pub static PREFIX: LazyLock<String> = LazyLock::new(|| {
-    let all = String::from_iter(FILES.iter().chain([&STYLES]).map(|(_, text)| *text));
-    format!("/assets/{}", &fingerprint(all.as_bytes())[..10])
+    let digests = Assets::iter()
+        .filter_map(|name| Assets::get(&name))
+        .flat_map(|file| file.metadata.sha256_hash());
+    format!("/assets/{}", &fingerprint(&Vec::from_iter(digests))[..10])
 });
 
 fn file(name: &str, caching: &'static str) -> Reply {
-    let (_, text) = FILES
-        .iter()
-        .chain([&STYLES])
-        .find(|(known, _)| *known == name)
-        .ok_or(Error::NotFound("file"))?;
-    let media_type = match name.rsplit('.').next() {
-        Some("css") => "text/css; charset=utf-8",
-        Some("js") => "text/javascript; charset=utf-8",
-        _ => "image/svg+xml",
+    let parts = match name {
+        "site.css" => Vec::from_iter(
+            STYLES.iter().filter_map(|part| Assets::get(&format!("styles/{part}.css"))),
+        ),
+        _ => Vec::from_iter(Assets::get(name)),
     };
-    Ok(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, caching)], *text)
+    let media_type = format!(
+        "{}; charset=utf-8",
+        parts.first().ok_or(Error::NotFound("file"))?.metadata.mimetype()
+    );
+    let bytes = Vec::from_iter(parts.iter().map(|part| &*part.data)).concat();
+    Ok(([(header::CONTENT_TYPE, &*media_type), (header::CACHE_CONTROL, caching)], bytes)
         .into_response())
 }
 

@@ -2,6 +2,7 @@
 
 use axum::http::{HeaderMap, header};
 use axum::response::{AppendHeaders, IntoResponse, IntoResponseParts, Redirect, Response};
+use cookie::{Cookie, SameSite};
 use serde::{Deserialize, Serialize};
 use toolgate_control_plane::ControlPlane;
 use toolgate_control_plane::accounts::SESSION_DAYS;
@@ -41,13 +42,14 @@ fn full_name(plane: &ControlPlane, name: &str) -> String {
 impl Browser {
     pub fn read(plane: &ControlPlane, headers: &HeaderMap, path: &str) -> Self {
         let cookie = |name| {
-            let (wanted, lines) = (full_name(plane, name), headers.get_all(header::COOKIE).iter());
-            let mut pairs = lines
-                .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
-                .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
-            pairs
-                .find(|(name, value)| *name == wanted && !value.is_empty())
-                .map(|(_, value)| value.to_owned())
+            let wanted = full_name(plane, name);
+            let lines = headers
+                .get_all(header::COOKIE)
+                .iter()
+                .map(|line| String::from_utf8_lossy(line.as_bytes()));
+            let mut all = lines.flat_map(Cookie::split_parse).flatten();
+            all.find(|cookie| cookie.name() == wanted && !cookie.value().is_empty())
+                .map(|cookie| cookie.value().to_owned())
         };
         let known = cookie(SESSION);
         let (is_new, token) = (known.is_none(), known.unwrap_or_else(random_secret));
@@ -68,12 +70,13 @@ impl Browser {
     }
 
     fn cookie(&self, name: &str, value: &str, seconds: i64) -> impl IntoResponseParts + use<> {
-        let (name, secure) =
-            (full_name(&self.plane, name), if is_secure(&self.plane) { "; Secure" } else { "" });
-        AppendHeaders([(
-            header::SET_COOKIE,
-            format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
-        )])
+        let cookie = Cookie::build((full_name(&self.plane, name), value))
+            .path("/")
+            .max_age(cookie::time::Duration::seconds(seconds))
+            .http_only(true)
+            .same_site(SameSite::Lax)
+            .secure(is_secure(&self.plane));
+        AppendHeaders([(header::SET_COOKIE, cookie.to_string())])
     }
 
     pub fn remember(&self, token: &str) -> impl IntoResponseParts + use<> {

@@ -1,13 +1,13 @@
 //! What every request passes through: the check against forged forms, and the headers of the answer.
 
 use axum::Json;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use toolgate_core::text::byte_size;
+use toolgate_control_plane::{ClientAddress, Error, Received, Sender};
 use toolgate_core::token::TokenHash;
 
 use crate::Site;
@@ -25,9 +25,6 @@ const CONTENT_POLICY: &str =
     "default-src 'self'; object-src 'none'; base-uri 'none'; frame-ancestors 'none'";
 /// Sent by the page's script, which shows a failure in place so that nothing typed is lost.
 const SCRIPT_HEADER: &str = "toolgate-script";
-/// Form encoding triples some bytes.
-const FORM_BYTES_PER_POLICY_BYTE: usize = 4;
-const MIN_FORM_BYTES: usize = 1 << 20;
 
 fn is_from_elsewhere(headers: &HeaderMap) -> bool {
     headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
@@ -43,22 +40,25 @@ fn content_policy(uri: &Uri) -> Option<HeaderValue> {
         .ok()
 }
 
-async fn read_form(browser: &Browser, request: Request) -> Result<Request, Failure> {
-    let limit = browser
-        .plane
-        .settings
-        .limits
-        .policy_bytes
-        .saturating_mul(FORM_BYTES_PER_POLICY_BYTE)
-        .max(MIN_FORM_BYTES);
+async fn read_form(
+    browser: &Browser,
+    request: Request,
+) -> Result<(Request, Option<Received>), Failure> {
     let (mut parts, body) = request.into_parts();
-    let too_large = |_| {
-        Failure::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("The form was cut short, or is over the limit of {}.", byte_size(limit)),
-        )
-    };
-    let body = to_bytes(body, limit).await.map_err(too_large)?;
+    let is_short =
+        body.size_hint().upper().is_some_and(|bytes| bytes <= Sender::STRANGER_BYTES as u64);
+    let person = if is_short { None } else { browser.person().await? };
+    let client = parts
+        .extensions
+        .get::<ClientAddress>()
+        .ok_or_else(|| Error::internal("the client has no address"))?;
+    let sender = person.map_or(Sender::Stranger(client.0), |person| Sender::Person(person.id));
+    let path = parts.uri.path();
+    let received = browser
+        .plane
+        .receive(sender, path.contains("/servers/") || path.contains("/policies/"), body)
+        .await?;
+    let body = received.bytes.clone();
     let sent = url::form_urlencoded::parse(&body)
         .find(|(name, _)| name == "csrf")
         .map(|(_, token)| TokenHash::of(&token));
@@ -69,7 +69,7 @@ async fn read_form(browser: &Browser, request: Request) -> Result<Request, Failu
         ));
     }
     parts.extensions.insert(Posted(body));
-    Ok(Request::from_parts(parts, Body::empty()))
+    Ok((Request::from_parts(parts, Body::empty()), Some(received)))
 }
 
 /// A script can't see where a redirect leads, and a browser logs any other status as an error.
@@ -94,9 +94,9 @@ pub async fn guard(State(site): State<Site>, mut request: Request, next: Next) -
     browser.flash.take_if(|_| is_script || is_post);
     request.extensions_mut().insert(browser.clone());
     let policy = content_policy(request.uri());
-    let checked = if is_post { read_form(&browser, request).await } else { Ok(request) };
+    let checked = if is_post { read_form(&browser, request).await } else { Ok((request, None)) };
     let mut response = match checked {
-        Ok(request) => next.run(request).await,
+        Ok((request, _received)) => next.run(request).await,
         Err(failure) => failure.into_response(),
     };
     if is_script {

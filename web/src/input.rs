@@ -21,12 +21,15 @@ fn fields<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, Failure> {
     let given =
         form_urlencoded::parse(encoded).filter(|(name, value)| name != "csrf" && !value.is_empty());
     let given = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-    serde_urlencoded::from_str(&given).map_err(|error| {
-        let message = match printable(&error.to_string(), 200) {
-            cause if cause.starts_with("missing field") => {
-                format!("Fill in {}.", cause.trim_start_matches("missing field "))
-            }
-            cause => format!("A value is not valid: {cause}."),
+    serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(form_urlencoded::parse(
+        given.as_bytes(),
+    )))
+    .map_err(|error| {
+        // Its path leads to the value at fault, so it is empty where a field is absent.
+        let cause = printable(&error.to_string(), 200).into_owned();
+        let message = match error.path().iter().next() {
+            None => format!("Fill in every field that is needed: {cause}."),
+            Some(_) => format!("A value is not valid: {cause}."),
         };
         Failure::new(StatusCode::UNPROCESSABLE_ENTITY, message)
     })

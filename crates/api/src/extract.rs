@@ -1,31 +1,19 @@
 //! Reading a request, with a problem document for each way that can fail.
 
-use axum::Json;
-use axum::extract::rejection::JsonRejection;
+use std::fmt::Display;
+
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use axum::http::{StatusCode, header};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use toolgate_control_plane::accounts::Person;
 use toolgate_control_plane::{Actor, ClientAddress, ControlPlane, Error};
 use toolgate_core::ids::OrgId;
-use toolgate_core::text::{byte_size, printable};
+use toolgate_core::text::printable;
 use toolgate_core::token::{TokenKind, bearer};
 
 use crate::Problem;
-
-/// A policy may arrive as a string, where escapes make it longer.
-const BODY_BYTES_PER_POLICY_BYTE: usize = 4;
-const MIN_BODY_BYTES: usize = 1 << 20;
-
-/// All that chrono says of a time that it can't read.
-const TIME_FAULTS: [&str; 4] = [
-    "premature end of input",
-    "input contains invalid characters",
-    "input is out of range",
-    "trailing input",
-];
 
 const ORGANIZATION_HEADER: &str = "toolgate-organization";
 
@@ -109,15 +97,12 @@ impl<T: DeserializeOwned> FromRequestParts<ControlPlane> for Query<T> {
         let given: Vec<_> = pairs
             .filter(|pair| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty()))
             .collect();
-        let uri: Uri = format!("/?{}", given.join("&")).parse().unwrap_or_default();
-        let query = axum::extract::Query::try_from_uri(&uri);
-        Ok(Self(
-            query
-                .map_err(|error| {
-                    unfit(StatusCode::UNPROCESSABLE_ENTITY, "The query is not valid", &error)
-                })?
-                .0,
-        ))
+        let given = given.join("&");
+        let query =
+            serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(given.as_bytes()));
+        serde_path_to_error::deserialize(query)
+            .map(Self)
+            .map_err(|error| unfit("The query is not valid", &error))
     }
 }
 
@@ -127,23 +112,9 @@ pub(crate) struct Body<T>(pub T);
 impl<T: DeserializeOwned> FromRequest<ControlPlane> for Body<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, plane: &ControlPlane) -> Result<Self, Problem> {
-        let policy_bytes = plane.settings.limits.policy_bytes;
-        let limit = policy_bytes.saturating_mul(BODY_BYTES_PER_POLICY_BYTE).max(MIN_BODY_BYTES);
-        let bytes = Limited::new(request.into_body(), limit).collect().await.map_err(|error| {
-            if !error.is::<LengthLimitError>() {
-                return Problem::new(
-                    StatusCode::BAD_REQUEST,
-                    format!("The body could not be read: {error}."),
-                );
-            }
-            let (body, policy) = (byte_size(limit), byte_size(policy_bytes));
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("The body is over the limit of {body}. A policy can be up to {policy}."),
-            )
-        })?;
-        let bytes = bytes.to_bytes();
+    async fn from_request(request: Request, _: &ControlPlane) -> Result<Self, Problem> {
+        // `body::receive` has read it.
+        let bytes = request.into_body().collect().await.map_err(|_| Error::CutShort)?.to_bytes();
         let text =
             match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start() {
                 b"" => b"{}",
@@ -152,23 +123,28 @@ impl<T: DeserializeOwned> FromRequest<ControlPlane> for Body<T> {
                 }
                 text => text,
             };
-        match Json::from_bytes(text) {
-            Ok(Json(value)) => Ok(Self(value)),
-            Err(JsonRejection::JsonDataError(error)) => Err(unfit(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "The body is not what this route takes",
-                &error,
-            )),
-            Err(error) => Err(unfit(StatusCode::BAD_REQUEST, "The body is not valid JSON", &error)),
-        }
+        let not_json = |error: &dyn Display| {
+            Problem::new(
+                StatusCode::BAD_REQUEST,
+                format!("The body is not valid JSON: {}.", printable(&error.to_string(), 400)),
+            )
+        };
+        let mut reader = serde_json::Deserializer::from_slice(text);
+        let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            match error.inner().is_data() {
+                true => unfit("The body is not what this route takes", &error),
+                false => not_json(&error),
+            }
+        })?;
+        reader.end().map(|()| Self(value)).map_err(|error| not_json(&error))
     }
 }
 
-/// Axum's own words come first in its errors; the cause follows the colon.
-fn unfit(status: StatusCode, what: &str, error: &impl ToString) -> Problem {
-    let text = error.to_string();
-    let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
-    let is_time = TIME_FAULTS.iter().any(|fault| cause.contains(fault));
+fn unfit(what: &str, error: &serde_path_to_error::Error<impl Display>) -> Problem {
+    let is_time = matches!(&*error.path().to_string(), "since" | "until" | "expires_at");
     let hint = if is_time { " Write a time as RFC 3339 does: 2030-01-31T09:00:00Z." } else { "" };
-    Problem::new(status, format!("{what}: {}.{hint}", printable(cause, 400)))
+    Problem::new(
+        StatusCode::UNPROCESSABLE_ENTITY,
+        format!("{what}: {}.{hint}", printable(&error.to_string(), 400)),
+    )
 }

@@ -3,6 +3,7 @@
 mod accounts;
 mod approvals;
 mod audit;
+mod body;
 mod calls;
 mod catalog;
 mod connections;
@@ -79,6 +80,7 @@ pub fn router(plane: ControlPlane) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "The route doesn't take this method.")
         })
         .merge(oauth::router())
+        .route_layer(from_fn_with_state(plane.clone(), body::receive))
         .route("/api/{*rest}", axum::routing::any(unknown))
         .layer(map_response(async |mut response: Response| {
             // Some answers hold a secret that is shown once.

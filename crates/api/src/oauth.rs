@@ -18,7 +18,6 @@ const KEYS: &str = "/oauth/jwks";
 const REGISTER: &str = "/oauth/register";
 const TOKEN: &str = "/oauth/token";
 const REVOKE: &str = "/oauth/revoke";
-const BODY_BYTES: usize = 64 << 10;
 
 pub fn is_open_to_any_origin(path: &str) -> bool {
     [METADATA, KEYS, REGISTER, TOKEN, REVOKE].contains(&path)
@@ -40,7 +39,7 @@ pub(crate) fn router() -> Router<ControlPlane> {
         .route(REGISTER, post(register))
         .route(TOKEN, post(token))
         .route(REVOKE, post(revoke))
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(DefaultBodyLimit::max(toolgate_control_plane::Sender::STRANGER_BYTES))
         .layer(from_fn(allow_any_origin))
 }
 

@@ -64,6 +64,9 @@ impl From<Error> for Problem {
             Error::Throttled { retry_after_seconds } => {
                 Self { retry_after_seconds: Some(retry_after_seconds), ..problem }
             }
+            Error::Overloaded(_) if problem.status == 429 => {
+                Self { retry_after_seconds: Some(1), ..problem }
+            }
             _ => problem,
         }
     }

@@ -11,8 +11,8 @@ use http::Method;
 use serde_json::Value;
 use toolgate_control_plane::audit::{SigningKey, SigningKeys, verify};
 
-use crate::files::{self, print};
-use crate::login::Account;
+use toolgate_desktop::login::Account;
+use toolgate_host::files::{self, print};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -65,10 +65,8 @@ impl Command {
                 File::open(&file).with_context(|| format!("cannot read {}", file.display()))?,
             )),
         };
-        let is_utf16 = matches!(
-            export.fill_buf(),
-            Ok([0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..])
-        );
+        let marked = export.fill_buf().ok().and_then(encoding_rs::Encoding::for_bom);
+        let is_utf16 = marked.is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8);
         ensure!(
             !is_utf16,
             "{} was saved as UTF-16; download it again as it is, with `curl -o`",
@@ -86,7 +84,7 @@ impl Command {
                 key.fingerprint
             ),
             None => {
-                let site = crate::runtime::interruptible(vouch_for(&key, &account)).map_err(|why| {
+                let site = toolgate_host::runtime::interruptible(vouch_for(&key, &account)).map_err(|why| {
                     anyhow::anyhow!(
                         "anyone can sign a file, and nothing vouches for the key {} ({why:#}). Compare that with the fingerprint on the dashboard's Activity page or at /api/v1/audit/key, and pass the one that you find there as --key",
                         key.fingerprint

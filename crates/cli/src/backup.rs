@@ -13,9 +13,9 @@ use flate2::write::GzEncoder;
 use toolgate_control_plane::backup::{Manifest, Restored, Revived, Tokens};
 use toolgate_core::text::printable;
 
-use crate::control_plane::Options;
-use crate::files::print;
-use crate::runtime::interruptible;
+use toolgate_host::files::print;
+use toolgate_host::runtime::interruptible;
+use toolgate_serve::control_plane::Options;
 
 #[derive(Args)]
 #[command(

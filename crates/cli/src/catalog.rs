@@ -14,9 +14,9 @@ use toolgate_core::ids::ServerId;
 use toolgate_mcp::saved::read_values;
 use url::Url;
 
-use crate::control_plane::Options;
-use crate::files::{self, print};
-use crate::scan::LIST_BYTES;
+use toolgate_host::files::{self, print};
+use toolgate_mcp::saved::LIST_BYTES;
+use toolgate_serve::control_plane::Options;
 
 const REPORT_EVERY: usize = 50;
 
@@ -75,7 +75,7 @@ impl<T: Args> WithPlane<T> {
         self,
         work: impl AsyncFnOnce(T, ControlPlane) -> anyhow::Result<()>,
     ) -> anyhow::Result<ExitCode> {
-        crate::runtime::until_done(|stopping| async move {
+        toolgate_host::runtime::until_done(|stopping| async move {
             let working = work(self.own, self.options.open_unbound()?);
             stopping
                 .run_until_cancelled(working)
@@ -182,7 +182,7 @@ async fn import(plane: &ControlPlane, paths: &[PathBuf]) -> anyhow::Result<()> {
                 Ok(Stored::Unchanged) => unchanged += 1,
                 Err(why) => {
                     failed += 1;
-                    crate::files::report(format_args!("{place}: {why}"));
+                    toolgate_host::files::report(format_args!("{place}: {why}"));
                 }
             }
             if (written + unchanged + failed) % REPORT_EVERY == 0 {

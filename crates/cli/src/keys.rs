@@ -7,8 +7,8 @@ use clap::Subcommand;
 use toolgate_control_plane::rotation::Resealed;
 use toolgate_core::seal::Keyring;
 
-use crate::control_plane;
-use crate::files::print;
+use toolgate_host::files::print;
+use toolgate_serve::control_plane;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -56,7 +56,7 @@ impl Command {
                 print(Keyring::generate_setting().replacen('1', &version.to_string(), 1))
             }
             Self::Rotate { options, abandon_lost_audit_key } => {
-                crate::runtime::interruptible(rotate(&options, abandon_lost_audit_key))?
+                toolgate_host::runtime::interruptible(rotate(&options, abandon_lost_audit_key))?
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -4,37 +4,18 @@
 mod account;
 mod audit;
 mod backup;
-mod bridge;
 mod catalog;
-mod configs;
-mod control_plane;
-mod demo;
-mod doctor;
-mod environment;
-mod files;
 mod folder;
-mod gateway;
-mod init;
 mod keys;
-mod listen;
-mod local;
-mod login;
 mod policy;
-mod protect;
-mod rest;
-mod runtime;
-mod scan;
-mod secrets;
-mod settings;
-mod supervise;
-mod telemetry;
-mod user;
-mod wrap;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use toolgate_core::text::cause_chain;
+use toolgate_desktop::{bridge, login, protect, scan, supervise, wrap};
+use toolgate_host::files;
+use toolgate_serve::{control_plane, doctor, environment, gateway, init, local, runtime};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -80,6 +61,8 @@ enum Command {
     Scan(scan::Scan),
     /// Run a stdio server under a policy file, or under the team's policy
     Wrap(wrap::Options),
+    /// Review the changed tools that `wrap --policy` is holding back
+    Pins(wrap::Review),
     /// Serve a stdio server, or one on the 2024 SSE transport, over Streamable HTTP
     Bridge(bridge::Options),
     /// Save an API key for `protect`, `pull`, `plan` and `apply`
@@ -111,23 +94,24 @@ enum Command {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    environment::load(&Cli::command())?;
+    let commands = Cli::command();
+    environment::load(&commands)?;
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     match cli.command {
         Command::Up(up) => {
-            runtime::serve(&up.own_settings(), |stopping| up.run(own_matches, stopping))
+            runtime::serve(&commands, &up.own_settings(), |stopping| up.run(own_matches, stopping))
         }
         Command::ControlPlane(options) => {
-            runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
+            runtime::serve(&commands, &options.shared.clone(), |stopping| options.run(stopping))
         }
         Command::Gateway(options) => {
-            runtime::serve(&options.shared.clone(), |stopping| options.run(stopping))
+            runtime::serve(&commands, &options.shared.clone(), |stopping| options.run(stopping))
         }
         Command::Init(options) => options.run(),
         Command::Doctor(options) => {
-            environment::check_variables(&Cli::command()).and_then(|()| doctor::run(&options))
+            environment::check_variables(&commands).and_then(|()| doctor::run(&options))
         }
         Command::Backup(backup) => backup.run(),
         Command::Restore(restore) => restore.run(),
@@ -135,6 +119,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Command::Policy(command) => command.run(),
         Command::Scan(scan) => scan.run(),
         Command::Wrap(options) => options.run(),
+        Command::Pins(review) => review.run(),
         Command::Bridge(options) => options.run(),
         Command::Login(options) => options.run(),
         Command::Protect(options) => options.run(),

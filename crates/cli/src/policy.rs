@@ -4,18 +4,15 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use toolgate_core::clock;
-use toolgate_core::text::printable;
 use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
-use toolgate_policy::{Checked, Diagnostic, Invalid, Severity, Simulator, Suite, Trial};
+use toolgate_desktop::policy_file::{counted, refuse, render};
+use toolgate_policy::{Checked, Invalid, Simulator, Suite, Trial};
 
-use crate::files::{self, print};
-use crate::settings::size;
-
-/// How much of a long line is shown on each side of the place.
-const CONTEXT_CHARS: usize = 60;
+use toolgate_host::files::{self, print};
+use toolgate_host::flags::size;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -108,7 +105,7 @@ impl Source {
 
     fn rated_tools(&self) -> anyhow::Result<Option<Vec<(ToolDefinition, Category)>>> {
         let Some(path) = &self.tools else { return Ok(None) };
-        let tools = crate::scan::saved_tools(path)?;
+        let tools = toolgate_desktop::scan::saved_tools(path)?;
         let ratings = toolgate_risk::rate_all(&tools);
         Ok(Some(tools.into_iter().zip(ratings.iter().map(|rating| rating.category)).collect()))
     }
@@ -139,37 +136,6 @@ impl Source {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn refuse<T>(path: &Path, invalid: &Invalid) -> anyhow::Result<T> {
-    invalid
-        .diagnostics
-        .iter()
-        .for_each(|found| crate::files::report(render(path, &invalid.text, found)));
-    let errors =
-        invalid.diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
-    bail!("{} has {}", path.display(), counted(errors, "error"))
-}
-
-fn render(path: &Path, text: &str, found: &Diagnostic) -> String {
-    let Diagnostic { severity, message, fix, line, column, .. } = found;
-    let mut shown = format!("{}:{line}:{column}: {severity}: {message}\n", path.display());
-    if let Some(source) = text.lines().nth((*line as usize).saturating_sub(1)) {
-        let offset = (*column as usize).saturating_sub(1);
-        let start = offset.saturating_sub(CONTEXT_CHARS);
-        let part = |from, length| {
-            let chars =
-                source.chars().skip(from).take(length).map(|c| if c == '\t' { ' ' } else { c });
-            printable(&chars.collect::<String>(), length).into_owned()
-        };
-        let (before, after) = (part(start, offset - start), part(offset, CONTEXT_CHARS));
-        shown += &format!("  | {before}{after}\n  | {}^\n", " ".repeat(before.chars().count()));
-    }
-    shown + &fix.as_ref().map(|fix| format!("  fix: {fix}\n")).unwrap_or_default()
 }
 
 fn test(paths: &[PathBuf], policy: Option<&Path>) -> anyhow::Result<ExitCode> {

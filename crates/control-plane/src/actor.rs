@@ -17,6 +17,27 @@ word_enum! {
     }
 }
 
+/// What an operation does. This is the one place that says which role each takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Read,
+    /// Signed-in clients and connected accounts. Only an admin sees other people's.
+    ReadClients,
+    /// Connect a client or an account of one's own, end one, or leave.
+    ActForOneself,
+    WritePolicies,
+    AssignPolicies,
+    ResetCounters,
+    DecideApprovals,
+    RefreshServers,
+    ManageServers,
+    ManageGrants,
+    ManageKeys,
+    ManageChannels,
+    ManagePeople,
+    ManageOrganization,
+}
+
 /// Only authenticating makes one.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -41,16 +62,36 @@ impl Actor {
         }
     }
 
-    /// For what a member does as themselves. A lesser key isn't to act as the person who made it.
-    pub(crate) fn role_for_own_affairs(&self) -> Role {
-        if self.api_key.is_some() { Role::Admin } else { Role::Viewer }
+    pub(crate) fn owner(&self) -> toolgate_workload::Owner {
+        toolgate_workload::Owner::Organization(self.org)
     }
 
     pub fn can(&self, role: Role) -> bool {
         self.role >= role
     }
 
-    pub fn require(&self, role: Role) -> Result<()> {
+    /// False where the action shows the actor only their own rows.
+    pub(crate) fn sees_all_rows(&self, action: Action) -> bool {
+        action != Action::ReadClients || self.can(Role::Admin)
+    }
+
+    pub fn require(&self, action: Action) -> Result<()> {
+        let role = match action {
+            // A lesser key isn't to act as the person who made it.
+            Action::ActForOneself if self.api_key.is_some() => Role::Admin,
+            Action::Read | Action::ReadClients | Action::ActForOneself => Role::Viewer,
+            Action::WritePolicies
+            | Action::AssignPolicies
+            | Action::ResetCounters
+            | Action::DecideApprovals
+            | Action::RefreshServers => Role::PolicyManager,
+            Action::ManageServers
+            | Action::ManageGrants
+            | Action::ManageKeys
+            | Action::ManageChannels
+            | Action::ManagePeople
+            | Action::ManageOrganization => Role::Admin,
+        };
         if self.can(role) {
             return Ok(());
         }

@@ -1,15 +1,17 @@
-//! The shape of every change: check the role, write, log it, commit with the outbox, publish.
+//! How every operation starts, and the shape of every change: authorize, write, log it, commit with the outbox, publish.
 
 use serde::Serialize;
 use sqlx::PgConnection;
 use toolgate_core::ids::{self, OrgId};
 use toolgate_core::text::cause_chain;
+use toolgate_workload::Turn;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::audit::{ActivityEntry, Head, Log};
-use crate::database::Transaction;
-use crate::{Actor, ControlPlane, Error, Result, Role};
+use crate::database::Confined;
+use crate::publishing::{Subject, enqueue};
+use crate::{Action, Actor, ControlPlane, Error, Result};
 use toolgate_core::clock;
 use toolgate_core::seal::Keyring;
 
@@ -26,9 +28,25 @@ pub struct Saved<T> {
 pub(crate) struct Change<'a> {
     plane: &'a ControlPlane,
     actor: &'a Actor,
-    transaction: Transaction,
+    transaction: Confined,
+    kind: Kind,
     publishes: bool,
+    _turn: Option<Turn>,
 }
+
+/// An organization makes one change at a time, so its quotas and references need no other locks.
+/// But rating tools or reading policies can take seconds, and a revocation must not wait for that.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Takes both locks, the first one first.
+    Ordinary,
+    /// Takes only the first. It touches no grant, client, key or member.
+    Slow,
+    /// Takes only the second, on a connection that is kept free, and is published by itself.
+    Revocation,
+}
+
+const CHANGES_A_DAY: u32 = 200_000;
 
 /// What the activity log says of a change.
 pub(crate) struct Deed {
@@ -85,21 +103,82 @@ impl Deed {
 }
 
 impl ControlPlane {
-    /// For reading, which every member may do.
-    pub(crate) async fn view(&self, actor: &Actor) -> Result<Transaction> {
-        self.database.within(actor.org).await
+    /// Gives a transaction that sees only the actor's organization.
+    pub(crate) async fn authorize(&self, actor: &Actor, action: Action) -> Result<Confined> {
+        actor.require(action)?;
+        let turn = self.queues.connections.turn(actor.owner()).await?;
+        let mut db = self.database.within(actor.org, turn, false).await?;
+        db.sees_all_rows = actor.sees_all_rows(action);
+        Ok(db)
     }
 
-    pub(crate) async fn change<'a>(&'a self, actor: &'a Actor, role: Role) -> Result<Change<'a>> {
-        actor.require(role)?;
-        let mut transaction = self.database.within(actor.org).await?;
-        // Changes are rare, so an organization makes one at a time: its quotas and references then
-        // need no other locks, and no two changes can deadlock.
-        let locking = sqlx::query_scalar!(
-            "select id from organizations where deleted_at is null for no key update"
-        );
-        locking.fetch_optional(&mut *transaction).await?.ok_or(Error::NotFound("organization"))?;
-        Ok(Change { plane: self, actor, transaction, publishes: false })
+    /// Likewise, for reading a whole log. Few run at once.
+    pub(crate) async fn scan(&self, actor: &Actor, action: Action) -> Result<(Turn, PgConnection)> {
+        actor.require(action)?;
+        let turn = self
+            .queues
+            .scans
+            .try_turn(actor.owner())
+            .ok_or(Error::Throttled { retry_after_seconds: 5 })?;
+        Ok((turn, self.database.for_scan(actor.org).await?))
+    }
+
+    pub(crate) async fn change<'a>(
+        &'a self,
+        actor: &'a Actor,
+        action: Action,
+    ) -> Result<Change<'a>> {
+        self.begin_change(actor, action, Kind::Ordinary).await
+    }
+
+    pub(crate) async fn slow_change<'a>(
+        &'a self,
+        actor: &'a Actor,
+        action: Action,
+    ) -> Result<Change<'a>> {
+        self.begin_change(actor, action, Kind::Slow).await
+    }
+
+    pub(crate) async fn revocation<'a>(
+        &'a self,
+        actor: &'a Actor,
+        action: Action,
+    ) -> Result<Change<'a>> {
+        self.begin_change(actor, action, Kind::Revocation).await
+    }
+
+    async fn begin_change<'a>(
+        &'a self,
+        actor: &'a Actor,
+        action: Action,
+        kind: Kind,
+    ) -> Result<Change<'a>> {
+        actor.require(action)?;
+        let org = actor.org;
+        let (turn, mut transaction) = if kind == Kind::Revocation {
+            let turn = self.queues.revocations.turn(actor.owner()).await?;
+            (None, self.database.within(org, turn, true).await?)
+        } else {
+            let turn = self.queues.changes.turn(actor.owner()).await?;
+            self.throttle(&format!("changes {org}"), 86_400, CHANGES_A_DAY).await?;
+            let mut transaction = self.authorize(actor, action).await?;
+            let locking = sqlx::query!(
+                "select from pg_advisory_xact_lock(hashtextextended($1, 0))",
+                org.to_string()
+            );
+            locking.execute(&mut *transaction).await?;
+            (Some(turn), transaction)
+        };
+        let living = match kind {
+            Kind::Slow => {
+                sqlx::query_scalar!("select id from organizations where deleted_at is null")
+            }
+            _ => sqlx::query_scalar!(
+                "select id from organizations where deleted_at is null for no key update"
+            ),
+        };
+        living.fetch_optional(&mut *transaction).await?.ok_or(Error::NotFound("organization"))?;
+        Ok(Change { plane: self, actor, transaction, kind, publishes: false, _turn: turn })
     }
 }
 
@@ -108,18 +187,18 @@ impl Change<'_> {
         &mut self.transaction
     }
 
-    /// Has these grants, policies, servers or approvals published once the change is committed.
-    pub async fn publish(&mut self, subjects: &[Uuid]) -> Result<()> {
-        self.publishes |= !subjects.is_empty();
-        let org = self.actor.org.0;
-        sqlx::query!(
-            "insert into outbox (org_id, subject_id) select $1, unnest($2::uuid[])",
-            org,
-            subjects
-        )
-        .execute(self.db())
-        .await?;
-        Ok(())
+    /// Has these published once the change is committed.
+    pub async fn publish(&mut self, subject: Subject, ids: &[Uuid]) -> Result<()> {
+        self.publishes |= !ids.is_empty();
+        enqueue(&mut self.transaction, self.actor.org, subject, ids, self.kind == Kind::Revocation)
+            .await
+    }
+
+    pub async fn compute<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.plane.compute(self.actor.org, work).await
     }
 
     pub fn org(&self) -> OrgId {
@@ -137,8 +216,11 @@ impl Change<'_> {
             deed.log(&mut self.transaction, &self.plane.settings.audit_keys, self.actor).await?;
         }
         self.transaction.commit().await?;
-        let published =
-            if self.publishes { self.plane.publish_pending(self.actor.org).await } else { Ok(()) };
+        let published = match self.kind {
+            Kind::Revocation => self.plane.publish_urgent(self.actor.org).await,
+            _ if !self.publishes => Ok(()),
+            Kind::Ordinary | Kind::Slow => self.plane.publish_pending(self.actor.org).await,
+        };
         if let Err(error) = &published {
             tracing::warn!(error = cause_chain(error), "a change is saved but not yet published");
         }

@@ -1,12 +1,14 @@
-//! The two pools, and migrations. The tenant pool is private: it is reached only through a
+//! The pools, and migrations. The tenant pool is private: it is reached only through a
 //! transaction that row-level security confines to one organization.
 
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use sqlx::migrate::Migrator;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, Postgres};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres};
 use toolgate_core::ids::OrgId;
+use toolgate_workload::Turn;
 
 use crate::Result;
 
@@ -18,10 +20,52 @@ pub const TENANT_ROLE: &str = "toolgate_tenant";
 pub const JOBS_ROLE: &str = "toolgate_jobs";
 
 const CONNECTIONS_PER_POOL: u32 = 12;
+const CONNECTIONS_FOR_REVOCATIONS: u32 = 3;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A transaction that sees one organization, and its turn at the pool.
+pub(crate) struct Confined {
+    transaction: Transaction,
+    /// False where the actor may see only their own.
+    pub sees_all_rows: bool,
+    _turn: Turn,
+}
+
+impl Confined {
+    pub async fn commit(self) -> sqlx::Result<()> {
+        self.transaction.commit().await
+    }
+}
+
+impl Deref for Confined {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.transaction
+    }
+}
+
+impl DerefMut for Confined {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        &mut self.transaction
+    }
+}
+
+async fn confine(db: &mut PgConnection, org: OrgId, time_limit: &str) -> sqlx::Result<()> {
+    sqlx::query!(
+        "select from set_config('app.org_id', $1, true) org, set_config('statement_timeout', $2, true) time_limit",
+        org.to_string(),
+        time_limit,
+    )
+    .execute(db)
+    .await
+    .map(drop)
+}
 
 pub struct Database {
     tenant: PgPool,
+    /// The same role, kept free for revocations.
+    reserve: PgPool,
     jobs: PgPool,
 }
 
@@ -33,20 +77,34 @@ fn options(url: &str) -> sqlx::Result<PgConnectOptions> {
 impl Database {
     /// Connects on first use.
     pub fn new(tenant_url: &str, jobs_url: &str) -> sqlx::Result<Self> {
-        let pool = |url| {
-            let pool = PgPoolOptions::new().max_connections(CONNECTIONS_PER_POOL);
+        let pool = |url, connections| {
+            let pool = PgPoolOptions::new().max_connections(connections);
             options(url)
                 .map(|options| pool.acquire_timeout(ACQUIRE_TIMEOUT).connect_lazy_with(options))
         };
-        Ok(Self { tenant: pool(tenant_url)?, jobs: pool(jobs_url)? })
+        Ok(Self {
+            tenant: pool(tenant_url, CONNECTIONS_PER_POOL)?,
+            reserve: pool(tenant_url, CONNECTIONS_FOR_REVOCATIONS)?,
+            jobs: pool(jobs_url, CONNECTIONS_PER_POOL)?,
+        })
     }
 
-    pub(crate) async fn within(&self, org: OrgId) -> Result<Transaction> {
-        let mut transaction = self.tenant.begin().await?;
-        sqlx::query!("select set_config('app.org_id', $1, true)", org.to_string())
-            .fetch_one(&mut *transaction)
+    pub(crate) async fn within(&self, org: OrgId, turn: Turn, is_urgent: bool) -> Result<Confined> {
+        let mut transaction = if is_urgent { &self.reserve } else { &self.tenant }.begin().await?;
+        confine(&mut transaction, org, "60s").await?;
+        Ok(Confined { transaction, sees_all_rows: false, _turn: turn })
+    }
+
+    /// For reading a whole log: a connection of its own, in a transaction. Dropping it ends its query.
+    pub(crate) async fn for_scan(&self, org: OrgId) -> Result<PgConnection> {
+        let mut db = self.tenant.connect_options().connect().await?;
+        db.execute("begin; select pg_advisory_xact_lock_shared(hashtext('toolgate scans'))")
             .await?;
-        Ok(transaction)
+        confine(&mut db, org, "10min").await?;
+        sqlx::query!("select from set_config('client_connection_check_interval', '1s', false)")
+            .execute(&mut db)
+            .await?;
+        Ok(db)
     }
 
     /// For signing in, looking up a key, and jobs: the only work that crosses organizations.

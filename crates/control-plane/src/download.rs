@@ -23,7 +23,9 @@ impl Download {
         let (sender, mut receiver) = mpsc::channel(2);
         let working = work(Sink(sender.clone()));
         tokio::spawn(async move {
-            if let Err(error) = working.await
+            let outcome =
+                tokio::select! { outcome = working => outcome, () = sender.closed() => Ok(()) };
+            if let Err(error) = outcome
                 && !sender.is_closed()
             {
                 error.log();

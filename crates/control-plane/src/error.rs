@@ -1,6 +1,7 @@
 //! What an operation can fail with. Messages are for the caller; causes are for the log.
 
 use toolgate_policy::Invalid;
+use toolgate_workload::Overloaded;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,6 +31,12 @@ pub enum Error {
     InvalidPolicy(Box<Invalid>),
     #[error("That is too many attempts. Try again in {retry_after_seconds} seconds.")]
     Throttled { retry_after_seconds: u64 },
+    #[error(transparent)]
+    Overloaded(#[from] Overloaded),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("The body was cut short, or did not arrive within the limit on its time.")]
+    CutShort,
     #[error("{0} is unavailable. Try again shortly.")]
     Unavailable(&'static str, #[source] Cause),
     #[error("Something went wrong on our side. The cause is in the service's log.")]
@@ -54,7 +61,11 @@ impl Error {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) | Self::Unconfirmed(_) => StatusCode::CONFLICT,
             Self::Invalid { .. } | Self::InvalidPolicy(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::Throttled { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Overloaded(Overloaded::OutOfTime(_)) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Overloaded(Overloaded::Failed) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Throttled { .. } | Self::Overloaded(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::CutShort => StatusCode::BAD_REQUEST,
             Self::Unavailable(..) | Self::WrongAuditKeys => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }

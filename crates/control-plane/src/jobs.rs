@@ -69,7 +69,11 @@ impl ControlPlane {
             plane.revoke_retired_tokens().await
         });
         jobs.repeat("seed", SEED_INTERVAL, |plane| async move { plane.seed_catalog().await });
-        jobs.repeat("outbox", OUTBOX_INTERVAL, |plane| async move { plane.retry_outbox().await });
+        for only_urgent in [true, false] {
+            jobs.repeat("outbox", OUTBOX_INTERVAL, move |plane| async move {
+                plane.retry_outbox(only_urgent).await
+            });
+        }
         jobs.repeat("upkeep", UPKEEP_INTERVAL, |plane| async move { plane.keep_call_log().await });
         jobs.repeat(
             "notices",

@@ -11,7 +11,6 @@ pub mod catalog;
 mod change;
 pub mod connections;
 pub mod database;
-pub mod diff;
 mod download;
 mod error;
 pub mod grants;
@@ -24,16 +23,18 @@ pub mod oauth;
 mod page;
 pub mod policies;
 mod publishing;
+mod quota;
 pub mod rotation;
-mod scans;
+
 pub mod servers;
 mod settings;
 mod throttle;
+mod workload;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use actor::{Actor, Role};
+pub use actor::{Action, Actor, Role};
 pub use change::Saved;
 pub use download::Download;
 pub use error::{Error, Result};
@@ -41,12 +42,14 @@ pub use mail::Mailer;
 pub use page::{Page, PageRequest};
 pub use settings::{Limits, Settings};
 pub use throttle::ClientAddress;
+pub use workload::{Received, Sender};
 
 pub struct Shared {
     database: database::Database,
     pub settings: Settings,
+    workload: toolgate_workload::Workload,
+    queues: workload::Queues,
     passwords: accounts::Passwords,
-    scans: scans::Scans,
     evictions: publishing::Evictions,
     /// Work that must finish even if its caller leaves, or the replica is stopping.
     errands: tokio_util::task::TaskTracker,
@@ -67,9 +70,10 @@ impl ControlPlane {
     pub fn new(database: database::Database, settings: Settings) -> Self {
         Self(Arc::new(Shared {
             database,
-            settings,
+            workload: toolgate_workload::Workload::new(workload::LIMITS),
+            queues: Default::default(),
             passwords: Default::default(),
-            scans: Default::default(),
+            settings,
             evictions: Default::default(),
             errands: Default::default(),
         }))
@@ -86,9 +90,4 @@ impl ControlPlane {
     pub async fn unsafe_role(&self) -> sqlx::Result<Option<String>> {
         self.database.unsafe_role().await
     }
-}
-
-/// Runs work that would hold up other requests on a thread of its own.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)
 }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use futures_util::{Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -10,6 +11,26 @@ use crate::{Error, Result};
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
+
+/// A page of items that can be large ends early once it has this much.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// The rows that fit in a page, and whether that leaves some out.
+pub(crate) async fn rows_that_fit<Row>(
+    mut rows: impl Stream<Item = sqlx::Result<Row>> + Unpin,
+    size: impl Fn(&Row) -> usize,
+) -> Result<(Vec<Row>, bool)> {
+    let mut taken = Vec::new();
+    let mut bytes = 0;
+    while let Some(row) = rows.try_next().await? {
+        if bytes >= PAGE_BYTES {
+            return Ok((taken, true));
+        }
+        bytes += size(&row);
+        taken.push(row);
+    }
+    Ok((taken, false))
+}
 
 #[derive(Debug, Clone, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -67,6 +88,19 @@ impl PageRequest {
         let Page { items, next_cursor } =
             self.page(rest.take(self.rows()? as usize).map(Ok), |(_, number)| *number)?;
         Ok(Page { items: items.into_iter().map(|(item, _)| item).collect(), next_cursor })
+    }
+
+    /// For what `rows_that_fit` gave.
+    pub(crate) fn short_page<T, Cursor: ToString>(
+        &self,
+        (items, is_cut): (Vec<T>, bool),
+        cursor_of: impl Fn(&T) -> Cursor,
+    ) -> Result<Page<T>> {
+        let mut page = self.page(items.into_iter().map(Ok), &cursor_of)?;
+        if is_cut {
+            page.next_cursor = page.items.last().map(|last| cursor_of(last).to_string());
+        }
+        Ok(page)
     }
 
     pub(crate) fn page<T, Cursor: ToString>(

@@ -123,7 +123,10 @@ impl ControlPlane {
         }
         // Publishing seals them afresh for gateways.
         let queueing = sqlx::query_scalar!(
-            "with queued as (insert into outbox (org_id, subject_id) select org_id, id from servers union all select org_id, id from connections returning org_id)
+            "with queued as (
+                 insert into outbox (org_id, kind, subject_id, is_urgent)
+                 select org_id, 'server', id, false from servers union all select org_id, 'connection', id, false from connections returning org_id
+             )
              select distinct org_id from queued"
         );
         for org in queueing.fetch_all(self.database.across_tenants()).await? {

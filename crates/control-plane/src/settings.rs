@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use toolgate_client::DiscoveryLimits;
 use toolgate_core::seal::Keyring;
 use toolgate_egress::Egress;
 use toolgate_ledger::Ledger;
-use toolgate_mcp::client::DiscoveryLimits;
 
 use crate::Mailer;
 use crate::accounts::{Provider, SignUpRule};

@@ -11,11 +11,15 @@ use crate::{ControlPlane, Error, Result};
 pub struct ClientAddress(pub IpAddr);
 
 /// One IPv6 customer has a whole /64.
-pub(crate) fn network(client: IpAddr) -> String {
+pub(crate) fn network_address(client: IpAddr) -> IpAddr {
     match client.to_canonical() {
-        IpAddr::V6(address) => format!("{:x}", address.to_bits() >> 64),
-        address => address.to_string(),
+        IpAddr::V6(address) => std::net::Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
     }
+}
+
+pub(crate) fn network(client: IpAddr) -> String {
+    network_address(client).to_string()
 }
 
 impl ControlPlane {

@@ -1,6 +1,8 @@
 //! The vocabulary that every other crate shares. Nothing here does I/O.
 
 pub mod clock;
+pub mod diff;
+pub mod effort;
 pub mod hosts;
 pub mod ids;
 pub mod json;

@@ -1,9 +1,10 @@
 //! What is remembered of a server's accepted definitions, to notice when one changes.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::token::fingerprint;
-use crate::tool::{Category, ToolDefinition};
+use crate::tool::{Category, ToolDefinition, ToolFacts};
 use crate::word_enum;
 
 word_enum! {
@@ -28,12 +29,6 @@ word_enum! {
     }
 }
 
-impl Pinned {
-    pub fn tool() -> Self {
-        Self::Tool
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     /// Several, since some servers vary a definition by user.
@@ -46,11 +41,28 @@ pub struct Pin {
     pub is_listed: bool,
 }
 
-impl ToolDefinition {
-    /// Covers every field, whatever the order of keys and the spacing.
-    pub fn digest(&self) -> String {
-        let mut sorted = self.as_json().clone();
-        sorted.sort_all_objects();
-        fingerprint(sorted.to_string().as_bytes())
-    }
+/// All that is known of a server's definitions, for judging its calls and lists.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServerTools {
+    /// By the tool's name.
+    pub facts: HashMap<String, ToolFacts>,
+    pub pins: HashMap<Pinned, Pins>,
+    pub on_change: OnChange,
+    pub records_arguments: bool,
+}
+
+/// For one kind of definition. Each map is by name.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Pins {
+    pub accepted: HashMap<String, Pin>,
+    /// The digests of definitions that wait for review, or were dismissed.
+    pub held: HashMap<String, Vec<String>>,
+}
+
+/// A definition that no pin covers, or an accepted one that has come back.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sighting {
+    pub kind: Pinned,
+    pub tool: ToolDefinition,
+    pub is_held: bool,
 }

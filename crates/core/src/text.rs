@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use caseless::Caseless;
+use icu_properties::props::{BinaryProperty, DefaultIgnorableCodePoint};
 use unicode_normalization::UnicodeNormalization;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -54,12 +55,8 @@ pub fn fold_name(name: &str) -> Cow<'_, str> {
 
 /// Control characters, and those that take no room on a screen or reorder what is around them.
 pub fn is_invisible(c: char) -> bool {
-    c.is_control()
-        || matches!(c,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}'
-            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
-            | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}'
-            | '\u{e0000}'..='\u{e0fff}')
+    let separates_lines = matches!(c, '\u{2028}' | '\u{2029}');
+    c.is_control() || separates_lines || (!c.is_ascii() && DefaultIgnorableCodePoint::for_char(c))
 }
 
 /// Makes text safe to store and show: invisible characters are escaped and the length is capped.
@@ -82,33 +79,19 @@ pub fn printable(text: &str, max_chars: usize) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
-/// A file's text, from UTF-8 or UTF-16, with no byte-order mark and LF ending every line. The error
-/// is the text up to where it stops being either.
+/// A file's text, from UTF-8 or from what its byte-order mark names, with LF ending every line. The
+/// error is the text up to where it stops being text.
 pub fn decode_unicode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec())
-            .map_err(|error| String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]))?,
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.find('\0') {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some(offset) => Err(text[..offset].to_owned()),
         None => Ok(text),
     }
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd_byte) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let Ok(c) = decoded else { return Err(text) };
-        text.push(c);
-    }
-    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
-}
-
-/// `8 MiB` where the size is a whole number of some unit, otherwise the count of bytes.
+/// `8 MiB` where the size is a whole number of some unit, otherwise the count of bytes. It names
+/// limits, so it must be exact, and bytesize rounds.
 pub fn byte_size(bytes: usize) -> String {
     [(30, "GiB"), (20, "MiB"), (10, "KiB")]
         .into_iter()

@@ -24,8 +24,7 @@ pub fn random_secret() -> String {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    hex::encode(bytes)
 }
 
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

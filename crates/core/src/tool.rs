@@ -1,9 +1,21 @@
 //! A tool as its server defines it, and the words it is rated in.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::json::{Document, Json, Rules, SyntaxError};
+use crate::text::byte_size;
+use crate::token::fingerprint;
 use crate::word_enum;
+
+const DEFINITION_DEPTH: usize = 100;
+/// Indenting a longer definition could multiply its size.
+const INDENTED_BYTES: usize = 64 << 10;
+/// Of the paths that one tool may have its clients repeat in headers.
+const HEADER_PATH_BYTES: usize = 64 << 10;
 
 word_enum! {
     /// The most dangerous thing a tool can do, from least to most.
@@ -47,68 +59,144 @@ impl Category {
 
 /// One element of a `tools/list` result. Only `name` must be well formed; other fields that
 /// aren't read as absent, because servers in the wild get them wrong.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "Value")]
-pub struct ToolDefinition(Value);
+///
+/// It is kept as text, since a tree of the same JSON can take forty times the memory.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub struct ToolDefinition(Arc<Definition>);
+
+#[derive(Debug)]
+struct Definition {
+    json: Box<RawValue>,
+    name: String,
+    description: String,
+    title: Option<String>,
+    digest: OnceLock<String>,
+}
 
 #[derive(Debug, thiserror::Error)]
-#[error("a tool must be an object with a `name` that is a non-empty string")]
-pub struct NamelessTool;
+pub enum BadDefinition {
+    #[error("a tool must be an object with a `name` that is a non-empty string")]
+    Nameless,
+    #[error("a definition is over the limit of {}", byte_size(ToolDefinition::MAX_BYTES))]
+    TooLarge,
+    #[error("a definition can be read in more than one way: {0}")]
+    Ambiguous(#[from] SyntaxError),
+}
 
-impl TryFrom<Value> for ToolDefinition {
-    type Error = NamelessTool;
+impl TryFrom<Box<RawValue>> for ToolDefinition {
+    type Error = BadDefinition;
 
-    fn try_from(value: Value) -> Result<Self, NamelessTool> {
-        let tool = Self(value);
-        if tool.name().is_empty() { Err(NamelessTool) } else { Ok(tool) }
+    fn try_from(json: Box<RawValue>) -> Result<Self, BadDefinition> {
+        let (mut name, mut description, mut title, mut annotated_title) = Default::default();
+        for member in Json::of(&json).members().into_iter().flatten() {
+            let text = |value: Json<'_>| value.as_str().map(String::from);
+            match &*member.key {
+                "name" => name = text(member.value),
+                "description" => description = text(member.value),
+                "title" => title = text(member.value),
+                "annotations" => annotated_title = member.value.get("title").and_then(text),
+                _ => {}
+            }
+        }
+        Ok(Self(Arc::new(Definition {
+            name: name.filter(|name| !name.is_empty()).ok_or(BadDefinition::Nameless)?,
+            description: description.unwrap_or_default(),
+            title: title.or(annotated_title),
+            digest: OnceLock::new(),
+            json,
+        })))
     }
 }
 
-impl From<ToolDefinition> for Value {
-    fn from(tool: ToolDefinition) -> Self {
-        tool.0
+impl TryFrom<Value> for ToolDefinition {
+    type Error = BadDefinition;
+
+    fn try_from(value: Value) -> Result<Self, BadDefinition> {
+        serde_json::value::to_raw_value(&value).map_err(|_| BadDefinition::Nameless)?.try_into()
+    }
+}
+
+impl Serialize for ToolDefinition {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.json.serialize(serializer)
+    }
+}
+
+impl PartialEq for ToolDefinition {
+    fn eq(&self, other: &Self) -> bool {
+        self.json().raw() == other.json().raw() || self.digest() == other.digest()
     }
 }
 
 impl ToolDefinition {
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// For one that comes from a server. If clients could read it in two ways, it can't be pinned.
+    pub fn read(json: &str) -> Result<Self, BadDefinition> {
+        if json.len() > Self::MAX_BYTES {
+            return Err(BadDefinition::TooLarge);
+        }
+        Document::parse(json.as_bytes(), Rules::strict(DEFINITION_DEPTH))?;
+        RawValue::from_string(json.to_owned()).map_err(|_| BadDefinition::Nameless)?.try_into()
+    }
+
     /// A server's `instructions`, in the form that is pinned.
-    pub fn of_instructions(text: Value) -> Self {
-        Self(serde_json::json!({"name": "instructions", "description": text}))
+    pub fn of_instructions(text: Json<'_>) -> Result<Self, BadDefinition> {
+        Self::read(&format!(r#"{{"name":"instructions","description":{}}}"#, text.raw()))
     }
 
     pub fn name(&self) -> &str {
-        self.0["name"].as_str().unwrap_or_default()
+        &self.0.name
     }
 
     pub fn title(&self) -> Option<&str> {
-        self.0["title"].as_str().or_else(|| self.0["annotations"]["title"].as_str())
+        self.0.title.as_deref()
     }
 
     pub fn description(&self) -> &str {
-        self.0["description"].as_str().unwrap_or_default()
+        &self.0.description
     }
 
-    pub fn input_schema(&self) -> &Value {
-        &self.0["inputSchema"]
+    pub fn json(&self) -> Json<'_> {
+        Json::of(&self.0.json)
+    }
+
+    pub fn input_schema(&self) -> Json<'_> {
+        self.json().get("inputSchema").unwrap_or(Json::NULL)
     }
 
     /// An author's annotation, such as `readOnlyHint`.
     pub fn hint(&self, name: &str) -> Option<bool> {
-        self.0["annotations"][name].as_bool()
+        self.json().get("annotations")?.get(name)?.as_bool()
     }
 
-    /// The top-level arguments, each with its schema.
-    pub fn parameters(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let properties = self.input_schema()["properties"].as_object();
-        properties.into_iter().flatten().map(|(name, schema)| (name.as_str(), schema))
+    pub fn required_arguments(&self) -> impl Iterator<Item = String> {
+        let names = self.input_schema().get("required").and_then(Json::elements);
+        names.into_iter().flatten().filter_map(|name| name.as_str().map(String::from))
     }
 
-    pub fn required_arguments(&self) -> impl Iterator<Item = &str> {
-        self.input_schema()["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    /// For a person to review.
+    pub fn diff(previous: Option<&Self>, next: &Self) -> String {
+        let shown = |definition: &Self| {
+            let mut sorted = definition.json().to_value();
+            sorted.sort_all_objects();
+            match definition.json().raw().len() {
+                ..=INDENTED_BYTES => format!("{sorted:#}"),
+                _ => sorted.to_string().replace(",\"", ",\n\""),
+            }
+        };
+        crate::diff::unified(&previous.map(shown).unwrap_or_default(), &shown(next))
     }
 
-    pub fn as_json(&self) -> &Value {
-        &self.0
+    /// Covers every field, whatever the order of keys and the spacing.
+    pub fn digest(&self) -> String {
+        let make = || {
+            let mut sorted = self.json().to_value();
+            sorted.sort_all_objects();
+            fingerprint(sorted.to_string().as_bytes())
+        };
+        self.0.digest.get_or_init(make).clone()
     }
 }
 
@@ -132,26 +220,39 @@ pub struct HeaderArgument {
 }
 
 fn collect_header_arguments(
-    schema: &Value,
+    schema: Json<'_>,
     path: &mut Vec<String>,
+    room: &mut usize,
     found: &mut Vec<HeaderArgument>,
 ) {
-    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
-        path.push(key.clone());
-        if let Some(name) = property["x-mcp-header"].as_str() {
+    for property in schema.get("properties").and_then(Json::members).into_iter().flatten() {
+        path.push(property.key.into_owned());
+        if let Some(name) = property.value.get("x-mcp-header").and_then(Json::as_str)
+            && let Some(left) = room.checked_sub(path.iter().map(|key| key.len() + 1).sum())
+        {
+            *room = left;
             let header = format!("mcp-param-{}", name.to_ascii_lowercase());
             found.push(HeaderArgument { header, path: path.clone() });
         }
-        collect_header_arguments(property, path, found);
+        collect_header_arguments(property.value, path, room, found);
         path.pop();
     }
 }
 
 impl ToolFacts {
     pub fn new(tool: &ToolDefinition, category: Category) -> Self {
-        let required = tool.required_arguments().map(str::to_owned).collect();
+        let schema = tool.input_schema();
         let mut header_arguments = Vec::new();
-        collect_header_arguments(tool.input_schema(), &mut Vec::new(), &mut header_arguments);
-        Self { category: Some(category), required_arguments: Some(required), header_arguments }
+        // An escape could spell the key too.
+        if schema.raw().contains("x-mcp-header") || schema.raw().contains("\\u00") {
+            collect_header_arguments(
+                schema,
+                &mut Vec::new(),
+                &mut { HEADER_PATH_BYTES },
+                &mut header_arguments,
+            );
+        }
+        let required_arguments = Some(tool.required_arguments().collect());
+        Self { category: Some(category), required_arguments, header_arguments }
     }
 }

@@ -1,4 +1,5 @@
 /// Declares an enum whose variants each have one fixed spelling, shared by JSON, SQL and messages.
+/// With strum each word would be written twice, once for it and once for serde and utoipa.
 #[macro_export]
 macro_rules! word_enum {
     (

@@ -6,16 +6,15 @@ use moka::future::Cache;
 use toolgate_core::clock;
 use toolgate_core::ids::{GrantId, PassId};
 use toolgate_core::token::{Token, TokenHash};
+use toolgate_engine::ledger::NoAccess;
 use toolgate_ledger::{Entry, IssuerEntry, Ledger};
-
-use crate::routes::NoRoute;
 
 const MAX_TOKENS: u64 = 100_000;
 /// How long a token may outlast the removal of its signing key.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
 const JWT_START: &str = "eyJ";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Credential {
     pub pass: Option<PassId>,
     /// `None` for an access token, whose signature has been checked.
@@ -25,7 +24,7 @@ pub(crate) struct Credential {
 /// Each access token's pass and expiry, so that a signature is checked once and not on every call.
 pub(crate) struct Credentials(Cache<(GrantId, TokenHash), (PassId, i64)>);
 
-pub(crate) async fn issuer(ledger: &Ledger, grant: GrantId) -> Result<IssuerEntry, NoRoute> {
+pub(crate) async fn issuer(ledger: &Ledger, grant: GrantId) -> Result<IssuerEntry, NoAccess> {
     match ledger.fetch(grant.shard(), IssuerEntry::ID).await?.entry {
         Some(Entry::Issuer(issuer)) => Ok(issuer),
         _ => Err(toolgate_ledger::Error::NotReady.into()),
@@ -42,7 +41,7 @@ impl Credentials {
         ledger: &Ledger,
         grant: GrantId,
         presented: &str,
-    ) -> Result<Credential, NoRoute> {
+    ) -> Result<Credential, NoAccess> {
         let hash = TokenHash::of(presented);
         if !presented.starts_with(JWT_START) {
             return Ok(Credential { pass: Token::pass_in(presented), token: Some(hash) });
@@ -54,13 +53,13 @@ impl Credentials {
                 let claims = issuer
                     .read(presented)
                     .filter(|claims| claims.aud == issuer.audience(grant))
-                    .ok_or(NoRoute::Unauthorized)?;
+                    .ok_or(NoAccess::Unauthorized)?;
                 self.0.insert((grant, hash), (claims.sid, claims.exp)).await;
                 (claims.sid, claims.exp)
             }
         };
         (clock::now().timestamp() < expires)
             .then_some(Credential { pass: Some(pass), token: None })
-            .ok_or(NoRoute::Unauthorized)
+            .ok_or(NoAccess::Unauthorized)
     }
 }

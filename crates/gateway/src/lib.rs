@@ -1,28 +1,21 @@
-//! The call path: authenticate, read, decide, admit, forward, relay, settle.
-//!
-//! `call.rs` reads top to bottom in that order. What is in [`rules`] knows no transport.
+//! The engine over HTTP, with Redis as its ledger. `call.rs` takes a request from its token to its reply.
 
-mod answers;
+mod advice;
+mod approval;
+mod cache;
 mod call;
 mod cancellation;
 mod credential;
-mod forward;
-mod handles;
-mod hold;
-mod load;
-pub mod local;
+mod delegated;
 mod metadata;
-mod reading;
-mod relay;
+mod reply;
+mod responses;
 mod route;
-mod routes;
-pub mod rules;
 mod service;
 mod settings;
-mod standing;
-mod state;
 pub mod telemetry;
+mod upstream;
+mod watcher;
 
-pub use handles::{MAX_ROUNDS, request_digest};
 pub use service::Gateway;
 pub use settings::{Limits, Settings};

@@ -5,12 +5,11 @@ use http::{HeaderValue, StatusCode};
 use serde_json::json;
 use toolgate_core::hosts::is_local;
 use toolgate_core::ids::GrantId;
-use toolgate_ledger::{Entry, IssuerEntry, Unavailable};
+use toolgate_engine::ledger::{NoAccess, Unavailable};
+use toolgate_ledger::{Entry, IssuerEntry};
 
-use crate::answers::{self, Rejection, Response};
 use crate::credential::issuer;
-use crate::routes::NoRoute;
-use crate::rules::Refused;
+use crate::responses::{self, Response};
 use crate::service::Gateway;
 
 pub(crate) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -24,12 +23,12 @@ fn origin(issuer: &IssuerEntry, host: &str) -> String {
 }
 
 impl Gateway {
-    async fn issuer_for_team(&self, grant: GrantId) -> Result<IssuerEntry, NoRoute> {
+    async fn issuer_for_team(&self, grant: GrantId) -> Result<IssuerEntry, NoAccess> {
         match self.routes.ledger.fetch(grant.shard(), grant.0).await?.entry {
             Some(Entry::Grant(entry)) if entry.token_hash.is_none() => {
                 issuer(&self.routes.ledger, grant).await
             }
-            _ => Err(NoRoute::Unauthorized),
+            _ => Err(NoAccess::Unauthorized),
         }
     }
 
@@ -38,14 +37,12 @@ impl Gateway {
             Ok(issuer) => {
                 let resource = format!("{}/mcp/{grant}", origin(&issuer, host));
                 let metadata = json!({"resource": resource, "authorization_servers": [issuer.issuer], "bearer_methods_supported": ["header"]});
-                answers::json(StatusCode::OK, metadata.to_string())
+                responses::json(StatusCode::OK, metadata.to_string())
             }
-            Err(NoRoute::Unauthorized) => {
-                Rejection::new(StatusCode::NOT_FOUND, "No team's grant has this URL.").under(None)
+            Err(NoAccess::Unauthorized) => {
+                responses::invalid(StatusCode::NOT_FOUND, "No team's grant has this URL.")
             }
-            Err(NoRoute::Unavailable(_)) => {
-                answers::try_later(&Refused::unavailable(Unavailable::Unreachable))
-            }
+            Err(NoAccess::Unavailable(_)) => responses::try_later(Unavailable::Unreachable),
         }
     }
 
@@ -58,10 +55,10 @@ impl Gateway {
     ) -> Response {
         crate::telemetry::turned_away("unauthorized");
         let Ok(issuer) = self.issuer_for_team(grant).await else {
-            return answers::unauthorized(has_token);
+            return responses::unauthorized(has_token, None);
         };
         let message = "Sign in with OAuth, or send a personal token. The one that was sent, if any, is wrong, expired or revoked.";
-        let mut response = answers::sign_in_first(message, None);
+        let mut response = responses::sign_in_first(message, None);
         let error = if has_token { r#"error="invalid_token", "# } else { "" };
         let challenge = format!(
             r#"Bearer {error}resource_metadata="{}{METADATA_PATH}/mcp/{grant}""#,

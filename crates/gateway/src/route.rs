@@ -1,28 +1,39 @@
-//! All that a gateway knows about one caller of one grant, at one set of versions.
+//! One caller of one grant at one set of versions, and Redis as the engine's ledger for them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Uri};
+use tokio::time::{sleep, timeout};
 use toolgate_core::clock::{self, DateTime};
-use toolgate_core::ids::ConnectionId;
-use toolgate_ledger::{ConnectionMode, GrantAdmitter, GrantEntry, ServerTools};
+use toolgate_core::ids::{ConnectionId, ServerId};
+use toolgate_core::pin::{Pinned, Sighting};
+use toolgate_engine::ledger::{Admission, Admitted, NoAccess, OpenApproval, Unavailable};
+use toolgate_engine::{Caller, Context, Definitions, Ledger, Origin};
+use toolgate_ledger::{ConnectionMode, GrantAdmitter, Waiting};
+use toolgate_workload::Lease;
 use uuid::Uuid;
 
 use crate::credential::Credential;
-use crate::load::Tenant;
-use crate::rules::Rulebook;
-use crate::standing::Notices;
+use crate::service::Gateway;
+use crate::watcher::Notices;
 
-pub(crate) struct Upstream {
-    pub version: i64,
+/// How long a local server's first list waits for its ratings.
+const FIRST_RATING: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Server {
+    pub id: ServerId,
+    /// The server's entry and its holds, each with its version.
+    pub basis: [(Uuid, i64); 2],
     /// It runs on its caller's machine, so nothing is forwarded.
     pub is_local: bool,
     pub uri: Uri,
     pub origin: String,
     pub credentials: HeaderMap,
     pub connections: Option<ConnectionMode>,
-    pub tools: Arc<ServerTools>,
+    pub definitions: Arc<Definitions>,
+    pub _memory: Lease,
 }
 
 /// The account that calls use, at a server that takes OAuth.
@@ -34,33 +45,106 @@ pub(crate) struct Connection {
 }
 
 pub(crate) struct Route {
-    pub grant: GrantEntry,
+    pub context: Arc<Context>,
     pub credential: Credential,
     /// The grant's or the pass's, whichever is sooner.
     pub expires_at: Option<DateTime>,
-    pub rules: Rulebook,
-    pub policy_weight: usize,
-    pub upstream: Arc<Upstream>,
+    pub server: Arc<Server>,
     pub connection: Option<Connection>,
     /// The entries that it was built from, and their versions.
     pub basis: Vec<(Uuid, i64)>,
-    pub admitter: GrantAdmitter,
-    pub tenant: Arc<Tenant>,
+    pub admitter: Arc<GrantAdmitter>,
     pub notices: Notices,
+    /// Counts its policy against the organization for as long as the route lives.
+    pub _policy_memory: Option<Arc<Lease>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct RedisLedger {
+    pub gateway: Gateway,
+    pub route: Arc<Route>,
 }
 
 pub(crate) fn is_past(end: Option<DateTime>) -> bool {
     end.is_some_and(|end| end <= clock::now())
 }
 
-impl Route {
-    pub fn lacks_connection(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.authorization.is_none())
+impl RedisLedger {
+    pub fn caller(&self) -> &Caller {
+        &self.route.context.caller
     }
 
-    pub fn authorize(&self, headers: &mut HeaderMap) {
-        if let Some(Connection { authorization: Some(value), .. }) = &self.connection {
-            headers.insert(AUTHORIZATION, value.clone());
+    pub fn with(&self, route: Arc<Route>) -> Self {
+        Self { gateway: self.gateway.clone(), route }
+    }
+
+    pub fn connect_advice(&self, problem: &str) -> String {
+        self.gateway.routes.advice.connect(self.caller(), &self.route.server, problem)
+    }
+
+    fn is_unrated(&self) -> bool {
+        self.route.server.definitions.tools.facts.is_empty()
+    }
+
+    async fn once_rated(&self) -> Option<Self> {
+        loop {
+            sleep(LOOK_EVERY).await;
+            let current = self.reload().await.ok()?;
+            if !current.is_unrated() {
+                return Some(current);
+            }
         }
+    }
+}
+
+impl Ledger for RedisLedger {
+    fn context(&self) -> &Arc<Context> {
+        &self.route.context
+    }
+
+    fn admit(&self, admission: &Admission) -> impl Future<Output = Result<Admitted, Unavailable>> {
+        self.route.admitter.admit(admission)
+    }
+
+    async fn reload(&self) -> Result<Self, NoAccess> {
+        Ok(self.with(self.gateway.routes.reload(self.caller().grant, self.route.credential).await?))
+    }
+
+    async fn record_sightings(&self, sightings: &[Sighting]) -> Result<Option<Self>, Unavailable> {
+        let server = &self.route.server;
+        if !self
+            .gateway
+            .routes
+            .ledger
+            .report_sightings(self.caller().org, server.id, sightings)
+            .await?
+        {
+            return Err(Unavailable::Backlog);
+        }
+        // Rules by category need the ratings, which a local server's first list is yet to get.
+        let waits = server.is_local
+            && self.is_unrated()
+            && sightings.iter().any(|sighting| sighting.kind == Pinned::Tool);
+        Ok(if waits { timeout(FIRST_RATING, self.once_rated()).await.ok().flatten() } else { None })
+    }
+
+    async fn rejection_note(&self, approval: &OpenApproval) -> Option<String> {
+        match self.gateway.routes.ledger.look_at_approval(approval, "").await {
+            Ok(Waiting::Rejected(note)) if !note.is_empty() => Some(note),
+            _ => None,
+        }
+    }
+
+    async fn remember_task(&self, name: &str, origin: &Origin) {
+        let Caller { org, grant, .. } = *self.caller();
+        let origin = serde_json::to_string(origin).unwrap_or_default();
+        let _ = self.gateway.routes.ledger.remember_task(org, grant, name, &origin).await;
+    }
+
+    async fn recall_task(&self, name: &str) -> Option<Origin> {
+        serde_json::from_str(
+            &self.gateway.routes.ledger.recall_task(self.caller().grant, name).await.ok()?,
+        )
+        .ok()
     }
 }

@@ -16,18 +16,16 @@ use http::{HeaderName, HeaderValue, Method, Request, StatusCode};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use toolgate_core::hosts::HostGuard;
-use toolgate_core::seal::Keyring;
+
 use toolgate_core::token::bearer;
 use toolgate_egress::Egress;
 
-use crate::answers::{self, Rejection, Response};
+use crate::cache::Routes;
 use crate::credential::Credentials;
 use crate::metadata::METADATA_PATH;
-use crate::routes::Routes;
-use crate::rules::Identity;
+use crate::responses::{self, Response};
 use crate::settings::{Limits, Settings};
-use crate::standing::Watcher;
-use crate::state::Sealer;
+use crate::watcher::Watcher;
 
 const METHODS: HeaderValue = HeaderValue::from_static("GET, POST, DELETE");
 const EXPOSED: HeaderValue =
@@ -38,9 +36,7 @@ pub struct Shared {
     pub(crate) watcher: Watcher,
     pub(crate) egress: Egress,
     pub(crate) limits: Limits,
-    pub(crate) public_url: Option<String>,
     credentials: Credentials,
-    state_keys: Keyring,
     hosts: HostGuard,
     stopping: CancellationToken,
 }
@@ -59,32 +55,23 @@ impl Deref for Gateway {
 impl Gateway {
     /// Once `stopping` is cancelled it reports that it isn't ready, and ends idle streams.
     pub fn start(settings: Settings, stopping: CancellationToken) -> Self {
-        let Settings { ledger, egress, hosts, publish_keys, state_keys, public_url, limits } =
-            settings;
-        let (routes, watcher) = (Routes::new(ledger, publish_keys, limits), Watcher::default());
         let gateway = Self(Arc::new(Shared {
+            routes: Routes::new(&settings),
+            watcher: Watcher::default(),
             credentials: Credentials::new(),
-            routes,
-            watcher,
-            egress,
-            limits,
-            public_url,
-            state_keys,
-            hosts,
+            egress: settings.egress,
+            limits: settings.limits,
+            hosts: settings.hosts,
             stopping,
         }));
         let own = gateway.clone();
-        tokio::spawn(async move { own.watcher.run(&own.routes, &own.stopping).await });
+        tokio::spawn(async move { own.watcher.run(&own, &own.stopping).await });
         gateway
     }
 
     /// Waits until the outcomes of finished calls have reached the ledger.
     pub async fn flush(&self) {
         self.routes.admitter.flush().await;
-    }
-
-    pub(crate) fn sealer(&self, identity: &Identity) -> Sealer<'_> {
-        Sealer { keys: &self.state_keys, grant: identity.grant, user: identity.user }
     }
 
     async fn serve(self, request: Request<Body>) -> Result<Response, Infallible> {
@@ -94,11 +81,11 @@ impl Gateway {
         if let Err(foreign) =
             self.hosts.check(text(HOST).unwrap_or_default(), text(ORIGIN), is_probe)
         {
-            return Ok(Rejection::new(StatusCode::FORBIDDEN, foreign.to_string()).under(None));
+            return Ok(responses::invalid(StatusCode::FORBIDDEN, foreign.to_string()));
         }
         let origin = request.headers().get(ORIGIN).cloned();
         let mut response = match request.uri().path() {
-            "/healthz" => answers::json(StatusCode::OK, r#"{"status":"alive"}"#),
+            "/healthz" => responses::json(StatusCode::OK, r#"{"status":"alive"}"#),
             "/readyz" => Box::pin(self.readiness()).await,
             _ => self.proxy(request).await,
         };
@@ -114,11 +101,11 @@ impl Gateway {
     async fn readiness(&self) -> Response {
         let reason = match self.routes.ledger.check_ready().await {
             _ if self.stopping.is_cancelled() => "the gateway is stopping".to_owned(),
-            Ok(()) => return answers::json(StatusCode::OK, r#"{"status":"ready"}"#),
+            Ok(()) => return responses::json(StatusCode::OK, r#"{"status":"ready"}"#),
             Err(error) => error.to_string(),
         };
         let body = json!({"status": "unavailable", "reason": reason});
-        answers::json(StatusCode::SERVICE_UNAVAILABLE, body.to_string())
+        responses::json(StatusCode::SERVICE_UNAVAILABLE, body.to_string())
     }
 
     async fn proxy(&self, request: Request<Body>) -> Response {
@@ -128,14 +115,16 @@ impl Gateway {
         let Some(segment) = segment.filter(|segment| !segment.is_empty() && !segment.contains('/'))
         else {
             let message = "There is nothing here. A proxy URL ends in /mcp/<grant id>.";
-            return Rejection::new(StatusCode::NOT_FOUND, message).under(None);
+            return responses::invalid(StatusCode::NOT_FOUND, message);
         };
         if !matches!(*request.method(), Method::POST | Method::GET | Method::DELETE) {
             return other_method(&request);
         }
         let presented =
             request.headers().get(AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?));
-        let Ok(grant) = segment.parse() else { return answers::unauthorized(presented.is_some()) };
+        let Ok(grant) = segment.parse() else {
+            return responses::unauthorized(presented.is_some(), None);
+        };
         let host = request.headers().get(HOST).cloned();
         let host = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
         if described.is_some() {
@@ -154,14 +143,14 @@ impl Gateway {
 
 fn other_method(request: &Request<Body>) -> Response {
     let mut response = if request.method() == Method::OPTIONS {
-        let mut preflight = answers::empty(StatusCode::NO_CONTENT);
+        let mut preflight = responses::empty(StatusCode::NO_CONTENT);
         let asked = request.headers().get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
         preflight.headers_mut().extend(asked.map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names)));
         preflight.headers_mut().insert(ACCESS_CONTROL_ALLOW_METHODS, METHODS);
         preflight
     } else {
         let message = "A proxy URL takes POST, GET and DELETE.";
-        Rejection::new(StatusCode::METHOD_NOT_ALLOWED, message).under(None)
+        responses::invalid(StatusCode::METHOD_NOT_ALLOWED, message)
     };
     response.headers_mut().insert(ALLOW, METHODS);
     response

@@ -26,6 +26,12 @@ pub struct Limits {
     pub message_depth: usize,
     /// The longest reply that is read whole.
     pub reply_bytes: usize,
+    /// In one list.
+    pub max_tools: usize,
+    /// On a processor, for reading and deciding one message.
+    pub decision_time: Duration,
+    /// All the policies and servers that a replica keeps ready.
+    pub cached_bytes: usize,
     /// All the messages that a replica holds at once.
     pub buffered_bytes: usize,
     /// For one organization.

@@ -1,55 +1,15 @@
 //! Approvals as Redis holds them. Admitting opens and uses them; this is all that lies between.
 
-use serde::{Deserialize, Serialize};
 use toolgate_core::clock::{DateTime, from_millis};
-use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard, UserId};
+use toolgate_core::ids::{ApprovalId, GrantId, OrgId, Shard};
+use toolgate_engine::ledger::{ApprovalRequest, OpenApproval};
 
 use crate::connection::{Error, Ledger, PATIENT, QUICK};
 use crate::entries::from_json;
 
 /// Each may hold a megabyte of arguments.
 const EVENTS_PER_READ: usize = 32;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct OpenApproval {
-    pub id: ApprovalId,
-    pub grant: GrantId,
-    /// Of all that the approval is bound to.
-    pub digest: String,
-}
-
-/// What an approver is shown.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ApprovalRequest {
-    pub org: OrgId,
-    pub approval: OpenApproval,
-    /// The member who called, on a team's grant.
-    pub user: Option<UserId>,
-    pub tool: String,
-    /// Sealed with the publish keys, to the approval's id.
-    pub arguments: String,
-    pub rule: Option<String>,
-    pub reason: String,
-    pub two_person: bool,
-}
-
-/// A call's claim on an approval.
-#[derive(Debug, Clone)]
-pub enum Ask {
-    /// Uses or joins the approval with this digest, and opens one where there is none.
-    Open { request: Box<ApprovalRequest>, timeout_seconds: u32, most_open: u32 },
-    /// Uses or joins this very one.
-    Resume(OpenApproval),
-}
-
-impl Ask {
-    pub fn approval(&self) -> &OpenApproval {
-        match self {
-            Self::Open { request, .. } => &request.approval,
-            Self::Resume(approval) => approval,
-        }
-    }
-}
+const TASK_BYTES_PER_HOUR: &str = "1000000";
 
 #[derive(Debug)]
 pub enum ApprovalEvent {
@@ -145,6 +105,28 @@ impl Ledger {
     pub async fn cancelled_at_ms(&self, grant: GrantId, request: &str) -> Result<i64, Error> {
         let found = self.approvals(grant, QUICK, &["cancelled_at", request]).await?;
         found.first().and_then(|at| at.parse().ok()).ok_or(Error::Unreadable)
+    }
+
+    /// For a day, and within the organization's allowance.
+    pub async fn remember_task(
+        &self,
+        org: OrgId,
+        grant: GrantId,
+        name: &str,
+        origin: &str,
+    ) -> Result<(), Error> {
+        self.approvals(
+            grant,
+            QUICK,
+            &["remember_task", name, origin, &org.to_string(), TASK_BYTES_PER_HOUR],
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Empty if it isn't known.
+    pub async fn recall_task(&self, grant: GrantId, name: &str) -> Result<String, Error> {
+        self.approvals(grant, QUICK, &["recall_task", name]).await?.pop().ok_or(Error::Unreadable)
     }
 
     pub async fn publish_ruling(

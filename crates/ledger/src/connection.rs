@@ -148,3 +148,17 @@ impl Ledger {
         .await
     }
 }
+
+impl From<Error> for toolgate_engine::ledger::Unavailable {
+    fn from(error: Error) -> Self {
+        tracing::debug!(
+            error = toolgate_core::text::cause_chain(&error),
+            "the ledger could not be read"
+        );
+        match error {
+            Error::NotReady => Self::NotReady,
+            Error::Unreadable => Self::Unreadable,
+            _ => Self::Unreachable,
+        }
+    }
+}

@@ -1,7 +1,5 @@
 //! What the control plane publishes and gateways enforce: grants, policies and servers.
 
-use std::collections::HashMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
@@ -9,10 +7,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
-use toolgate_core::pin::{OnChange, Pin, Pinned};
+use toolgate_core::pin::ServerTools;
 use toolgate_core::seal::Keyring;
 use toolgate_core::token::TokenHash;
-use toolgate_core::tool::ToolFacts;
 use url::Url;
 use uuid::Uuid;
 
@@ -42,9 +39,11 @@ pub struct GrantEntry {
     pub is_shadow: bool,
 }
 
-/// Its entry's version is the policy's own.
+/// Published only while a grant uses it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PolicyEntry {
+    /// The policy's own, for the log.
+    pub version: i64,
     /// As it was typed, since rules are named by their place in it.
     pub text: String,
 }
@@ -56,23 +55,6 @@ pub struct ServerEntry {
     pub tools: ServerTools,
     /// `None` unless it is reached with OAuth.
     pub connections: Option<ConnectionMode>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ServerTools {
-    /// By the tool's name.
-    pub facts: HashMap<String, ToolFacts>,
-    pub pins: HashMap<Pinned, Pins>,
-    pub on_change: OnChange,
-    pub records_arguments: bool,
-}
-
-/// For one kind of definition. Each map is by name.
-#[derive(Debug, Default, Clone, Serialize, Deserialize)]
-pub struct Pins {
-    pub accepted: HashMap<String, Pin>,
-    /// The digests of definitions that wait for review, or were dismissed.
-    pub held: HashMap<String, Vec<String>>,
 }
 
 impl ServerEntry {
@@ -120,6 +102,23 @@ pub struct Fetched {
     pub entry: Option<Entry>,
 }
 
+#[derive(Debug)]
+pub struct Unparsed {
+    version: i64,
+    pub json: Vec<u8>,
+}
+
+impl Unparsed {
+    pub fn parse(&self) -> Result<Fetched, Error> {
+        let entry = if self.json.is_empty() {
+            None
+        } else {
+            Some(from_json(&self.json).ok_or(Error::Unreadable)?)
+        };
+        Ok(Fetched { version: self.version, entry })
+    }
+}
+
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     let mut json = Vec::with_capacity(512);
     #[expect(clippy::expect_used, reason = "the ledger's types have only string keys")]
@@ -147,12 +146,24 @@ impl Ledger {
         .await
     }
 
+    /// Calls that need these entries are then unavailable, until they are published again.
+    pub async fn withdraw(&self, shard: Shard, ids: &[Uuid]) -> Result<(), Error> {
+        let ids = Vec::from_iter(ids.iter().map(Uuid::to_string));
+        self.call(&self.scripts().entries, shard, PATIENT, |command| {
+            _ = command.arg("withdraw").arg(&ids)
+        })
+        .await
+    }
+
     pub async fn fetch(&self, shard: Shard, id: Uuid) -> Result<Fetched, Error> {
-        let (version, data) =
+        self.fetch_unparsed(shard, id).await?.parse()
+    }
+
+    /// For a server or a policy, which may be megabytes long.
+    pub async fn fetch_unparsed(&self, shard: Shard, id: Uuid) -> Result<Unparsed, Error> {
+        let (version, json) =
             self.look_up("fetch", shard, &[id]).await?.pop().ok_or(Error::Unreadable)?;
-        let entry =
-            if data.is_empty() { None } else { Some(from_json(&data).ok_or(Error::Unreadable)?) };
-        Ok(Fetched { version, entry })
+        Ok(Unparsed { version, json })
     }
 
     /// The current version of each id, in order.

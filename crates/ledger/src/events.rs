@@ -1,29 +1,25 @@
-//! What gateways ask of the control plane. It has a stream of its own, so no backlog of calls delays it.
+//! What gateways ask of the control plane. Each organization has a stream of its own, so nothing else delays it.
 
-use serde::{Deserialize, Serialize};
 use toolgate_core::ids::{OrgId, ServerId, Shard};
-use toolgate_core::pin::Pinned;
-use toolgate_core::tool::ToolDefinition;
+use toolgate_core::pin::Sighting;
 
 use crate::connection::{Error, Ledger, PATIENT, key};
 use crate::entries::from_json;
 use crate::nodes::Link;
 
-const EVENTS_PER_READ: usize = 500;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Event {
-    ToolSeen { org: OrgId, server: ServerId, sighting: Sighting },
+/// What a gateway met in one list.
+#[derive(Debug)]
+pub struct Event {
+    pub(crate) id: String,
+    pub server: ServerId,
+    sightings: Vec<u8>,
 }
 
-/// A definition that no pin covers, or an accepted one that has come back.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Sighting {
-    #[serde(default = "Pinned::tool")]
-    pub kind: Pinned,
-    pub tool: ToolDefinition,
-    pub is_held: bool,
+impl Event {
+    /// None at all if this release can't read them.
+    pub fn sightings(&self) -> Vec<Sighting> {
+        from_json(&self.sightings).unwrap_or_default()
+    }
 }
 
 impl Ledger {
@@ -63,13 +59,22 @@ impl Ledger {
         if ids.is_empty() { Ok(()) } else { self.run(shard, PATIENT, delete).await }
     }
 
-    /// The oldest events, each after its id. One that this release can't read is `None`.
-    pub async fn read_events(&self, shard: Shard) -> Result<Vec<(String, Option<Event>)>, Error> {
-        self.read_stream(shard, "events", EVENTS_PER_READ, |fields| from_json(fields.last()?)).await
+    pub async fn organizations_with_events(&self, shard: Shard) -> Result<Vec<OrgId>, Error> {
+        let read = |Link { mut connection, .. }| async move {
+            redis::cmd("SMEMBERS").arg(key(shard, "with_events")).query_async(&mut connection).await
+        };
+        let ids: Vec<String> = self.run(shard, PATIENT, read).await?;
+        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
     }
 
-    /// Call only once they have been acted on.
-    pub async fn finish_events(&self, shard: Shard, ids: &[String]) -> Result<(), Error> {
-        self.delete_from_stream(shard, "events", ids).await
+    pub async fn oldest_event(&self, org: OrgId) -> Result<Option<Event>, Error> {
+        let parse = |fields: &[Vec<u8>]| {
+            Some((str::from_utf8(fields.first()?).ok()?.parse().ok()?, fields.last()?.clone()))
+        };
+        let oldest = self.read_stream(org.shard(), &format!("events:{org}"), 1, parse).await?.pop();
+        Ok(oldest.map(|(id, parsed)| {
+            let (server, sightings) = parsed.unwrap_or((ServerId(uuid::Uuid::nil()), Vec::new()));
+            Event { id, server, sightings }
+        }))
     }
 }

@@ -1,15 +1,17 @@
 //! Holds that gateways place on changed tools, until the control plane has them.
 
 use toolgate_core::ids::{OrgId, ServerId};
-use toolgate_core::pin::Pinned;
+use toolgate_core::pin::{Pinned, Sighting};
 use uuid::Uuid;
 
 use crate::connection::{Error, Ledger, QUICK};
 use crate::entries::to_json;
-use crate::events::{Event, Sighting};
+use crate::events::Event;
 
-/// How much one server's changed definitions may put into Redis in an hour.
+/// How much one organization's changed definitions may put into Redis in an hour.
 const BYTES_PER_HOUR: usize = 64 << 20;
+/// Redis serves nobody else while it takes a report. What doesn't fit is reported with a later list.
+const BYTES_PER_REPORT: usize = 4 << 20;
 
 #[derive(Debug, Default)]
 pub struct Holds {
@@ -17,10 +19,8 @@ pub struct Holds {
     pub names: Vec<(Pinned, String)>,
 }
 
-impl Sighting {
-    fn field(&self) -> String {
-        format!("{} {}", self.kind, self.tool.name())
-    }
+fn field(sighting: &Sighting) -> String {
+    format!("{} {}", sighting.kind, sighting.tool.name())
 }
 
 fn read_field(field: &str) -> Option<(Pinned, String)> {
@@ -47,39 +47,38 @@ impl Ledger {
         server: ServerId,
         sightings: &[Sighting],
     ) -> Result<bool, Error> {
-        let event = |sighting: &Sighting| {
-            (
-                sighting.tool.digest(),
-                to_json(&Event::ToolSeen { org, server, sighting: sighting.clone() }),
-            )
+        let (held, noted): (Vec<_>, Vec<_>) =
+            sightings.iter().partition(|sighting| sighting.is_held);
+        let mut bytes = 0;
+        let fits = |sighting: &&&Sighting| {
+            bytes += sighting.tool.json().raw().len();
+            bytes <= BYTES_PER_REPORT
         };
-        let events = Vec::from_iter(sightings.iter().map(event));
+        let reported = Vec::from_iter(held.iter().chain(&noted).take_while(fits));
         let reporting = self.changes("report", org, server, |command| {
-            command.arg(BYTES_PER_HOUR);
-            for (sighting, (digest, event)) in sightings.iter().zip(&events) {
-                command
-                    .arg(sighting.field())
-                    .arg(digest)
-                    .arg(u8::from(sighting.is_held))
-                    .arg(event);
+            command.arg(server.to_string()).arg(BYTES_PER_HOUR);
+            for sighting in &reported {
+                command.arg(field(sighting)).arg(sighting.tool.digest());
+                command.arg(u8::from(sighting.is_held)).arg(to_json(sighting));
             }
         });
-        Ok(reporting.await?.version >= 0)
+        Ok(reporting.await?.version >= 0 && reported.len() >= held.len())
     }
 
-    /// Call only once the server's published entry says what became of these.
-    pub async fn lift_holds(
+    /// Ends the event, and the holds on `taken_over`. The server's published entry must say what became of those.
+    pub async fn finish_event(
         &self,
         org: OrgId,
-        server: ServerId,
-        sightings: &[Sighting],
+        event: &Event,
+        taken_over: &[Sighting],
     ) -> Result<(), Error> {
-        let lifting = self.changes("lift", org, server, |command| {
-            for sighting in sightings.iter().filter(|sighting| sighting.is_held) {
-                command.arg(sighting.field()).arg(sighting.tool.digest());
+        let finishing = self.changes("finish", org, event.server, |command| {
+            command.arg(&event.id);
+            for sighting in taken_over.iter().filter(|sighting| sighting.is_held) {
+                command.arg(field(sighting)).arg(sighting.tool.digest());
             }
         });
-        lifting.await.map(drop)
+        finishing.await.map(drop)
     }
 
     async fn changes(
@@ -92,7 +91,7 @@ impl Ledger {
         let id = Holds::id(server).to_string();
         let found: Option<(i64, Vec<String>)> = self
             .call(&self.scripts().changes, org.shard(), QUICK, |command| {
-                arguments(command.arg(operation).arg(&id))
+                arguments(command.arg(operation).arg(&id).arg(org.to_string()))
             })
             .await?;
         let (version, fields) = found.ok_or(Error::NotReady)?;

@@ -7,14 +7,14 @@
 //! | `ready` | the Redis instance that the shard was published to, and the publication's epoch |
 //! | `recovering` | the same, while a publication is under way |
 //! | `versions`, `entries` | hashes from each published entry's id to its version and data |
-//! | `expiring` | a hash of counts (`c:`), single-use tokens that were used (`once:`) and requests for approval (`approval:`) |
+//! | `expiring` | a hash of counts (`c:`), single-use tokens that were used (`once:`), requests for approval (`approval:`) and the calls that tasks came from (`task:`) |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
 //! | `holds:<id>`, `seen:<id>` | changed tools that gateways have held, and changes just reported |
 //! | `asking:<grant>` | a grant's open requests for approval |
 //! | `approvals` | the stream of those that were opened and used |
 //! | `cancelled:<request>` | a request that its client has just cancelled |
 //! | `troubles`, `troubled:<connection>` | the stream of upstream tokens that were refused, and those just reported |
-//! | `events` | the stream of what gateways ask of the control plane |
+//! | `events:<organization>`, `with_events` | the stream of definitions that gateways have met, and the organizations that have one |
 //! | `calls`, `backlog` | the stream of records, and its size for each organization |
 
 mod access;
@@ -35,22 +35,14 @@ mod recovery;
 mod scripts;
 
 pub use access::{Claims, IssuerEntry, PassEntry};
-pub use admit::{
-    Admission, Admit, Admitted, Admitter, Bounds, Charged, Effect, GrantAdmitter, LentPermit,
-    Permit, Refund, SingleUse, Unavailable,
-};
-pub use approvals::{ApprovalEvent, ApprovalRequest, Ask, OpenApproval, Ruled, Waiting};
+pub use admit::{Admitter, Bounds, GrantAdmitter};
+pub use approvals::{ApprovalEvent, Ruled, Waiting};
 pub use connection::{Error, Ledger};
 pub use connections::{ConnectionEntry, ConnectionMode, Trouble};
 pub use drain::{Backlog, Batch, Position};
-pub use entries::{
-    Entry, Fetched, GrantEntry, Pins, PolicyEntry, Publication, ServerEntry, ServerTools,
-};
-pub use events::{Event, Sighting};
+pub use entries::{Entry, Fetched, GrantEntry, PolicyEntry, Publication, ServerEntry, Unparsed};
+pub use events::Event;
 pub use health::ShardHealth;
 pub use holds::Holds;
-pub use records::{
-    ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, Fact, NAME_LOGGED, Outcome, OutcomeRecord,
-    Record, RefundRecord, Values,
-};
+pub use records::{Fact, Record};
 pub use recovery::{Recovery, Reopened, Total};

@@ -6,10 +6,10 @@ use toolgate_policy::{Count, Window};
 
 use toolgate_core::clock::DateTime;
 
-use crate::approvals::OpenApproval;
 use crate::connection::{Error, Ledger, PATIENT, key};
 use crate::drain::Position;
 use crate::nodes::Link;
+use toolgate_engine::ledger::OpenApproval;
 
 /// A counter as the call log has it.
 #[derive(Debug, Clone)]

@@ -5,6 +5,10 @@ use std::io::Read;
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
+use toolgate_core::effort;
+
+const CHUNK_BYTES: usize = 16 << 10;
+const STEPS_A_BYTE: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -38,13 +42,15 @@ impl Encoding {
             Self::Unsupported => Err(Undecodable::Corrupt),
             Self::Gzip => {
                 let mut decoded = Vec::new();
-                let mut reader =
-                    flate2::read::MultiGzDecoder::new(&body[..]).take(max_bytes as u64 + 1);
-                match reader.read_to_end(&mut decoded) {
-                    Ok(length) if length <= max_bytes => Ok(decoded.into()),
-                    Ok(_) => Err(Undecodable::TooLarge),
-                    Err(_) => Err(Undecodable::Corrupt),
+                let mut reader = flate2::read::MultiGzDecoder::new(&body[..]);
+                while decoded.len() <= max_bytes && effort::spend(CHUNK_BYTES * STEPS_A_BYTE) {
+                    let reading =
+                        reader.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut decoded);
+                    if reading.map_err(|_| Undecodable::Corrupt)? == 0 {
+                        return Ok(decoded.into());
+                    }
                 }
+                Err(Undecodable::TooLarge)
             }
         }
     }

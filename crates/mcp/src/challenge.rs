@@ -1,4 +1,5 @@
-//! What a server's `WWW-Authenticate` header asks for.
+//! What a server's `WWW-Authenticate` header asks for. A parser that keeps to the grammar, such as
+//! http-auth, gives up on a URL with no quotes around it; this one takes it.
 
 use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;

@@ -3,10 +3,8 @@
 
 pub mod body;
 pub mod challenge;
-pub mod client;
 pub mod headers;
 mod keys;
-pub mod link;
 pub mod message;
 mod method;
 pub mod reply;

@@ -7,6 +7,8 @@ use toolgate_core::json::{Document, Json, Kind, Object, Rules};
 use crate::keys;
 use crate::message::ENVELOPE_KEYS;
 
+const MAX_BATCH: usize = 1000;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ReplyKind<'a> {
     Result,
@@ -40,6 +42,7 @@ impl<'a> Reply<'a> {
             return Vec::from_iter(Self::read(document));
         };
         elements
+            .take(MAX_BATCH)
             .filter_map(|element| {
                 Self::read(Document::parse(element.raw().as_bytes(), Rules::ENVELOPE).ok()?)
             })

@@ -6,6 +6,9 @@ use serde_json::Value;
 use toolgate_core::text::{decode_unicode, printable};
 use toolgate_core::tool::ToolDefinition;
 
+/// The longest saved list, or client's config, that the command line reads.
+pub const LIST_BYTES: usize = 64 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum NotAList {
     #[error("it is neither UTF-8 nor UTF-16; save it as UTF-8")]
@@ -99,10 +102,11 @@ fn definition(mut tool: Value, number: usize) -> Result<ToolDefinition, NotAList
             tool["annotations"][own] = hint.into();
         }
     }
+    let is_described_in_text = matches!(tool["description"], Value::Null | Value::String(_));
     let tool = ToolDefinition::try_from(tool).map_err(|_| NotAList::Nameless(number))?;
-    match &tool.as_json()["description"] {
-        Value::Null | Value::String(_) => Ok(tool),
-        _ => Err(NotAList::Mistyped {
+    match is_described_in_text {
+        true => Ok(tool),
+        false => Err(NotAList::Mistyped {
             tool: printable(tool.name(), 80).into_owned(),
             field: "description",
             expected: "text",

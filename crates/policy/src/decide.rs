@@ -1,5 +1,6 @@
 //! The pure decision: a policy and a call go in; a verdict, its rule and its charges come out.
 
+use toolgate_core::effort;
 use toolgate_core::json::{Json, Object};
 use toolgate_core::text::{fold_name, printable};
 use toolgate_core::tool::ToolFacts;
@@ -8,7 +9,7 @@ use toolgate_core::word_enum;
 use crate::condition::{Condition, Truth, Use, all_hold};
 use crate::diagnostic::Origin;
 use crate::document::{ActionKind, Policy, Predicate, Rule, Stance};
-use crate::limit::Charge;
+use crate::limit::{Charge, Limit};
 use crate::path::{Found, Path};
 
 /// How much of a caller's text a refusal repeats.
@@ -170,6 +171,12 @@ impl Policy {
         }
     }
 
+    /// The limit on this tool that a rule names.
+    pub fn limit_at(&self, tool: &str, facts: Option<&ToolFacts>, rule: &str) -> Option<&Limit> {
+        let rules = self.applicable(tool, facts).ok()?.rules;
+        rules.into_iter().flat_map(|rule| &rule.limits).find(|limit| limit.rule() == rule)
+    }
+
     /// Whether `tools/list` shows a tool.
     pub fn lists(&self, tool: &str, facts: Option<&ToolFacts>) -> bool {
         if !self.hide_denied {
@@ -253,6 +260,7 @@ pub(crate) fn extra_argument<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'
         .arguments
         .members()
         .iter()
+        .take_while(|_| effort::spend(allowed.len() * 2))
         .find(|given| !allowed.iter().any(|name| given.key == *name))?;
     let extra = printable(&extra.key, NAME_SHOWN);
     Some((
@@ -275,7 +283,8 @@ fn missing_argument<'p>(rule: &'p Rule, call: &Call<'_>) -> Objection<'p> {
             ),
         ));
     };
-    let missing = required.iter().find(|name| call.arguments.present(name).is_none())?;
+    let wanted = required.iter().take_while(|_| effort::spend(call.arguments.members().len() * 2));
+    let missing = wanted.into_iter().find(|name| call.arguments.present(name).is_none())?;
     Some((
         origin,
         format!("{} needs the argument `{}`.", call.shown(), printable(missing, NAME_SHOWN)),
@@ -337,7 +346,9 @@ fn charges<'p>(rules: &[&'p Rule], call: &Call<'_>) -> Result<Vec<Charge<'p>>, D
                 format!("{} needs {path} to be a number that isn't negative.", call.shown());
             Decision::deny(Code::BadAmount, Some(limit.rule()), message)
         })?;
-        let Some(charge) = charge else { continue };
+        let Some(charge) = charge.filter(|_| effort::spend(200 + charges.len() * 2)) else {
+            continue;
+        };
         let is_full = charges.len() == MAX_COUNTERS_PER_CALL;
         match charges.iter_mut().find(|earlier| earlier.limit.counter == limit.counter) {
             None if is_full => {

@@ -78,10 +78,15 @@ impl Diagnostic {
     pub(crate) fn suggest<'a>(self, typed: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
         let typed: String = typed.trim().chars().take(80).flat_map(char::to_lowercase).collect();
-        let distances = known.iter().map(|word| {
-            let short: String = word.chars().take(80).flat_map(char::to_lowercase).collect();
-            (strsim::osa_distance(&typed, &short), *word)
-        });
+        let is_about_as_long = |word: &&&str| word.len().min(80).abs_diff(typed.len()) <= 12;
+        let distances = known
+            .iter()
+            .filter(is_about_as_long)
+            .take_while(|_| toolgate_core::effort::spend(1000))
+            .map(|word| {
+                let short: String = word.chars().take(80).flat_map(char::to_lowercase).collect();
+                (strsim::osa_distance(&typed, &short), *word)
+            });
         match distances.min().filter(|(distance, _)| *distance <= typed.len().div_ceil(4).min(3)) {
             Some((_, word)) => self.fix(format!("did you mean `{word}`?")),
             None if (1..=16).contains(&known.len()) => {

@@ -4,7 +4,7 @@ use toolgate_core::text::printable;
 use toolgate_core::word_enum;
 
 use crate::condition::{Condition, Truth, Use, all_hold, as_decimal};
-use crate::counters::{CounterCharge, Owners};
+use crate::counters::Owners;
 use crate::decide::{Call, Code, NAME_SHOWN, Refusal};
 use crate::decimal::{Amount, Sum};
 use crate::diagnostic::Origin;
@@ -112,9 +112,15 @@ impl Limit {
     }
 }
 
+const SHADOW_PREFIX: &str = "shadow/";
+
 impl Owners<'_> {
     fn apart(&self, key: String) -> String {
-        if self.is_shadow { format!("shadow/{}/{key}", self.grant) } else { key }
+        if self.is_shadow { format!("{SHADOW_PREFIX}{}/{key}", self.grant) } else { key }
+    }
+
+    pub fn is_shadow_key(key: &str) -> bool {
+        key.starts_with(SHADOW_PREFIX)
     }
 
     /// What the keys of counts for one person, or one session, start with.
@@ -127,7 +133,12 @@ impl Owners<'_> {
 fn sum(path: &Path, call: &Call<'_>) -> Option<Amount> {
     let mut total = Some(Sum::default());
     call.walk(path, &mut |found| {
-        let part = if let Found::Value(value) = found { as_decimal(value) } else { None };
+        let part = match found {
+            Found::Value(value) if toolgate_core::effort::spend(value.raw().len() * 8) => {
+                as_decimal(value)
+            }
+            _ => None,
+        };
         match (&mut total, part.filter(|part| !part.is_negative())) {
             (Some(total), Some(part)) => total.add(&part),
             _ => total = None,
@@ -144,12 +155,7 @@ pub struct Charge<'p> {
     pub refund_on_error: bool,
 }
 
-impl<'p> Charge<'p> {
-    pub fn for_owners(&self, owners: &Owners<'_>) -> CounterCharge {
-        let Limit { window, max, .. } = *self.limit;
-        CounterCharge { key: self.limit.key(owners), window, max, amount: self.amount }
-    }
-
+impl Charge<'_> {
     /// What the agent is told when this charge doesn't fit.
     pub fn refusal(&self, tool: &str, retry_after_seconds: u64) -> Refusal {
         let Limit { max, window, increment, on_deny, .. } = self.limit;

@@ -1,6 +1,10 @@
 //! Warnings about a valid policy that probably doesn't do what its author meant.
 
-use serde_json::Value;
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use toolgate_core::effort;
+use toolgate_core::json::{Json, Kind};
 use toolgate_core::text::printable;
 use toolgate_core::tool::{Category, ToolDefinition};
 
@@ -13,18 +17,24 @@ use crate::path::{Path, Step};
 use crate::pattern;
 
 const MAX_WARNINGS: usize = 100;
+/// Rules times tools can be past any patience, and a stored policy's page must still open.
+const MAX_STEPS: usize = 500_000_000;
 
 struct Lint<'a> {
     /// The tools that the rule being looked at applies to; empty when they aren't known.
     tools: Vec<&'a ToolDefinition>,
     warnings: Vec<Diagnostic>,
+    steps: usize,
 }
 
 impl Policy {
     /// `tools` are the server's, with their ratings, where they are known.
     pub fn lint(&self, tools: Option<&[(&ToolDefinition, Category)]>) -> Vec<Diagnostic> {
-        let mut lint = Lint { tools: Vec::new(), warnings: Vec::new() };
+        let mut lint = Lint { tools: Vec::new(), warnings: Vec::new(), steps: 0 };
         let known = tools.unwrap_or_default();
+        let by_name: HashMap<_, _> = known.iter().map(|(tool, _)| (tool.name(), *tool)).collect();
+        let name_bytes: usize = known.iter().map(|(tool, _)| tool.name().len() + 8).sum();
+        let hidden_patterns = self.hide.iter().filter(|(name, _)| name.contains('*')).count();
         let select = |wanted: &dyn Fn(&str, Category) -> bool| -> Vec<&ToolDefinition> {
             known
                 .iter()
@@ -36,10 +46,15 @@ impl Policy {
         for (name, origin, rule) in
             self.hide.iter().map(|(name, origin)| (name, origin, None)).chain(entries)
         {
-            if lint.is_full() {
+            let is_pattern = name.contains('*');
+            if !lint.goes_on(hidden_patterns * name.len() + if is_pattern { name_bytes } else { 0 })
+            {
                 break;
             }
-            lint.tools = select(&|tool, _| pattern::matches(name, tool));
+            lint.tools = match is_pattern {
+                true => select(&|tool, _| pattern::matches(name, tool)),
+                false => Vec::from_iter(by_name.get(name.as_str()).copied()),
+            };
             if tools.is_some() && lint.tools.is_empty() {
                 let warning =
                     Diagnostic::warning(origin, format!("the server has no tool `{name}`"));
@@ -69,6 +84,10 @@ impl Policy {
         }
         lint.tools = select(&|_, _| true);
         self.all_tools.iter().for_each(|rule| lint.rule(rule));
+        if lint.steps > MAX_STEPS {
+            let message = "the policy is too large to compare all of it with the server's tools";
+            lint.warnings.push(Diagnostic::warning(&Origin::NOWHERE, message));
+        }
         lint.warnings.sort_by_key(|warning| (warning.line, warning.column));
         lint.warnings
     }
@@ -77,6 +96,23 @@ impl Policy {
 impl<'a> Lint<'a> {
     fn is_full(&self) -> bool {
         self.warnings.len() >= MAX_WARNINGS
+    }
+
+    fn goes_on(&mut self, steps: usize) -> bool {
+        self.steps += steps;
+        !self.is_full() && self.steps <= MAX_STEPS && effort::spend(steps)
+    }
+
+    /// Whether the test holds for any of the rule's tools. `None` where there was no time to find out.
+    fn any_tool(&mut self, path: &Path, test: impl Fn(Followed<'a, '_>) -> bool) -> Option<bool> {
+        for index in 0..self.tools.len() {
+            let tool = self.tools[index];
+            self.goes_on(tool.json().raw().len() * (1 + 3 * path.0.len())).then_some(())?;
+            if test(follow(tool, path)) {
+                return Some(true);
+            }
+        }
+        Some(false)
     }
 
     fn warn(&mut self, warning: Diagnostic) {
@@ -127,43 +163,49 @@ impl<'a> Lint<'a> {
 
     /// Warns if no tool's schema has the path.
     fn argument(&mut self, path: &Path, origin: &Origin) {
-        let missing: Option<Vec<_>> =
-            self.tools.iter().map(|tool| follow(tool, path).err()).collect();
-        if let Some((key, siblings)) =
-            missing.and_then(|missing| missing.into_iter().next()).filter(|_| !self.is_full())
+        if self.any_tool(path, |followed| followed.is_ok()) == Some(false)
+            && let Some(Err((key, properties))) = self.tools.first().map(|tool| follow(tool, path))
         {
+            let siblings: Vec<Cow<'_, str>> =
+                properties.members().into_iter().flatten().map(|member| member.key).collect();
             let subject = match self.tools[..] {
                 [only] => format!("`{}` has no", printable(only.name(), 80)),
                 _ => "none of the tools has an".to_owned(),
             };
             self.warn(
                 Diagnostic::warning(origin, format!("{subject} argument `{path}`"))
-                    .suggest(key, siblings),
+                    .suggest(key, siblings.iter().map(|name| &**name)),
             );
         }
     }
 
-    fn ruled_out_by_schema(&self, condition: &Condition) -> Option<String> {
+    fn ruled_out_by_schema(&mut self, condition: &Condition) -> Option<String> {
         let [tool] = self.tools[..] else { return None };
+        let members =
+            if let Test::OneOf { members, .. } = &condition.test { members.len() } else { 1 };
+        self.goes_on(tool.json().raw().len() * (members + 3 * condition.path.0.len()))
+            .then_some(())?;
         let schema = follow(tool, &condition.path).ok()?.schema?;
         if let (Test::OneOf { members, negated: false }, Some(choices)) =
-            (&condition.test, schema["enum"].as_array())
+            (&condition.test, schema.get("enum").filter(|choices| choices.kind() == Kind::Array))
         {
             let is_choice = |member: &Literal| match member {
-                Literal::Text(text) if !condition.ignore_case => {
-                    choices.iter().any(|c| !c.is_string() || c == text)
-                }
+                Literal::Text(text) if !condition.ignore_case => choices
+                    .elements()
+                    .into_iter()
+                    .flatten()
+                    .any(|choice| choice.as_str().is_none_or(|choice| choice == *text)),
                 _ => true,
             };
             if !members.iter().any(is_choice) {
                 return Some(format!(
                     "{} is one of {}",
                     condition.path,
-                    printable(&schema["enum"].to_string(), 200)
+                    printable(choices.raw(), 200)
                 ));
             }
         }
-        let kind = schema["type"].as_str()?;
+        let kind = &*schema.get("type")?.as_str()?;
         let suits = match (&condition.test, &condition.value) {
             (Test::Compare { .. }, _) => matches!(kind, "number" | "integer" | "string"),
             (Test::Regex { .. } | Test::Under(_) | Test::HostIn(_), _) => kind == "string",
@@ -185,17 +227,16 @@ impl<'a> Lint<'a> {
 
     /// Warns if leaving out an optional argument makes a `deny_if` or `approve_if` false.
     fn escape(&mut self, predicate: &Predicate) {
-        let tests_presence = |path: &Path| {
-            predicate.conditions.iter().any(|c| c.op == Op::Exists && c.path == *path)
-        };
+        let presence_tests =
+            Vec::from_iter(predicate.conditions.iter().filter(|c| c.op == Op::Exists));
         let escapes = |condition: &&Condition| {
             !condition.optional
-                && !tests_presence(&condition.path)
+                && self.goes_on(presence_tests.len() * 8)
+                && presence_tests.iter().all(|test| test.path != condition.path)
                 && condition.when_absent(Use::Match) == Truth::False
-                && self
-                    .tools
-                    .iter()
-                    .any(|tool| follow(tool, &condition.path).is_ok_and(|found| found.optional))
+                && self.any_tool(&condition.path, |followed| {
+                    followed.is_ok_and(|found| found.optional)
+                }) == Some(true)
         };
         if let Some(condition) = predicate.conditions.iter().find(escapes) {
             let path = &condition.path;
@@ -212,34 +253,34 @@ impl<'a> Lint<'a> {
 
 struct Described<'a> {
     /// `None` where the schema stops describing before the path ends.
-    schema: Option<&'a Value>,
+    schema: Option<Json<'a>>,
     optional: bool,
 }
 
-/// What a tool's schema says of a path, or the key that it lacks and the keys that it has there.
-fn follow<'a, 'p>(
-    tool: &'a ToolDefinition,
-    path: &'p Path,
-) -> Result<Described<'a>, (&'p str, Vec<&'a str>)> {
-    let (mut schema, mut optional) = (tool.input_schema(), false);
+/// What a tool's schema says of a path, or the key that it lacks and the properties that it has there.
+type Followed<'a, 'p> = Result<Described<'a>, (&'p str, Json<'a>)>;
+
+fn follow<'a, 'p>(tool: &'a ToolDefinition, path: &'p Path) -> Followed<'a, 'p> {
+    let mut schema = tool.input_schema();
+    let mut optional = false;
     for step in &path.0 {
+        let part = |name: &str| schema.get(name).unwrap_or(Json::NULL);
         let Step::Key(key) = step else {
-            schema = &schema["items"];
+            schema = part("items");
             continue;
         };
-        let is_open =
-            schema["additionalProperties"].is_object() || schema["additionalProperties"] == true;
-        let Some(properties) =
-            schema["properties"].as_object().filter(|known| !is_open || known.contains_key(key))
-        else {
+        let (properties, others) = (part("properties"), part("additionalProperties"));
+        let is_open = others.kind() == Kind::Object || others.as_bool() == Some(true);
+        let described = properties.get(key);
+        if properties.kind() != Kind::Object || (is_open && described.is_none()) {
             return Ok(Described { schema: None, optional });
-        };
-        optional |= !schema["required"]
-            .as_array()
-            .is_some_and(|required| required.iter().any(|name| name == key));
-        schema = properties
-            .get(key)
-            .ok_or_else(|| (key.as_str(), properties.keys().map(String::as_str).collect()))?;
+        }
+        optional |= !part("required")
+            .elements()
+            .into_iter()
+            .flatten()
+            .any(|name| name.as_str().is_some_and(|name| name == *key));
+        schema = described.ok_or((key.as_str(), properties))?;
     }
     Ok(Described { schema: Some(schema), optional })
 }

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 
+use toolgate_core::effort;
 use toolgate_core::json::{Json, Kind, Member, Object, quote};
 use toolgate_core::text::same_ignoring_case;
 
@@ -27,6 +28,7 @@ pub(crate) enum Found<'a> {
 }
 
 const MAX_STEPS: usize = 128;
+const KEY_STEPS: usize = 8;
 
 fn is_plain(c: char) -> bool {
     !matches!(c, '.' | '[' | ']' | '"' | '\'' | '*') && !c.is_whitespace() && !c.is_control()
@@ -88,6 +90,7 @@ impl Path {
         visit: &mut impl FnMut(Found<'a>),
     ) {
         match self.argument() {
+            _ if !effort::spend(arguments.members().len() * KEY_STEPS) => visit(Found::Unclear),
             Some(key) => descend(member(arguments.members().iter(), key), &self.0[1..], visit),
             None => visit(Found::Value(whole)),
         }
@@ -114,6 +117,7 @@ fn descend<'a>(found: Found<'a>, steps: &[Step], visit: &mut impl FnMut(Found<'a
     }
     let Some((step, rest)) = steps.split_first() else { return visit(found) };
     match (step, value.members(), value.elements()) {
+        _ if !effort::spend(value.raw().len()) => visit(Found::Unclear),
         (Step::Key(key), Some(members), _) => descend(member(members, key), rest, visit),
         (Step::Index(index), _, Some(mut elements)) => {
             descend(elements.nth(*index).map_or(Found::Absent, Found::Value), rest, visit);

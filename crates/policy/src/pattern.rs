@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use toolgate_core::text::fold_name;
 
 pub(crate) fn matches(pattern: &str, name: &str) -> bool {
+    if !toolgate_core::effort::spend(pattern.len() + name.len()) {
+        return false;
+    }
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));

@@ -8,9 +8,10 @@ use toolgate_core::tool::{Category, ToolFacts};
 use toolgate_core::word_enum;
 use utoipa::ToSchema;
 
-use crate::counters::{Counters, Owners};
+use crate::counters::{CounterCharge, Counters, Owners};
 use crate::decide::{Call, Code, Verdict};
 use crate::document::Policy;
+use crate::layers::{Context, CountedCharge, Judgement, Layer, Subject, decide};
 
 /// The gateway's limit of 128, less the two levels around the arguments.
 const ARGUMENTS_DEPTH: usize = 126;
@@ -86,26 +87,33 @@ impl<'p> Simulator<'p> {
     }
 
     fn judge(&mut self, call: &Call<'_>, trial: &Trial<'_>) -> Evaluation {
-        let decision = self.policy.decide(call);
-        let charges: Vec<_> =
-            decision.charges.iter().map(|charge| charge.for_owners(&trial.owners)).collect();
+        let layer =
+            Layer { policy: Some(self.policy), name: trial.owners.policy, is_shadow: false };
+        let context =
+            Context { subject: Subject::Call(*call), is_held: false, owners: trial.owners };
+        let Judgement { enforced: decision, charges: counted, .. } = decide([layer], &context);
+        let charges =
+            Vec::from_iter(counted.iter().map(|CountedCharge { key, charge, .. }| CounterCharge {
+                key: key.clone(),
+                window: charge.limit.window,
+                max: charge.limit.max,
+                amount: charge.amount,
+            }));
         let charged = match decision.verdict {
             Verdict::Allow => self.counters.charge(&charges, trial.now_ms),
             _ => self.counters.check(&charges, trial.now_ms).map(|()| Vec::new()),
         };
         let (verdict, rule) = match charged {
             Ok(periods) => {
-                for ((charge, counter), since_ms) in
-                    decision.charges.iter().zip(&charges).zip(periods)
-                {
+                for (CountedCharge { key, charge, .. }, since_ms) in counted.iter().zip(periods) {
                     if trial.fails && charge.refund_on_error {
-                        self.counters.refund(&counter.key, since_ms, counter.amount);
+                        self.counters.refund(key, since_ms, charge.amount);
                     }
                 }
                 (decision.verdict, decision.rule)
             }
             Err(full) => {
-                let charge = decision.charges[full.index];
+                let charge = counted[full.index].charge;
                 (
                     Verdict::Deny(charge.refusal(call.tool, full.retry_after_seconds)),
                     Some(charge.limit.rule()),

@@ -155,7 +155,9 @@ fn non_empty<T>(
 }
 
 fn read_case(reader: &mut Reader, place: &Place<'_>) -> Option<Case> {
-    let members = reader.members(place)?;
+    let members = Vec::from_iter(
+        reader.members(place)?.filter(|member| member.key == "calls" || member.key == "name"),
+    );
     let steps = match members.iter().find(|member| member.key == "calls") {
         Some(calls) => {
             reader.fields(place, &["name", "calls"]);

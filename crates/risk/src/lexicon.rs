@@ -126,7 +126,7 @@ pub(crate) struct Sentence<'t> {
 const SENTENCES_READ: usize = 40;
 const WORDS_READ: usize = 80;
 
-pub(crate) fn sentences(text: &str) -> Vec<Sentence<'_>> {
+pub(crate) fn sentences(text: &str) -> impl Iterator<Item = Sentence<'_>> {
     let lines = text
         .split(['\n', '。'])
         .flat_map(|line| line.split_inclusive(". "))
@@ -135,11 +135,11 @@ pub(crate) fn sentences(text: &str) -> Vec<Sentence<'_>> {
     sentences
         .filter(|sentence| sentence.words.iter().any(|word| word.starts_with(char::is_alphabetic)))
         .take(SENTENCES_READ)
-        .collect()
 }
 
 fn prose_words(text: &str) -> Vec<String> {
     let (mut words, mut word, mut closer) = (Vec::new(), String::new(), None);
+    let closers = Vec::from_iter(['>', ']'].into_iter().filter(|closer| text.contains(*closer)));
     for c in text.chars().chain([' ']) {
         if closer.is_none()
             && (c.is_alphanumeric() || c == '_' || (matches!(c, '\'' | '’') && !word.is_empty()))
@@ -156,7 +156,7 @@ fn prose_words(text: &str) -> Vec<String> {
             _ if closer.is_some() => closer = closer.filter(|closer| *closer != c),
             '<' | '[' => {
                 closer =
-                    Some(if c == '<' { '>' } else { ']' }).filter(|closer| text.contains(*closer))
+                    Some(if c == '<' { '>' } else { ']' }).filter(|closer| closers.contains(closer))
             }
             ',' | '/' | ';' | '|' | '&' => words.push(",".to_owned()),
             ':' | '(' | '—' | '–' => words.push(":".to_owned()),

@@ -1,6 +1,7 @@
 //! A tool's rating, and rating all the tools of a server together.
 
 use serde::{Deserialize, Serialize};
+use toolgate_core::effort;
 use toolgate_core::text::printable;
 use toolgate_core::tool::{BlastRadius, Category, Risk, ToolDefinition};
 use toolgate_core::word_enum;
@@ -11,7 +12,9 @@ use crate::category;
 use crate::findings::{self, Finding, Lookalikes};
 use crate::rationale::{self, Undoers};
 use crate::reach::{self, Exposure, Reach};
-use crate::reading::Reading;
+use crate::reading::{Heading, Reading};
+
+const STEPS_A_BYTE: usize = 100;
 
 pub(crate) const QUOTE_CHARS: usize = 200;
 
@@ -100,9 +103,9 @@ impl Rating {
 
 /// One rating for each tool of a server, in order.
 pub fn rate_all(tools: &[ToolDefinition]) -> Vec<Rating> {
-    let readings = Reading::all(tools);
-    let (undoers, lookalikes) =
-        (Undoers::new(&readings), Lookalikes::new(tools.iter().map(ToolDefinition::name)));
+    let headings = Heading::all(tools);
+    let undoers = Undoers::new(&headings);
+    let lookalikes = Lookalikes::new(headings.iter().map(|heading| heading.tool.name()));
     let trusts_hints = tools.len() < 3 || !tools.iter().all(has_default_hints);
     let rate = |reading: &Reading<'_>| {
         let placement = category::place(reading, trusts_hints);
@@ -123,7 +126,9 @@ pub fn rate_all(tools: &[ToolDefinition]) -> Vec<Rating> {
             findings,
         }
     };
-    readings.iter().map(rate).collect()
+    let is_wanted =
+        |heading: &&Heading<'_>| effort::spend(heading.tool.json().raw().len() * STEPS_A_BYTE);
+    headings.iter().take_while(is_wanted).map(|heading| rate(&Reading::new(heading))).collect()
 }
 
 /// Some SDKs send the protocol's defaults for every tool, which says nothing about any of them.

@@ -7,7 +7,7 @@ use toolgate_core::tool::Category;
 
 use crate::lexicon::{is_among, name_words};
 use crate::reach::{Exposure, Reach};
-use crate::reading::Reading;
+use crate::reading::{Heading, Reading};
 
 const MAKES: &str = "create add insert log register";
 const UNDOES: &str = "delete remove";
@@ -16,11 +16,11 @@ const UNDOES: &str = "delete remove";
 pub(crate) struct Undoers<'t>(HashMap<&'t str, &'t str>);
 
 impl<'t> Undoers<'t> {
-    pub fn new(readings: &'t [Reading<'t>]) -> Self {
+    pub fn new(readings: &'t [Heading<'t>]) -> Self {
         let removers = || {
             readings.iter().filter(|reading| reading.name.iter().any(|word| is_among(word, UNDOES)))
         };
-        let entries = |words: &'t [String], reading: &'t Reading<'t>| {
+        let entries = |words: &'t [String], reading: &'t Heading<'t>| {
             words.iter().map(move |word| (word.trim_end_matches('s'), reading.tool.name()))
         };
         // A tool that has the thing in its name comes later, and so replaces one that only mentions it.

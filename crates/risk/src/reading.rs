@@ -2,42 +2,78 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+use toolgate_core::effort;
 use toolgate_core::tool::ToolDefinition;
 
 use crate::lexicon::{Sentence, is_a, name_words, sentences, verb};
 
-pub(crate) struct Reading<'t> {
+const HEADING_STEPS: usize = 5000;
+
+/// The little that is kept of every tool at once.
+pub(crate) struct Heading<'t> {
     pub tool: &'t ToolDefinition,
     /// The name's words, without a prefix that most of the server's tools share.
     pub name: Vec<String>,
-    pub sentences: Vec<Sentence<'t>>,
     /// The whole name's words and the first sentence's: what the tool is about.
     pub topic: Vec<String>,
 }
 
-impl<'t> Reading<'t> {
+/// All of one tool, while it is being rated.
+pub(crate) struct Reading<'t> {
+    pub tool: &'t ToolDefinition,
+    pub name: Vec<String>,
+    pub topic: Vec<String>,
+    pub sentences: Vec<Sentence<'t>>,
+    pub tree: Value,
+}
+
+fn prose(tool: &ToolDefinition) -> &str {
+    Some(tool.description())
+        .filter(|text| !text.trim().is_empty())
+        .or(tool.title())
+        .unwrap_or_default()
+}
+
+impl<'t> Heading<'t> {
     pub fn all(tools: &'t [ToolDefinition]) -> Vec<Self> {
-        let mut readings: Vec<_> = tools.iter().map(Self::new).collect();
-        while let Some(prefix) = shared_prefix(&readings) {
-            for reading in readings
+        let wanted =
+            tools.iter().take_while(|tool| effort::spend(HEADING_STEPS + prose(tool).len()));
+        let mut headings: Vec<_> = wanted.map(Self::new).collect();
+        while let Some(prefix) = shared_prefix(&headings) {
+            for heading in headings
                 .iter_mut()
-                .filter(|reading| reading.name.len() > 1 && reading.name[0] == prefix)
+                .filter(|heading| heading.name.len() > 1 && heading.name[0] == prefix)
             {
-                reading.name.remove(0);
+                heading.name.remove(0);
             }
         }
-        readings
+        headings
     }
 
     fn new(tool: &'t ToolDefinition) -> Self {
-        let text = Some(tool.description()).filter(|text| !text.trim().is_empty()).or(tool.title());
-        let (name, sentences) = (name_words(tool.name()), sentences(text.unwrap_or_default()));
-        let topic = name
-            .iter()
-            .chain(sentences.iter().take(1).flat_map(|first| &first.words))
-            .cloned()
-            .collect();
-        Self { tool, name, sentences, topic }
+        let name = name_words(tool.name());
+        let first_words = sentences(prose(tool)).take(1).flat_map(|first| first.words);
+        Self { tool, topic: name.iter().cloned().chain(first_words).collect(), name }
+    }
+}
+
+impl<'t> Reading<'t> {
+    pub fn new(Heading { tool, name, topic }: &Heading<'t>) -> Self {
+        let sentences = sentences(prose(tool)).collect();
+        Self {
+            tool,
+            name: name.clone(),
+            topic: topic.clone(),
+            sentences,
+            tree: tool.json().to_value(),
+        }
+    }
+
+    /// The top-level arguments, each with its schema.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let properties = self.tree["inputSchema"]["properties"].as_object();
+        properties.into_iter().flatten().map(|(name, schema)| (name.as_str(), schema))
     }
 
     /// The first word of the topic that is of this kind.
@@ -51,7 +87,7 @@ impl<'t> Reading<'t> {
 }
 
 /// A server's name in front of its tools' names, as in `jira_get_issue`.
-fn shared_prefix(readings: &[Reading<'_>]) -> Option<String> {
+fn shared_prefix(readings: &[Heading<'_>]) -> Option<String> {
     let mut counts = HashMap::<&str, usize>::new();
     for reading in readings.iter().filter(|reading| reading.name.len() > 1) {
         *counts.entry(&reading.name[0]).or_default() += 1;

@@ -1,6 +1,6 @@
 //! The policy that a server's ratings call for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 use toolgate_core::tool::Category;
@@ -26,14 +26,18 @@ pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rati
 
 fn policy_of<'a>(tools: impl IntoIterator<Item = (&'a str, Category, bool)>) -> Value {
     let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());
+    let mut suffixes = HashMap::<String, usize>::new();
     for (name, category, is_poisoned) in
         tools.into_iter().filter(|(name, ..)| toolgate_policy::is_plain_name(name))
     {
         let mut limit = |max: u32| {
             // Names that differ only in case must not share a count.
             let base = format!("{}_rate", name.to_lowercase());
-            let mut candidates =
-                std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}_{n}")));
+            let last = suffixes.entry(base.clone()).or_insert(0);
+            let mut candidates = std::iter::repeat_with(|| {
+                *last += 1;
+                if *last == 1 { base.clone() } else { format!("{base}_{last}") }
+            });
             let counter = candidates.find(|candidate| counters.insert(candidate.clone()));
             json!({"limits": [{"counter": counter, "window": "minute", "max": max, "scope": "grant"}]})
         };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use toolgate_core::tool::{Category, ToolDefinition};
 use utoipa::ToSchema;
 
@@ -21,18 +22,24 @@ pub struct Tool {
     pub description: String,
     #[serde(flatten)]
     pub rating: Rating,
-    pub input_schema: Value,
+    #[schema(value_type = Value)]
+    pub input_schema: Box<RawValue>,
     /// The author's hints.
-    pub annotations: Value,
+    #[schema(value_type = Value)]
+    pub annotations: Box<RawValue>,
 }
 
 impl Tool {
     pub fn new(definition: &ToolDefinition, rating: Rating) -> Self {
+        let part = |key: &str| {
+            let text = definition.json().get(key).map(|part| part.raw().to_owned());
+            text.and_then(|text| RawValue::from_string(text).ok()).unwrap_or_default()
+        };
         Self {
             name: definition.name().to_owned(),
             description: definition.description().to_owned(),
-            input_schema: definition.input_schema().clone(),
-            annotations: definition.as_json()["annotations"].clone(),
+            input_schema: part("inputSchema"),
+            annotations: part("annotations"),
             rating,
         }
     }
@@ -66,7 +73,9 @@ impl Summary {
             (*category, tools.iter().filter(|tool| tool.rating.category == *category).count())
         };
         let bytes = tools.iter().map(|tool| {
-            tool.name.len() + tool.description.len() + tool.input_schema.to_string().len()
+            tool.name.len()
+                + tool.description.len()
+                + tool.input_schema.get().split_whitespace().map(str::len).sum::<usize>()
         });
         Self {
             grade: Grade::of(tools.iter().map(|tool| &tool.rating)),

@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+pub mod costly;
 mod issuer;
 mod mail;
 mod nginx;
@@ -19,7 +20,7 @@ pub use cluster::{Certificate, Cluster};
 pub use issuer::Issuer;
 pub use mail::Mailbox;
 pub use nginx::Nginx;
-pub use process::{Process, free_port, repository, run, toolgate};
+pub use process::{Process, exchange, free_port, repository, run, toolgate};
 pub use proxy::{Events, Proxy, modern, request};
 pub use serde_json::{Value, json};
 pub use site::Visitor;

@@ -6,21 +6,36 @@ mod limits;
 mod log;
 
 use std::fs;
+use std::process::Command;
 
-use crate::harness::Process;
+use crate::harness::{Process, Replica, stack};
 
-/// Milliseconds on a CPU so far, over all of the process's threads.
+/// Milliseconds on a CPU so far, in steps of ten, with those of threads that have ended.
 fn cpu_ms(process: &Process) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap().flatten();
-    let nanos = threads.filter_map(|thread| {
-        fs::read_to_string(thread.path().join("schedstat"))
-            .ok()?
-            .split(' ')
-            .next()?
-            .parse::<f64>()
-            .ok()
-    });
-    nanos.sum::<f64>() / 1e6
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
+    let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+}
+
+/// A fresh replica that is ended if it asks for more than 2 GiB.
+fn capped(plane: &'static str) -> Replica {
+    let replica = stack().replica(plane, &[]).ready();
+    let capping = Command::new("prlimit")
+        .args(["--data=2147483648", "--pid", &replica.process.pid().to_string()])
+        .status();
+    assert!(capping.unwrap().success());
+    replica
+}
+
+/// The CPU time that the work takes on the replica, and how much its peak memory grows.
+async fn cost(replica: &Replica, work: impl Future<Output = ()>) -> String {
+    let before = (cpu_ms(&replica.process), peak_mib(&replica.process));
+    work.await;
+    format!(
+        "{:.0} ms, {:.0} MiB",
+        cpu_ms(&replica.process) - before.0,
+        peak_mib(&replica.process) - before.1
+    )
 }
 
 fn peak_mib(process: &Process) -> f64 {

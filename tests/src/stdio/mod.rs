@@ -2,6 +2,7 @@
 
 mod bridge;
 mod configs;
+mod one_engine;
 mod processes;
 mod published;
 mod wrap;

@@ -9,7 +9,7 @@ use toolgate_control_plane::servers::{
     Acceptance, ChangeFilter, ChangeState, Credential, Override, Rerated, Server, ServerEdit,
     ServerSummary, ServerTool, ToolChange,
 };
-use toolgate_control_plane::{Error, Page, PageRequest, Role, Saved};
+use toolgate_control_plane::{Action, Error, Page, PageRequest, Role, Saved};
 use toolgate_core::ids::{ChangeId, ServerId};
 use toolgate_core::tool::Category;
 
@@ -102,7 +102,7 @@ pub async fn reconnect(
     Form(credential): Form<Credential>,
     Form(choice): Form<Choice>,
 ) -> Reply {
-    member.actor.require(Role::Admin)?;
+    member.actor.require(Action::ManageServers)?;
     // The form shows the URL with its query masked, which must not be saved.
     let ServerSummary { url: shown, header_names, .. } =
         member.plane.server(&member.actor, id).await?.summary;

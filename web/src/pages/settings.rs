@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use toolgate_control_plane::accounts::{Activity, ApiKey, Deletion, NewKey, OrganizationName};
-use toolgate_control_plane::{Page, Role};
+use toolgate_control_plane::{Action, Page, Role};
 use toolgate_core::ids::ApiKeyId;
 
 use super::{Paging, expiry, file};
@@ -50,7 +50,7 @@ pub async fn revoke_key(member: Member, Id(id): Id<ApiKeyId>) -> Reply {
 }
 
 pub async fn show(member: Member) -> Reply {
-    member.actor.require(Role::Admin)?;
+    member.actor.require(Action::ManageOrganization)?;
     page!("app/settings.html", member.frame("Settings"))
 }
 

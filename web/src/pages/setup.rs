@@ -5,7 +5,7 @@ use toolgate_control_plane::catalog::{CatalogQuery, Record, RecordSummary};
 use toolgate_control_plane::grants::{Grant, GrantEdit, NewGrant};
 use toolgate_control_plane::policies::{Document, NewPolicy, PolicyFilter, Since};
 use toolgate_control_plane::servers::{Credential, NewServer, Server};
-use toolgate_control_plane::{Page, PageRequest, Role};
+use toolgate_control_plane::{Action, Page, PageRequest};
 use toolgate_core::ids::{GrantId, PolicyId, ServerId};
 use toolgate_risk::{Tool, policy_by_category, policy_for};
 
@@ -82,7 +82,7 @@ pub async fn server_form(
     Query(query): Query<CatalogQuery>,
     Query(choice): Query<Choice>,
 ) -> Reply {
-    member.actor.require(Role::Admin)?;
+    member.actor.require(Action::ManageServers)?;
     let record = match &pick.catalog {
         Some(slug) => Some(member.plane.record(slug).await?),
         None => None,
@@ -225,7 +225,7 @@ pub async fn policy_form(
     Id(id): Id<ServerId>,
     Query(choice): Query<Choice>,
 ) -> Reply {
-    member.actor.require(Role::PolicyManager)?;
+    member.actor.require(Action::WritePolicies)?;
     let server = member.plane.server(&member.actor, id).await?;
     let text = choice
         .policy(&server)
@@ -235,7 +235,7 @@ pub async fn policy_form(
 }
 
 pub async fn suggestion(member: Member, Id(id): Id<GrantId>) -> Reply {
-    member.actor.require(Role::PolicyManager)?;
+    member.actor.require(Action::WritePolicies)?;
     let (grant, policy) = (
         member.plane.grant(&member.actor, id).await?,
         member.plane.suggest_policy(&member.actor, id, &Since::default()).await?,
@@ -253,7 +253,7 @@ pub async fn suggestion(member: Member, Id(id): Id<GrantId>) -> Reply {
 
 async fn create(member: &Member, server_id: ServerId, draft: Draft) -> Reply {
     if draft.with_grant {
-        member.actor.require(Role::Admin)?;
+        member.actor.require(Action::ManageGrants)?;
     }
     let new = NewPolicy { server_id, name: draft.name, document: Document(draft.document) };
     let policy = member.plane.create_policy(&member.actor, new).await?;

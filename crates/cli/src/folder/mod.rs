@@ -11,14 +11,14 @@ use clap::Args;
 use http::Method;
 use serde::Deserialize;
 use serde_json::json;
-use toolgate_control_plane::diff;
 use toolgate_control_plane::policies::{Difference, Report};
+use toolgate_core::diff;
 use toolgate_core::ids::{PolicyId, ServerId};
 use toolgate_core::text::printable;
 
 use self::state::{FILE_BYTES, Folder, Remote, digest, read};
-use crate::files::{self, print};
-use crate::login::Account;
+use toolgate_desktop::login::Account;
+use toolgate_host::files::{self, print};
 
 const DIFFERENCES_SHOWN: usize = 15;
 
@@ -39,7 +39,7 @@ impl Options {
         self,
         work: impl AsyncFnOnce(Folder, bool) -> anyhow::Result<()>,
     ) -> anyhow::Result<ExitCode> {
-        crate::runtime::until_done(|stopping| async move {
+        toolgate_host::runtime::until_done(|stopping| async move {
             let client = self.account.client()?;
             let working = async { work(Folder::open(self.dir, client).await?, self.force).await };
             stopping.run_until_cancelled(working).await.context("interrupted")?
@@ -123,7 +123,7 @@ async fn steps(folder: &Folder, force: bool) -> anyhow::Result<Vec<Step>> {
             None => {}
         }
         toolgate_policy::read(text.as_bytes(), FILE_BYTES)
-            .or_else(|invalid| crate::policy::refuse(path, &invalid))?;
+            .or_else(|invalid| toolgate_desktop::policy_file::refuse(path, &invalid))?;
         let server = folder.server_of(name).with_context(|| shown.to_string())?;
         let checked: serde_json::Value = folder
             .client

@@ -11,8 +11,8 @@ use toolgate_core::ids::{OrgId, PolicyId, ServerId};
 use toolgate_core::text::decode_unicode;
 use toolgate_core::token::fingerprint;
 
-use crate::files;
-use crate::rest::Client;
+use toolgate_desktop::rest::Client;
+use toolgate_host::files;
 
 const LOCK_FILE: &str = "toolgate.lock";
 const EXTENSIONS: [&str; 4] = ["json", "jsonc", "yaml", "yml"];

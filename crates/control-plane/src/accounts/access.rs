@@ -37,7 +37,7 @@ impl ControlPlane {
                    clients as (
                        update passes set revoked_at = now(), version = version + 1
                        where org_id = $1 and user_id = $2 and revoked_at is null and (client_id is not null or $3) returning id
-                   ), queued as (insert into outbox (org_id, subject_id) select $1, id from clients)
+                   ), queued as (insert into outbox (org_id, kind, subject_id) select $1, 'pass', id from clients)
                    select (select count(*) from clients) as "clients!", (select count(*) from keys) as "keys!", (select count(*) from invited) as "invitations!""#,
                 membership.id,
                 user.0,

@@ -5,7 +5,7 @@ use toolgate_core::clock::DateTime;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Actor, ControlPlane, Page, PageRequest, Result};
+use crate::{Action, Actor, ControlPlane, Page, PageRequest, Result};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Activity {
@@ -30,7 +30,7 @@ impl ControlPlane {
             page.before()?,
             page.rows()?,
         )
-        .fetch_all(&mut *self.view(actor).await?)
+        .fetch_all(&mut *self.authorize(actor, Action::Read).await?)
         .await?;
         page.page(rows.into_iter().map(Ok), |activity| activity.id)
     }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::jobs::Next;
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved};
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -16,7 +16,7 @@ pub struct Deletion {
 impl ControlPlane {
     /// Only ids remain, as tombstones. The call log may be large, so a job removes it.
     pub async fn delete_organization(&self, actor: &Actor, request: Deletion) -> Result<Saved<()>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageOrganization)?;
         let (org, mut db) = (actor.org.0, self.database.across_tenants().begin().await?);
         let locking = sqlx::query_scalar!(
             "select name from organizations where id = $1 for no key update",
@@ -57,14 +57,16 @@ impl ControlPlane {
                  update grants set revoked_at = now(), version = version + 1, name = '', token_hint = '', issued_by = null
                  where org_id = $1 returning id
              )
-             insert into outbox (org_id, subject_id) select $1, id from (table grants union all table servers union all table policies union all table passes union all table connections) ended",
+             insert into outbox (org_id, kind, subject_id)
+             select $1, 'grant', id from grants union all select $1, 'server', id from servers union all select $1, 'policy', id from policies
+             union all select $1, 'pass', id from passes union all select $1, 'connection', id from connections",
             org,
         )
         .execute(&mut *db)
         .await?;
         db.commit().await?;
         tracing::info!(organization = %org, user = %actor.user, "an organization was deleted");
-        Ok(Saved { value: (), enforced: self.publish_pending(actor.org).await.is_ok() })
+        Ok(Saved { value: (), enforced: self.publish_urgent(actor.org).await.is_ok() })
     }
 
     pub(crate) async fn sweep_accounts(&self) -> Result<Next> {

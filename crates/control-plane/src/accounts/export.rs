@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::change::Deed;
 use crate::download::{Sink, json_line};
-use crate::{Actor, ControlPlane, Download, Result, Role};
+use crate::{Action, Actor, ControlPlane, Download, Result};
 
 /// Writes `{"type": kind, kind: item}`.
 fn line<T: Serialize>(kind: &'static str) -> impl Fn(T, &mut Vec<u8>) -> Result<()> {
@@ -22,7 +22,7 @@ fn line<T: Serialize>(kind: &'static str) -> impl Fn(T, &mut Vec<u8>) -> Result<
 impl ControlPlane {
     pub async fn export_organization(&self, actor: &Actor) -> Result<Download> {
         let deed = Deed::new("organization.exported", actor.org.0, "Exported the organization");
-        self.change(actor, Role::Admin).await?.commit(deed, ()).await?;
+        self.change(actor, Action::ManageOrganization).await?.commit(deed, ()).await?;
         let (plane, actor) = (self.clone(), actor.clone());
         Ok(Download::start("toolgate-organization.jsonl", |sink| async move {
             plane.write_export(&actor, &sink).await
@@ -70,7 +70,12 @@ impl ControlPlane {
             policies.into_iter().flat_map(|(id, last)| (1..=last).map(move |version| (id, version)))
         {
             let (saved, mut text) = (
-                crate::policies::load_version(&mut *self.view(actor).await?, id, version).await?,
+                crate::policies::load_version(
+                    &mut *self.authorize(actor, Action::ManageOrganization).await?,
+                    id,
+                    version,
+                )
+                .await?,
                 Vec::new(),
             );
             json_line(

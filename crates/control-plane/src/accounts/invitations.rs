@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use super::sessions::{self, Person, Session};
 use super::sign_up::{SPENT_LINK, add_user, email};
 use crate::change::Deed;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
 
 const LIFETIME: TimeDelta = TimeDelta::days(7);
 const INVITATIONS_AN_HOUR: u32 = 100;
@@ -66,7 +66,7 @@ pub struct Acceptance {
 impl ControlPlane {
     /// Inviting an address again replaces its link.
     pub async fn invite(&self, actor: &Actor, new: NewInvitation) -> Result<IssuedInvitation> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManagePeople)?;
         let invitation = Invitation {
             id: ids::generate(),
             email: email(&new.email)?,
@@ -77,7 +77,7 @@ impl ControlPlane {
         self.throttle(&format!("invitations {}", actor.user), 3600, INVITATIONS_AN_HOUR).await?;
         let (token, is_mailed) = (Token::generate(TokenKind::Link), self.settings.mailer.is_some());
         let (Invitation { id, email, role, .. }, mut change) =
-            (&invitation, self.change(actor, Role::Admin).await?);
+            (&invitation, self.change(actor, Action::ManagePeople).await?);
         if sqlx::query_scalar!("select id from users where email = $1", email)
             .fetch_optional(change.db())
             .await?
@@ -102,6 +102,7 @@ impl ControlPlane {
         )
         .fetch_one(change.db())
         .await?;
+        crate::quota::Quota::Invitations.check(change.db()).await?;
         change
             .commit(Deed::new("invitation.sent", id.0, format!("Invited {email} as {role}")), ())
             .await?;
@@ -123,14 +124,14 @@ impl ControlPlane {
         actor: &Actor,
         page: &PageRequest,
     ) -> Result<Page<Invitation>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManagePeople)?;
         let rows = sqlx::query!(
             "select i.id, i.email, i.role, u.email as invited_by, i.expires_at from invitations i join users u on u.id = i.invited_by
              where i.id < $1 and i.expires_at > now() order by i.id desc limit $2",
             page.before()?,
             page.rows()?,
         )
-        .fetch_all(&mut *self.view(actor).await?)
+        .fetch_all(&mut *self.authorize(actor, Action::ManagePeople).await?)
         .await?;
         let invitations = rows.into_iter().map(|row| {
             Ok(Invitation {
@@ -145,7 +146,7 @@ impl ControlPlane {
     }
 
     pub async fn withdraw_invitation(&self, actor: &Actor, id: InvitationId) -> Result<()> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let deleting =
             sqlx::query_scalar!("delete from invitations where id = $1 returning email", id.0);
         let email =
@@ -223,14 +224,7 @@ impl ControlPlane {
             Some(user) => user,
             None => add_user(&mut db, &email, &hash, is_mailed).await?,
         };
-        sqlx::query!(
-            "insert into memberships (org_id, user_id, role) values ($1, $2, $3)",
-            org.0,
-            user.0,
-            role.as_str()
-        )
-        .execute(&mut *db)
-        .await?;
+        super::members::set_membership(&mut db, org, user, Some(role), None).await?;
         let actor = Actor { org, role, user, email, api_key: None };
         Deed::new("member.joined", user.0, format!("Joined as {role}"))
             .log(&mut db, &self.settings.audit_keys, &actor)

@@ -8,7 +8,7 @@ use toolgate_core::token::{Token, TokenHash, TokenKind};
 use utoipa::ToSchema;
 
 use crate::change::Deed;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, input};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Role, input};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -110,20 +110,21 @@ impl ControlPlane {
     }
 
     pub async fn create_key(&self, actor: &Actor, new: NewKey) -> Result<IssuedKey> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.change(actor, Action::ManageKeys).await?;
         let (key, deed) = issue(change.db(), actor, &new).await?;
+        crate::quota::Quota::ApiKeys.check(change.db()).await?;
         Ok(change.commit(deed, key).await?.value)
     }
 
     pub async fn list_keys(&self, actor: &Actor, page: &PageRequest) -> Result<Page<ApiKey>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageKeys)?;
         let rows = sqlx::query!(
             "select k.id, k.name, k.role, k.hint, u.email, k.created_at, k.expires_at, k.last_used_at
              from api_keys k join users u on u.id = k.user_id where k.id < $1 order by k.id desc limit $2",
             page.before()?,
             page.rows()?,
         )
-        .fetch_all(&mut *self.view(actor).await?)
+        .fetch_all(&mut *self.authorize(actor, Action::ManageKeys).await?)
         .await?;
         let keys = rows.into_iter().map(|row| {
             Ok(ApiKey {
@@ -141,7 +142,7 @@ impl ControlPlane {
     }
 
     pub async fn revoke_key(&self, actor: &Actor, id: ApiKeyId) -> Result<()> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.revocation(actor, Action::ManageKeys).await?;
         let name = sqlx::query_scalar!("delete from api_keys where id = $1 returning name", id.0)
             .fetch_optional(change.db())
             .await?

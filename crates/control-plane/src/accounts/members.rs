@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
-use toolgate_core::ids::UserId;
+use toolgate_core::ids::{OrgId, UserId};
 use utoipa::ToSchema;
 
 use crate::change::Deed;
 use crate::connections::disconnect_unentitled;
 use crate::oauth::revoke_unentitled;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
-use uuid::Uuid;
+use crate::publishing::{Subject, enqueue};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Member {
@@ -45,18 +45,58 @@ async fn member_becoming(db: &mut PgConnection, id: UserId, role: Option<Role>) 
     Ok(Member { id, email: row.email, role: row.role.parse()?, joined_at: row.created_at })
 }
 
-/// Ends a membership and all that came with it. Gives what has to be published.
-pub(super) async fn expel(db: &mut PgConnection, org: Uuid, user: UserId) -> Result<Vec<Uuid>> {
-    sqlx::query!(
-        "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and $2 = any(members)),
-         remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict do nothing)
-         delete from memberships where org_id = $1 and user_id = $2",
-        org,
+/// Gives a person a role, or with `None` ends their membership and all that came with it. What
+/// gateways hold of them is queued for publishing. `granted_by` is the provider whose groups decide it.
+pub(super) async fn set_membership(
+    db: &mut PgConnection,
+    org: OrgId,
+    user: UserId,
+    role: Option<Role>,
+    granted_by: Option<&str>,
+) -> Result<()> {
+    let Some(role) = role else {
+        sqlx::query!(
+            "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and $2 = any(members)),
+             remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict do nothing)
+             delete from memberships where org_id = $1 and user_id = $2",
+            org.0,
+            user.0,
+        )
+        .execute(&mut *db)
+        .await?;
+        let passes = revoke_unentitled(db, org.0).await?;
+        let connections = disconnect_unentitled(db, org.0).await?;
+        enqueue(db, org, Subject::Pass, &passes, true).await?;
+        return enqueue(db, org, Subject::Connection, &connections, true).await;
+    };
+    let updating = sqlx::query!(
+        "update memberships set role = $3, granted_by = coalesce($4, granted_by) where org_id = $1 and user_id = $2",
+        org.0,
         user.0,
-    )
-    .execute(&mut *db)
-    .await?;
-    Ok([revoke_unentitled(db, org).await?, disconnect_unentitled(db, org).await?].concat())
+        role.as_str(),
+        granted_by,
+    );
+    if updating.execute(&mut *db).await?.rows_affected() == 0 {
+        let inserting = sqlx::query!(
+            "insert into memberships (org_id, user_id, role, granted_by) values ($1, $2, $3, $4)",
+            org.0,
+            user.0,
+            role.as_str(),
+            granted_by
+        );
+        inserting.execute(&mut *db).await?;
+    }
+    let republishing = sqlx::query_scalar!(
+        "with withdrawn as (
+             delete from invitations where org_id = $1 and (email = (select email from users where id = $2) or (invited_by = $2 and $3 <> 'admin'))
+         )
+         update passes set version = version + 1 where org_id = $1 and user_id = $2 and revoked_at is null returning id",
+        org.0,
+        user.0,
+        role.as_str(),
+    );
+    let passes = republishing.fetch_all(&mut *db).await?;
+    enqueue(db, org, Subject::Pass, &passes, true).await
 }
 
 impl ControlPlane {
@@ -67,7 +107,7 @@ impl ControlPlane {
             page.before()?,
             page.rows()?,
         )
-        .fetch_all(&mut *self.view(actor).await?)
+        .fetch_all(&mut *self.authorize(actor, Action::Read).await?)
         .await?;
         let members = rows.into_iter().map(|row| {
             Ok(Member {
@@ -86,16 +126,9 @@ impl ControlPlane {
         id: UserId,
         MemberEdit { role }: MemberEdit,
     ) -> Result<Member> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let member = member_becoming(change.db(), id, Some(role)).await?;
-        sqlx::query!(
-            "with withdrawn as (delete from invitations where invited_by = $1 and $2 <> 'admin')
-             update memberships set role = $2 where user_id = $1",
-            id.0,
-            role.as_str(),
-        )
-        .execute(change.db())
-        .await?;
+        set_membership(change.db(), actor.org, id, Some(role), None).await?;
         let deed = Deed::new(
             "member.role_changed",
             id.0,
@@ -107,12 +140,14 @@ impl ControlPlane {
     /// Anyone may leave, though not by a key that is less than an admin's. Their API keys, clients,
     /// connections and open invitations go with them.
     pub async fn remove_member(&self, actor: &Actor, id: UserId) -> Result<Saved<()>> {
-        let is_leaving = id == actor.user && actor.api_key.is_none();
-        let mut change =
-            self.change(actor, if is_leaving { Role::Viewer } else { Role::Admin }).await?;
+        let mut change = self
+            .revocation(
+                actor,
+                if id == actor.user { Action::ActForOneself } else { Action::ManagePeople },
+            )
+            .await?;
         let member = member_becoming(change.db(), id, None).await?;
-        let ended = expel(change.db(), actor.org.0, id).await?;
-        change.publish(&ended).await?;
+        set_membership(change.db(), actor.org, id, None, None).await?;
         let summary = if id == actor.user {
             "Left the organization".to_owned()
         } else {

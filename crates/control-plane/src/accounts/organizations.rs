@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::sessions::Person;
 use crate::change::Deed;
-use crate::{Actor, ControlPlane, Error, Result, Role, input};
+use crate::{Action, Actor, ControlPlane, Error, Result, Role, input};
 
 const ORGANIZATIONS_A_DAY: u32 = 20;
 
@@ -89,7 +89,7 @@ impl Person {
 impl ControlPlane {
     pub async fn identity(&self, actor: &Actor) -> Result<Identity> {
         let organization = sqlx::query_as!(Organization, "select id, name from organizations")
-            .fetch_one(&mut *self.view(actor).await?)
+            .fetch_one(&mut *self.authorize(actor, Action::Read).await?)
             .await?;
         Ok(Identity {
             user_id: actor.user,
@@ -146,8 +146,10 @@ impl ControlPlane {
         actor: &Actor,
         request: OrganizationName,
     ) -> Result<Organization> {
-        let (mut change, name) =
-            (self.change(actor, Role::Admin).await?, input::name("name", &request.name)?);
+        let (mut change, name) = (
+            self.change(actor, Action::ManageOrganization).await?,
+            input::name("name", &request.name)?,
+        );
         sqlx::query!("update organizations set name = $1", name).execute(change.db()).await?;
         let deed = Deed::new(
             "organization.renamed",

@@ -1,24 +1,23 @@
 //! Password hashing with argon2id, a few at a time since each takes 19 MiB.
 
-use std::sync::Arc;
-
 use argon2::Argon2;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use secrecy::{ExposeSecret, SecretString};
-use tokio::sync::Semaphore;
+use toolgate_workload::{Owner, Queue};
 
-use crate::{Error, Result, off_thread};
+use crate::workload::WORK_TIME;
+use crate::{Error, Result};
 
 const CHARS: std::ops::RangeInclusive<usize> = 8..=1024;
 
 /// At the rate that an account may be tried, this many take ten days.
 const FEWEST_GUESSES: u64 = 100_000;
 
-pub(crate) struct Passwords(Arc<Semaphore>);
+pub(crate) struct Passwords(Queue);
 
 impl Default for Passwords {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(2)))
+        Self(Queue::for_each(2))
     }
 }
 
@@ -27,9 +26,7 @@ impl Passwords {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        // The turn goes with the work, which goes on even if the caller leaves.
-        let turn = self.0.clone().acquire_owned().await.map_err(Error::internal)?;
-        off_thread(move || (work(), drop(turn)).0).await
+        Ok(self.0.turn(Owner::Nobody).await?.compute(WORK_TIME, work).await?)
     }
 
     /// With no hash it takes as long, so that the time doesn't say who has an account.

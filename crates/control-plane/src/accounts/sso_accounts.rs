@@ -5,7 +5,7 @@ use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, UserId};
 
-use super::members::expel;
+use super::members::set_membership;
 use super::organizations::found;
 use super::sessions::{self, Person, Session};
 use super::sign_up::{SignUpRule, add_user, email};
@@ -135,29 +135,12 @@ impl ControlPlane {
             (Some(role), current)
                 if current.as_ref().is_none_or(|current| current.role != role.as_str()) =>
             {
-                sqlx::query!(
-                    "with withdrawn as (delete from invitations where org_id = $1 and (email = $5 or (invited_by = $2 and $3 <> 'admin')))
-                     insert into memberships (org_id, user_id, role, granted_by) values ($1, $2, $3, $4)
-                     on conflict (org_id, user_id) do update set role = $3, granted_by = $4",
-                    org,
-                    user,
-                    role.as_str(),
-                    provider.issuer,
-                    actor.email,
-                )
-                .execute(&mut *db)
-                .await?;
+                set_membership(db, actor.org, actor.user, Some(role), Some(&provider.issuer))
+                    .await?;
                 format!("Became {role}, by their groups at {}", provider.name)
             }
             (None, Some(current)) if current.granted_by.as_ref() == Some(&provider.issuer) => {
-                let ended = expel(db, org, actor.user).await?;
-                sqlx::query!(
-                    "insert into outbox (org_id, subject_id) select $1, unnest($2::uuid[])",
-                    org,
-                    &ended
-                )
-                .execute(&mut *db)
-                .await?;
+                set_membership(db, actor.org, actor.user, None, None).await?;
                 format!("Left, by their groups at {}", provider.name)
             }
             _ => return Ok(()),
@@ -226,7 +209,7 @@ impl ControlPlane {
         // Gateways let a pass lapse with the provider's word, so each is published with the new time.
         let extending = sqlx::query_scalar!(
             "with extended as (update passes set version = version + 1 where user_id = $1 and revoked_at is null and org_id in (select org_id from memberships where user_id = $1) returning org_id, id),
-             queued as (insert into outbox (org_id, subject_id) table extended)
+             queued as (insert into outbox (org_id, kind, subject_id) select org_id, 'pass', id from extended)
              select distinct org_id from extended",
             user.0
         );

@@ -3,13 +3,15 @@
 use serde::Deserialize;
 use sqlx::PgConnection;
 use toolgate_core::ids::ApprovalId;
-use toolgate_ledger::{OpenApproval, Ruled};
+use toolgate_engine::ledger::OpenApproval;
+use toolgate_ledger::Ruled;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::view::{Approval, ApprovalStatus};
 use crate::change::Deed;
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use crate::publishing::Subject;
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +47,7 @@ impl ControlPlane {
         verdict: Verdict,
     ) -> Result<Saved<Approval>> {
         self.catch_up_on_approvals(actor).await;
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.change(actor, Action::DecideApprovals).await?;
         let found = self.load_approval(change.db(), actor, id).await?;
         if found.status != ApprovalStatus::Pending {
             return Err(Error::Conflict(format!(
@@ -68,7 +70,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Approval, &[id.0]).await?;
         let approval = self.load_approval(change.db(), actor, id).await?;
         change
             .commit(

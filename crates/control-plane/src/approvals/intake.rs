@@ -2,7 +2,8 @@
 
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::Shard;
-use toolgate_ledger::{ApprovalEvent, ApprovalRequest, OpenApproval, Recovery, Reopened};
+use toolgate_engine::ledger::{ApprovalRequest, OpenApproval};
+use toolgate_ledger::{ApprovalEvent, Recovery, Reopened};
 
 use crate::jobs::Next;
 use crate::notices::Notice;

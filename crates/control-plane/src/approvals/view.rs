@@ -12,7 +12,7 @@ use toolgate_risk::Rating;
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
 
 const ARGUMENTS_DEPTH: usize = 512;
 
@@ -119,7 +119,7 @@ impl ControlPlane {
         status: Option<ApprovalStatus>,
         (from, to): (Uuid, Uuid),
         rows: i64,
-    ) -> Result<Vec<Approval>> {
+    ) -> Result<(Vec<Approval>, bool)> {
         let rows = sqlx::query!(
             r#"select a.id, status as "status!", a.tool, a.sealed_arguments, a.rule, a.reason, a.grant_id, g.name as grant_name, g.server_id, s.name as server_name,
                    coalesce(u.email, (select email from former_members where user_id = a.caller_id)) as caller, s.record_arguments,
@@ -143,9 +143,9 @@ impl ControlPlane {
             to,
             status.map(ApprovalStatus::as_str),
             rows,
-        )
-        .fetch_all(db)
-        .await?;
+        );
+        let (rows, is_cut) =
+            crate::page::rows_that_fit(rows.fetch(db), |row| row.sealed_arguments.len()).await?;
         rows.into_iter()
             .map(|row| {
                 let arguments = self
@@ -198,7 +198,8 @@ impl ControlPlane {
                     expires_at: row.expires_at,
                 })
             })
-            .collect()
+            .collect::<Result<_>>()
+            .map(|all| (all, is_cut))
     }
 
     pub(super) async fn load_approval(
@@ -209,6 +210,7 @@ impl ControlPlane {
     ) -> Result<Approval> {
         self.approvals(db, actor, None, (id.0, id.0), 1)
             .await?
+            .0
             .pop()
             .ok_or(Error::NotFound("approval"))
     }
@@ -221,7 +223,7 @@ impl ControlPlane {
 
     pub async fn approval(&self, actor: &Actor, id: ApprovalId) -> Result<Approval> {
         self.catch_up_on_approvals(actor).await;
-        self.load_approval(&mut *self.view(actor).await?, actor, id).await
+        self.load_approval(&mut *self.authorize(actor, Action::Read).await?, actor, id).await
     }
 
     pub async fn list_approvals(
@@ -233,14 +235,14 @@ impl ControlPlane {
         self.catch_up_on_approvals(actor).await;
         let approvals = self
             .approvals(
-                &mut *self.view(actor).await?,
+                &mut *self.authorize(actor, Action::Read).await?,
                 actor,
                 filter.status,
                 page.ids()?,
                 page.rows()?,
             )
             .await?;
-        page.page(approvals.into_iter().map(Ok), |approval| approval.id)
+        page.short_page(approvals, |approval| approval.id)
     }
 
     pub async fn count_pending_approvals(&self, actor: &Actor) -> Result<i64> {
@@ -248,6 +250,6 @@ impl ControlPlane {
             r#"select count(*) as "count!" from approvals a join grants g on g.id = a.grant_id
                where a.state = 'pending' and a.expires_at > now() and g.revoked_at is null"#
         );
-        Ok(counting.fetch_one(&mut *self.view(actor).await?).await?)
+        Ok(counting.fetch_one(&mut *self.authorize(actor, Action::Read).await?).await?)
     }
 }

@@ -1,21 +1,83 @@
 //! Writing out a log. Each line is made afresh from its row and given its stored hash, so a row that
 //! was changed in Postgres fails verification too.
 
-use futures_util::TryStreamExt;
 use serde::Serialize;
-use sqlx::PgConnection;
+use sqlx::{Executor, FromRow, PgConnection};
 use toolgate_core::clock::{self, DateTime};
 use toolgate_core::token::hex;
+use uuid::Uuid;
 
 use super::chain::unhashed_line;
 use super::keys::Witness;
 use super::{ActivityEntry, Checkpoint, DecisionEntry, Head, Log, OutcomeEntry};
 use crate::download::Sink;
 use crate::policies::Since;
-use crate::{Actor, ControlPlane, Download, Result};
+use crate::{Action, Actor, ControlPlane, Download, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const UNSOUND: &str = r#"{"type":"error","message":"The stored end of this log doesn't match its seal, so it isn't signed. The database was altered, or the key that sealed it was lost."}"#;
+
+/// A cursor that is held past its transaction is copied out of the tables, so a slow reader keeps
+/// no lock that retention, and everyone behind it, would wait for.
+const CALLS: &str = "declare export no scroll cursor with hold for
+    select seq, hash, id, at, decision as word, charges as amounts, grant_id, server_id, method, tool, code, rule, policy_id, policy_version,
+        arguments, continues, session, approval_id, user_id, is_shadow, null::smallint as status, 0::bigint as duration_us
+    from decisions where seq > $1 and seq <= $2
+    union all
+    select seq, hash, id, at, outcome, refunds, null, null, null, null, null, null, null, null, null, null, null, null, null, false, status, duration_us
+    from outcomes where seq > $1 and seq <= $2
+    order by 1";
+const ACTIVITY: &str = "declare export no scroll cursor with hold for
+    select seq, hash, id, at, actor, user_id, api_key_id, action, subject_id, summary from activity where seq > $1 and seq <= $2 order by seq";
+
+#[derive(FromRow)]
+struct CallRow {
+    seq: i64,
+    hash: Vec<u8>,
+    id: Uuid,
+    at: DateTime,
+    word: String,
+    amounts: Option<String>,
+    grant_id: Option<Uuid>,
+    server_id: Option<Uuid>,
+    method: Option<String>,
+    tool: Option<String>,
+    code: Option<String>,
+    rule: Option<String>,
+    policy_id: Option<Uuid>,
+    policy_version: Option<i64>,
+    arguments: Option<String>,
+    continues: Option<Uuid>,
+    session: Option<String>,
+    approval_id: Option<Uuid>,
+    user_id: Option<Uuid>,
+    is_shadow: bool,
+    status: Option<i16>,
+    duration_us: i64,
+}
+
+#[derive(FromRow)]
+struct ActivityRow {
+    seq: i64,
+    hash: Vec<u8>,
+    id: Uuid,
+    at: DateTime,
+    actor: String,
+    user_id: Option<Uuid>,
+    api_key_id: Option<Uuid>,
+    action: String,
+    subject_id: Uuid,
+    summary: String,
+}
+
+/// `None` at the end.
+async fn next_rows<Row>(db: &mut PgConnection) -> Result<Option<Vec<Row>>>
+where
+    Row: for<'r> FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
+{
+    Ok(Some(sqlx::query_as("fetch 1000 from export").fetch_all(db).await?)
+        .filter(|rows| !rows.is_empty()))
+}
 
 struct Lines<'a> {
     sink: &'a Sink,
@@ -36,20 +98,8 @@ impl Lines<'_> {
         }
     }
 
-    async fn add_calls(&mut self, db: &mut PgConnection, after: i64, last: i64) -> Result<()> {
-        let query = sqlx::query!(
-            r#"select seq as "seq!", hash as "hash!", id as "id!", at as "at!", decision as "word!", charges as amounts, grant_id, server_id, method, tool, code, rule,
-                   policy_id, policy_version, arguments, continues, session, approval_id, user_id, is_shadow as "is_shadow!", null::smallint as status, 0::bigint as "duration_us!"
-               from decisions where seq > $1 and seq <= $2
-               union all
-               select seq, hash, id, at, outcome, refunds, null, null, null, null, null, null, null, null, null, null, null, null, null, false, status, duration_us
-               from outcomes where seq > $1 and seq <= $2
-               order by 1"#,
-            after,
-            last,
-        );
-        let mut rows = query.fetch(db);
-        while let Some(row) = rows.try_next().await? {
+    async fn add_calls(&mut self, rows: Vec<CallRow>) -> Result<()> {
+        for row in rows {
             let (id, at) = (row.id, row.at);
             let (Some(grant_id), Some(server_id), Some(method)) =
                 (row.grant_id, row.server_id, &row.method)
@@ -90,14 +140,8 @@ impl Lines<'_> {
         Ok(())
     }
 
-    async fn add_activity(&mut self, db: &mut PgConnection, after: i64, last: i64) -> Result<()> {
-        let query = sqlx::query!(
-            "select seq, hash, id, at, actor, user_id, api_key_id, action, subject_id, summary from activity where seq > $1 and seq <= $2 order by seq",
-            after,
-            last
-        );
-        let mut rows = query.fetch(db);
-        while let Some(row) = rows.try_next().await? {
+    async fn add_activity(&mut self, rows: Vec<ActivityRow>) -> Result<()> {
+        for row in rows {
             let entry = ActivityEntry {
                 id: row.id,
                 at: row.at,
@@ -143,18 +187,15 @@ impl ControlPlane {
         log: Log,
         &Since { since }: &Since,
     ) -> Result<Download> {
-        let turn = self.scans.turn(actor.org)?;
         if log == Log::Calls {
             self.let_log_catch_up(actor.org.shard()).await;
         }
-        let mut db = self.view(actor).await?;
-        // Until this ends, retention can't drop a day from under it.
-        sqlx::query!("select (select 1 from decisions limit 0) as decision, (select 1 from outcomes limit 0) as outcome").fetch_one(&mut *db).await?;
+        let (turn, mut db) = self.scan(actor, Action::Read).await?;
         let row = sqlx::query!(
             "select seq, hash, seal, dropped_seq, dropped_hash from log_heads where log = $1",
             log.as_str()
         )
-        .fetch_one(&mut *db)
+        .fetch_one(&mut db)
         .await?;
         let witness = Witness::read(&mut db, &self.settings.audit_keys).await?;
         let head = Head::new(&witness, actor.org, log, row.seq, row.hash, row.seal.as_deref())?;
@@ -186,9 +227,18 @@ impl ControlPlane {
         Ok(Download::start(name, |sink| async move {
             let (_turn, mut lines) =
                 (turn, Lines { sink: &sink, previous: after_hash, text: Vec::new() });
-            match log {
-                Log::Calls => lines.add_calls(&mut db, after_seq, head.seq).await?,
-                Log::Activity => lines.add_activity(&mut db, after_seq, head.seq).await?,
+            let declaring = sqlx::query(if log == Log::Calls { CALLS } else { ACTIVITY });
+            declaring.bind(after_seq).bind(head.seq).execute(&mut db).await?;
+            db.execute("commit").await?;
+            while log == Log::Calls
+                && let Some(rows) = next_rows(&mut db).await?
+            {
+                lines.add_calls(rows).await?;
+            }
+            while log == Log::Activity
+                && let Some(rows) = next_rows(&mut db).await?
+            {
+                lines.add_activity(rows).await?;
             }
             lines.text.extend(ending.bytes());
             sink.send(lines.text).await

@@ -11,7 +11,7 @@ use toolgate_policy::{Amount, Limit, Ruling};
 use utoipa::{IntoParams, ToSchema};
 
 use super::sums::{BANDS_PER_DOUBLING, SHADOWED};
-use crate::{Actor, ControlPlane, Result};
+use crate::{Action, Actor, ControlPlane, Result};
 
 word_enum! {
     pub enum Period {
@@ -214,7 +214,7 @@ impl ControlPlane {
         };
         let (span, mut db) = (
             Span { start: slot(0).start, step_seconds, by_minute: period == Period::Hour },
-            self.view(actor).await?,
+            self.authorize(actor, Action::Read).await?,
         );
         sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
         let mut overview = Overview {

@@ -8,7 +8,8 @@ use sqlx::PgConnection;
 use toolgate_core::clock::from_millis;
 use toolgate_core::ids::OrgId;
 use toolgate_core::text::printable;
-use toolgate_ledger::{DecisionRecord, Fact, OutcomeRecord, Record};
+use toolgate_engine::ledger::{DecisionRecord, OutcomeRecord};
+use toolgate_ledger::{Fact, Record};
 
 use crate::Settings;
 use crate::audit::{DecisionEntry, Head, OutcomeEntry};
@@ -40,7 +41,7 @@ fn json_list<T: Serialize>(items: impl ExactSizeIterator<Item = T>) -> Option<St
     (items.len() > 0).then(|| serde_json::to_string(&items.collect::<Vec<_>>()).unwrap_or_default())
 }
 
-fn decision_entry<'a>(at_ms: i64, fact: &'a DecisionRecord<'_>) -> DecisionEntry<'a> {
+fn decision_entry<'a>(at_ms: i64, fact: &'a DecisionRecord) -> DecisionEntry<'a> {
     DecisionEntry {
         id: fact.id.0,
         at: from_millis(at_ms),

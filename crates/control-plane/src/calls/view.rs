@@ -9,12 +9,12 @@ use sqlx::PgConnection;
 use toolgate_core::clock::{DateTime, from_millis};
 use toolgate_core::ids::{ApprovalId, CallId, GrantId, PolicyId, ServerId, UserId};
 use toolgate_core::text::printable;
-use toolgate_ledger::{NAME_LOGGED, Outcome, Values};
+use toolgate_engine::ledger::{NAME_LOGGED, Outcome, Values};
 use toolgate_policy::{Amount, Code, Limit, Ruling};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::grants::{Mode, require_grant};
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 use serde_json::value::RawValue;
 use toolgate_core::seal::Keyring;
 use uuid::Uuid;
@@ -217,7 +217,7 @@ impl ControlPlane {
         filter: &CallFilter,
         page: &PageRequest,
     ) -> Result<Page<Call>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         if let Some(grant) = filter.grant_id {
             require_grant(&mut db, grant).await?;
         }
@@ -235,8 +235,10 @@ impl ControlPlane {
     /// from the ledger's, so the search widens.
     pub async fn call(&self, actor: &Actor, id: CallId) -> Result<Call> {
         let seconds = id.0.get_timestamp().map_or(0, |made| made.to_unix().0 as i64);
-        let (made, mut db) =
-            (from_millis((seconds * 1000).min(END_OF_TIME_MS)), self.view(actor).await?);
+        let (made, mut db) = (
+            from_millis((seconds * 1000).min(END_OF_TIME_MS)),
+            self.authorize(actor, Action::Read).await?,
+        );
         for margin in [TimeDelta::seconds(3), TimeDelta::minutes(5)] {
             let around = CallFilter {
                 since: Some(made - margin),

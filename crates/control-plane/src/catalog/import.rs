@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use toolgate_client::AuthPosture;
 use toolgate_core::token::fingerprint;
-use toolgate_mcp::client::AuthPosture;
 use toolgate_mcp::saved::tools_in;
 use toolgate_risk::Tool;
 
@@ -11,7 +11,7 @@ use super::profile::Observed;
 use super::record::{Listing, RecordSource, slug};
 use crate::jobs::Next;
 use crate::servers::parse_url;
-use crate::{ControlPlane, Error, Result, off_thread};
+use crate::{ControlPlane, Error, Result};
 
 /// Made by `scripts/seed-catalog`.
 const SEED: &str = include_str!("../../seed/servers.jsonl");
@@ -65,7 +65,7 @@ impl ControlPlane {
                 self.settings.limits.discovery.max_tools
             )));
         }
-        let mut tools = off_thread(move || Tool::rate_all(&definitions)).await?;
+        let mut tools = self.compute_for_operator(move || Tool::rate_all(&definitions)).await?;
         // A rating that was made with the description at hand can't be bettered without it.
         for (tool, given) in tools
             .iter_mut()

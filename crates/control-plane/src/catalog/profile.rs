@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toolgate_client::AuthPosture;
 use toolgate_core::text::printable;
 use toolgate_core::tool::Category;
-use toolgate_mcp::client::AuthPosture;
 use toolgate_risk::{Finding, Summary};
 use url::Url;
 use utoipa::ToSchema;

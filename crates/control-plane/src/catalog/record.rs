@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toolgate_client::AuthPosture;
 use toolgate_core::clock::{self, DateTime};
 use toolgate_core::text::printable;
 use toolgate_core::word_enum;
-use toolgate_mcp::client::AuthPosture;
 use toolgate_risk::{Grade, Summary, Tool};
 use url::Url;
 use utoipa::ToSchema;

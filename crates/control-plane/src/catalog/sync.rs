@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+use toolgate_client::{AuthPosture, get_json};
 use toolgate_core::token::{hex, sha256};
-use toolgate_mcp::client::{AuthPosture, get_json};
 use toolgate_risk::Tool;
 use url::Url;
 
 use super::profile::Observed;
 use super::record::{Listing, Package, RecordSource, slug};
 use crate::servers::{Endpoint, parse_url};
-use crate::{ControlPlane, Error, Result, off_thread};
+use crate::{ControlPlane, Error, Result};
 
 pub const OFFICIAL_REGISTRY: &str = "https://registry.modelcontextprotocol.io";
 const OFFICIAL_META: &str = "io.modelcontextprotocol.registry/official";
@@ -148,7 +148,13 @@ impl ControlPlane {
             .filter(|url| !url.contains('{'))
             .find_map(|url| parse_url(url).ok());
         let survey = match url.clone() {
-            Some(url) => Some(self.survey(&Endpoint { url, headers: Default::default() }).await?),
+            Some(url) => Some(
+                self.survey(
+                    toolgate_workload::Owner::Nobody,
+                    &Endpoint { url, headers: Default::default() },
+                )
+                .await?,
+            ),
             None => None,
         };
         let text = |value: &Value| value.as_str().map(str::to_owned);
@@ -172,7 +178,9 @@ impl ControlPlane {
         }
         let found = survey.and_then(|survey| survey.discovery.ok());
         let tools = match found.as_ref().map(|found| found.tools.clone()) {
-            Some(definitions) => Some(off_thread(move || Tool::rate_all(&definitions)).await?),
+            Some(definitions) => {
+                Some(self.compute_for_operator(move || Tool::rate_all(&definitions)).await?)
+            }
             None => None,
         };
         let observed = Observed {

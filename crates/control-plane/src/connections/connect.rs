@@ -13,7 +13,7 @@ use super::authority::{OAuthClient, lists};
 use super::discovery::Protection;
 use super::store::{Source, Tokens};
 use crate::oauth::AuthorizationRequest;
-use crate::{Actor, ControlPlane, Error, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Result};
 
 pub(super) const MOST_SCOPES: usize = 100;
 const ATTEMPTS_A_MINUTE: u32 = 60;
@@ -86,7 +86,8 @@ impl ControlPlane {
             server.0,
             issuer
         );
-        let known = known.fetch_optional(&mut *self.view(actor).await?).await?;
+        let known =
+            known.fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?).await?;
         Ok(match (&request.client_id, known) {
             (Some(id), _) => OAuthClient {
                 client_id: id.trim().to_owned(),
@@ -123,7 +124,8 @@ impl ControlPlane {
             server.0,
             actor.user.0,
         );
-        let affected = affected.fetch_one(&mut *self.view(actor).await?).await?;
+        let affected =
+            affected.fetch_one(&mut *self.authorize(actor, Action::ActForOneself).await?).await?;
         match mode {
             ConnectionMode::Shared if affected.accounts > 0 => Err(Error::Unconfirmed(format!(
                 "Other members have connected their own accounts ({}). Those would be disconnected for good, and their calls would run as the account that you connect.",
@@ -145,13 +147,13 @@ impl ControlPlane {
         server: ServerId,
         request: &ConnectRequest,
     ) -> Result<Attempt> {
-        actor.require(actor.role_for_own_affairs())?;
+        actor.require(Action::ActForOneself)?;
         let stored = sqlx::query!(
             "select url, connection_mode from servers where id = $1 and deleted_at is null",
             server.0
         );
         let stored = stored
-            .fetch_optional(&mut *self.view(actor).await?)
+            .fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?)
             .await?
             .ok_or(Error::NotFound("server"))?;
         let (current, is_client_only) = (
@@ -165,7 +167,7 @@ impl ControlPlane {
             || request.client_id.is_some()
             || request.scope.is_some()
         {
-            actor.require(Role::Admin)?;
+            actor.require(Action::ManageServers)?;
         }
         if Some(mode) != current && request.confirm != Some(true) {
             self.object_to_switch(actor, server, mode, request.confirm.is_some()).await?;
@@ -188,8 +190,10 @@ impl ControlPlane {
             id.0,
             authority.issuer
         );
-        let earlier =
-            earlier.fetch_optional(&mut *self.view(actor).await?).await?.unwrap_or_default();
+        let earlier = earlier
+            .fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?)
+            .await?
+            .unwrap_or_default();
         let mut scopes = request.scope.as_ref().map_or([earlier, asked].concat(), |given| {
             given.split_whitespace().map(str::to_owned).collect()
         });
@@ -222,7 +226,7 @@ impl ControlPlane {
         ];
         let (url, mut db) = (
             authority.sign_in_url(client, &attempt.verifier, &pairs).map_err(failed)?,
-            self.view(actor).await?,
+            self.authorize(actor, Action::ActForOneself).await?,
         );
         sqlx::query!(
             "insert into upstream_sign_ins (state_hash, org_id, user_id, sealed_attempt, expires_at) values ($1, $2, $3, $4, now() + interval '15 minutes')",

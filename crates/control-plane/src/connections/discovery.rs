@@ -4,9 +4,9 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use toolgate_client::{DiscoveryError, DiscoveryLimits, discover};
 use toolgate_core::hosts::is_local;
 use toolgate_mcp::challenge::Challenge;
-use toolgate_mcp::client::{DiscoveryError, DiscoveryLimits, discover};
 use toolgate_mcp::headers;
 use url::Url;
 

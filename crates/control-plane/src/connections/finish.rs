@@ -12,8 +12,9 @@ use super::store::{Source, Tokens, disconnect_unentitled};
 use crate::accounts::Person;
 use crate::change::Deed;
 use crate::oauth::Reviewed;
+use crate::publishing::Subject;
 use crate::servers::republish;
-use crate::{Actor, ControlPlane, Error, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Result, Role};
 
 pub enum Finished {
     Connected(OrgId, ServerId),
@@ -33,7 +34,14 @@ impl ControlPlane {
             (attempt, &attempt.source.authority.issuer);
         let user = Some(actor.user).filter(|_| *mode == ConnectionMode::Personal);
         let mut change = self
-            .change(actor, if user.is_none() || *sets_mode { Role::Admin } else { Role::Viewer })
+            .change(
+                actor,
+                if user.is_none() || *sets_mode {
+                    Action::ManageServers
+                } else {
+                    Action::ActForOneself
+                },
+            )
             .await?;
         let setting = sqlx::query_scalar!(
             "update servers set connection_mode = $2 where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
@@ -79,7 +87,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        change.publish(&[&ended[..], &[id.0]].concat()).await?;
+        change.publish(Subject::Connection, &[&ended[..], &[id.0]].concat()).await?;
         if *sets_mode {
             republish(&mut change, *server).await?;
         }

@@ -63,7 +63,7 @@ impl ControlPlane {
             r#"with changed as (
                    update connections set version = version + 1, sealed_tokens = $3, renew_at = $4, problem = coalesce($5, problem), claimed_at = null
                    where id = $1 and version = $2 returning id, org_id, server_id, connected_by
-               ), queued as (insert into outbox (org_id, subject_id) select org_id, id from changed)
+               ), queued as (insert into outbox (org_id, kind, subject_id) select org_id, 'connection', id from changed)
                select c.org_id, c.server_id, c.connected_by, s.name from changed c join servers s on s.id = c.server_id"#,
             id.0,
             version,
@@ -82,7 +82,7 @@ impl ControlPlane {
         }
         db.commit().await?;
         // The outbox tries again.
-        let _ = self.publish_pending(row.org_id.into()).await;
+        let _ = self.publish_urgent(row.org_id.into()).await;
         Ok(())
     }
 

@@ -6,8 +6,9 @@ use toolgate_core::ids::{ConnectionId, ServerId, UserId};
 use utoipa::ToSchema;
 
 use crate::change::Deed;
+use crate::publishing::Subject;
 use crate::servers::{republish, server_name};
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Saved};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Connection {
@@ -32,7 +33,7 @@ impl ControlPlane {
         server: ServerId,
         page: &PageRequest,
     ) -> Result<Page<Connection>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::ReadClients).await?;
         server_name(&mut db, server).await?;
         let rows = sqlx::query!(
             r#"select id, user_id, connected_by, connected_at, issuer, scopes, problem, sealed_tokens is not null as "is_working!" from connections
@@ -41,7 +42,7 @@ impl ControlPlane {
             server.0,
             page.before()?,
             page.rows()?,
-            actor.can(Role::Admin),
+            db.sees_all_rows,
             actor.user.0,
         );
         let connections = rows.fetch_all(&mut *db).await?.into_iter().map(|row| {
@@ -61,7 +62,7 @@ impl ControlPlane {
 
     /// Its issuer is asked to revoke its tokens. Without its shared connection, a server goes back to its headers alone.
     pub async fn disconnect(&self, actor: &Actor, id: ConnectionId) -> Result<Saved<ServerId>> {
-        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        let mut change = self.change(actor, Action::ActForOneself).await?;
         let forgetting = sqlx::query!(
             "update connections set sealed_tokens = null, problem = null, scopes = '{}', version = version + 1 where id = $1 returning server_id, user_id",
             id.0
@@ -70,7 +71,7 @@ impl ControlPlane {
             forgetting.fetch_optional(change.db()).await?.ok_or(Error::NotFound("connection"))?;
         let server = ServerId(row.server_id);
         if row.user_id != Some(actor.user.0) {
-            actor.require(Role::Admin)?;
+            actor.require(Action::ManageServers)?;
         }
         if row.user_id.is_none() {
             sqlx::query!(
@@ -82,7 +83,7 @@ impl ControlPlane {
             .await?;
             republish(&mut change, server).await?;
         }
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Connection, &[id.0]).await?;
         let summary =
             format!("Disconnected an account at {}", server_name(change.db(), server).await?);
         change.commit(Deed::new("server.disconnected", server.0, summary), server).await

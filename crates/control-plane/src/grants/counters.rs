@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::view::{Grant, Mode};
 use crate::change::Deed;
 use crate::policies::current_text;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, off_thread};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Counter {
@@ -75,7 +75,7 @@ fn keys(slots: &[Slot]) -> Vec<(String, Window)> {
 
 impl ControlPlane {
     async fn counter_slots(&self, actor: &Actor, id: GrantId) -> Result<(Grant, Vec<Slot>)> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         let grant = self.load_grant(&mut db, id).await?;
         let Some(policy_id) = grant.policy_id else { return Ok((grant, Vec::new())) };
         let (_, text) = current_text(&mut db, policy_id).await?;
@@ -98,17 +98,30 @@ impl ControlPlane {
         .fetch_all(&mut *db)
         .await?;
         drop(db);
-        let checked = off_thread(move || toolgate_policy::read_stored(&text))
-            .await?
-            .map_err(Error::internal)?;
-        let mut slots = Vec::new();
-        for limit in checked.policy.counters() {
-            slots.push(Slot::new(limit, owners, None));
-            let holders =
-                held.iter().filter_map(|key| limit.holder_in(str::from_utf8(key).ok()?, &owners));
-            slots.extend(holders.map(|holder| Slot::new(limit, owners, Some(holder))));
-        }
-        Ok((grant, slots))
+        let is_shadow = owners.is_shadow;
+        let slots = self.with_stored(actor.org, text, move |checked| {
+            let owners = Owners {
+                organization: &organization,
+                server: &server,
+                policy: &policy,
+                grant: &own,
+                is_shadow,
+                ..Owners::default()
+            };
+            let mut by_counter = std::collections::HashMap::<_, Vec<_>>::new();
+            for key in held.iter().filter_map(|key| str::from_utf8(key).ok()) {
+                by_counter.entry(Limit::counter_in(key)).or_default().push(key);
+            }
+            let mut slots = Vec::new();
+            for limit in checked.policy.counters() {
+                slots.push(Slot::new(limit, owners, None));
+                let keys = by_counter.get(&*limit.counter).into_iter().flatten();
+                let holders = keys.filter_map(|key| limit.holder_in(key, &owners));
+                slots.extend(holders.map(|holder| Slot::new(limit, owners, Some(holder))));
+            }
+            slots
+        });
+        Ok((grant, slots.await?))
     }
 
     pub async fn list_counters(
@@ -131,7 +144,7 @@ impl ControlPlane {
         id: GrantId,
         reset: CounterReset,
     ) -> Result<Page<Counter>> {
-        actor.require(Role::PolicyManager)?;
+        actor.require(Action::ResetCounters)?;
         let (grant, mut slots) = self.counter_slots(actor, id).await?;
         slots
             .retain(|slot| reset.counter.as_ref().is_none_or(|name| *name == slot.counter.counter));
@@ -142,7 +155,7 @@ impl ControlPlane {
             Some(name) => format!("the counter {}", toolgate_core::text::printable(name, 200)),
             None => "every counter".to_owned(),
         };
-        let change = self.change(actor, Role::PolicyManager).await?;
+        let change = self.change(actor, Action::ResetCounters).await?;
         let counts = self.settings.ledger.reset_counters(actor.org, &keys(&slots)).await?;
         let items = slots.into_iter().zip(counts).map(|(slot, count)| slot.fill(count)).collect();
         let deed = Deed::new(

@@ -10,9 +10,10 @@ use utoipa::ToSchema;
 use super::view::{Access, Grant, GrantStatus, Mode};
 use crate::change::Deed;
 use crate::oauth::revoke_unentitled;
-use crate::policies::require_policy;
+use crate::policies::{publish_use, require_policy};
+use crate::publishing::Subject;
 use crate::servers::server_name;
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 use uuid::Uuid;
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -121,7 +122,7 @@ impl ControlPlane {
     }
 
     pub async fn issue_grant(&self, actor: &Actor, new: NewGrant) -> Result<Saved<IssuedGrant>> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.change(actor, Action::ManageGrants).await?;
         let server = server_name(change.db(), new.server_id).await?;
         check_policy_fits(change.db(), new.policy_id, new.server_id).await?;
         let access = new.access.unwrap_or(Access::Token);
@@ -148,7 +149,8 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        change.publish(&[id.0]).await?;
+        publish_use(&mut change).await?;
+        change.publish(Subject::Grant, &[id.0]).await?;
         let grant = self.load_grant(change.db(), id).await?;
         let deed = Deed::new(
             "grant.issued",
@@ -170,12 +172,11 @@ impl ControlPlane {
         id: GrantId,
         edit: GrantEdit,
     ) -> Result<Saved<Grant>> {
-        let role = if edit.name.is_some() || edit.expires_at.is_some() || edit.members.is_some() {
-            Role::Admin
-        } else {
-            Role::PolicyManager
-        };
-        let mut change = self.change(actor, role).await?;
+        let takes_admin =
+            edit.name.is_some() || edit.expires_at.is_some() || edit.members.is_some();
+        let mut change = self
+            .change(actor, if takes_admin { Action::ManageGrants } else { Action::AssignPolicies })
+            .await?;
         let before = self.unrevoked_grant(change.db(), id).await?;
         let policy = edit.policy_id.unwrap_or(before.policy_id);
         check_policy_fits(change.db(), policy, before.server_id).await?;
@@ -206,9 +207,10 @@ impl ControlPlane {
                     ended.len()
                 )));
             }
-            change.publish(&ended).await?;
+            change.publish(Subject::Pass, &ended).await?;
         }
-        change.publish(&[id.0]).await?;
+        publish_use(&mut change).await?;
+        change.publish(Subject::Grant, &[id.0]).await?;
         let grant = self.load_grant(change.db(), id).await?;
         let attached = format!("policy, now {}", grant.policy_name.as_deref().unwrap_or("none"));
         let mode = format!("mode, now {}", grant.mode);
@@ -225,7 +227,7 @@ impl ControlPlane {
 
     /// The old token stops working at once. The URL and the counters stay.
     pub async fn rotate_grant(&self, actor: &Actor, id: GrantId) -> Result<Saved<IssuedGrant>> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.revocation(actor, Action::ManageGrants).await?;
         let (before, token) =
             (self.unrevoked_grant(change.db(), id).await?, Token::generate(TokenKind::Grant));
         if before.access == Access::Team {
@@ -242,7 +244,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Grant, &[id.0]).await?;
         let deed = Deed::new(
             "grant.rotated",
             id.0,
@@ -254,7 +256,7 @@ impl ControlPlane {
 
     /// Revoking again does no harm, and says whether it is enforced by now.
     pub async fn revoke_grant(&self, actor: &Actor, id: GrantId) -> Result<Saved<()>> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.revocation(actor, Action::ManageGrants).await?;
         let name = sqlx::query_scalar!(
             "update grants set revoked_at = coalesce(revoked_at, now()), version = version + 1 where id = $1 returning name",
             id.0,
@@ -262,7 +264,8 @@ impl ControlPlane {
         .fetch_optional(change.db())
         .await?
         .ok_or(Error::NotFound("grant"))?;
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Grant, &[id.0]).await?;
+        publish_use(&mut change).await?;
         change
             .commit(Deed::new("grant.revoked", id.0, format!("Revoked the grant {name}")), ())
             .await

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::policies::require_policy;
 use crate::servers::server_name;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 word_enum! {
     pub enum Access {
@@ -136,7 +136,7 @@ impl ControlPlane {
     }
 
     pub async fn grant(&self, actor: &Actor, id: GrantId) -> Result<Grant> {
-        self.load_grant(&mut *self.view(actor).await?, id).await
+        self.load_grant(&mut *self.authorize(actor, Action::Read).await?, id).await
     }
 
     pub async fn list_grants(
@@ -145,7 +145,7 @@ impl ControlPlane {
         filter: &GrantFilter,
         page: &PageRequest,
     ) -> Result<Page<Grant>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         if let Some(server) = filter.server_id {
             server_name(&mut db, server).await?;
         }

@@ -13,7 +13,7 @@ use super::send::{SECRET_PREFIX, Target};
 use crate::accounts::email;
 use crate::change::Deed;
 use crate::servers::parse_url;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 const MOST_CHANNELS: i64 = 20;
 
@@ -60,7 +60,7 @@ impl ControlPlane {
         actor: &Actor,
         NewChannel { kind, address, events }: NewChannel,
     ) -> Result<IssuedChannel> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.change(actor, Action::ManageChannels).await?;
         let unfit = |what: &str| Error::invalid("address", format!("`address` must be {what}."));
         let (address, label) = match kind {
             ChannelKind::Email if self.settings.mailer.is_none() => {
@@ -118,14 +118,17 @@ impl ControlPlane {
     }
 
     pub async fn list_channels(&self, actor: &Actor, page: &PageRequest) -> Result<Page<Channel>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageChannels)?;
         let rows = sqlx::query!(
             "select id, kind, label, events from channels where id < $1 order by id desc limit $2",
             page.before()?,
             page.rows()?
         );
-        let channels =
-            rows.fetch_all(&mut *self.view(actor).await?).await?.into_iter().map(|row| {
+        let channels = rows
+            .fetch_all(&mut *self.authorize(actor, Action::ManageChannels).await?)
+            .await?
+            .into_iter()
+            .map(|row| {
                 let events =
                     row.events.iter().map(|event| event.parse()).collect::<Result<_, _>>()?;
                 Ok(Channel { id: row.id.into(), kind: row.kind.parse()?, label: row.label, events })
@@ -134,7 +137,7 @@ impl ControlPlane {
     }
 
     pub async fn delete_channel(&self, actor: &Actor, id: ChannelId) -> Result<()> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.change(actor, Action::ManageChannels).await?;
         let deleting =
             sqlx::query_scalar!("delete from channels where id = $1 returning label", id.0);
         let label =

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::send::Due;
 use crate::jobs::Next;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 /// With doubling waits, that is about nine hours.
 const ATTEMPTS: i32 = 15;
@@ -84,7 +84,7 @@ impl ControlPlane {
         (from, to): (Uuid, Uuid),
         rows: i64,
     ) -> Result<Vec<Delivery>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageChannels)?;
         let rows = sqlx::query!(
             "select d.id, d.channel_id, c.label, d.event, d.summary, d.state, d.attempts, d.error, d.created_at
              from deliveries d join channels c on c.id = d.channel_id where d.id between $1 and $2 order by d.id desc limit $3",
@@ -92,8 +92,11 @@ impl ControlPlane {
             to,
             rows,
         );
-        let deliveries =
-            rows.fetch_all(&mut *self.view(actor).await?).await?.into_iter().map(|row| {
+        let deliveries = rows
+            .fetch_all(&mut *self.authorize(actor, Action::ManageChannels).await?)
+            .await?
+            .into_iter()
+            .map(|row| {
                 Ok(Delivery {
                     id: row.id.into(),
                     channel_id: row.channel_id.into(),
@@ -122,9 +125,10 @@ impl ControlPlane {
 
     /// Sends a notice now, once, and says how that went.
     pub async fn test_channel(&self, actor: &Actor, channel: ChannelId) -> Result<Delivery> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageChannels)?;
         self.throttle(&format!("tests {}", actor.org), 60, TESTS_A_MINUTE).await?;
-        let (id, mut db) = (ids::generate::<Uuid>(), self.view(actor).await?);
+        let (id, mut db) =
+            (ids::generate::<Uuid>(), self.authorize(actor, Action::ManageChannels).await?);
         let inserting = sqlx::query_as!(
             Due,
             r#"insert into deliveries (id, org_id, channel_id, event, key, summary, path, data, state)

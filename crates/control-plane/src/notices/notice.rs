@@ -7,7 +7,7 @@ use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{self, OrgId, ServerId};
 use toolgate_core::token::fingerprint;
 use toolgate_core::word_enum;
-use toolgate_ledger::{ApprovalRequest, DecisionRecord};
+use toolgate_engine::ledger::{ApprovalRequest, DecisionRecord};
 use uuid::Uuid;
 
 const HOUR_MS: i64 = 3_600_000;
@@ -61,7 +61,7 @@ impl Notice {
         }
     }
 
-    pub fn limit_full(call: &DecisionRecord<'_>, grant_name: &str, at_ms: i64) -> Self {
+    pub fn limit_full(call: &DecisionRecord, grant_name: &str, at_ms: i64) -> Self {
         Self {
             event: Event::LimitFull,
             key: fingerprint(

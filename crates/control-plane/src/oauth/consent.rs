@@ -10,7 +10,7 @@ use url::Url;
 
 use super::clients::is_document;
 use crate::accounts::Person;
-use crate::{ControlPlane, Error, Result};
+use crate::{Action, ControlPlane, Error, Result};
 
 const CHALLENGE_CHARS: usize = 43;
 
@@ -183,7 +183,10 @@ impl ControlPlane {
                 .connect_for_consent(&actor, offer.server, (consent.request.clone(), grant))
                 .await;
         }
-        let (code, mut db) = (Token::generate(TokenKind::OAuth), self.view(&actor).await?);
+        let (code, mut db) = (
+            Token::generate(TokenKind::OAuth),
+            self.authorize(&actor, Action::ActForOneself).await?,
+        );
         sqlx::query!(
             "insert into oauth_codes (code_hash, org_id, grant_id, user_id, client_id, client_name, redirect_uri, challenge, pass_id, expires_at)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + interval '2 minutes')",

@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use crate::change::{Change, Deed};
 use crate::grants::require_grant;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved, input};
+use crate::publishing::Subject;
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Saved, input};
 
 const MOST_PASSES: i64 = 500;
 
@@ -91,7 +92,7 @@ pub(super) async fn add(mut change: Change<'_>, actor: &Actor, new: NewPass<'_>)
     );
     let closed = || Error::Forbidden("This is no team's grant that is open to you.".to_owned());
     let grant = inserting.fetch_optional(change.db()).await?.ok_or_else(closed)?;
-    change.publish(&[new.id.0]).await?;
+    change.publish(Subject::Pass, &[new.id.0]).await?;
     change
         .commit_routine(Some(Deed::new(
             "client.connected",
@@ -109,7 +110,7 @@ impl ControlPlane {
         grant: GrantId,
         new: NewPersonalToken,
     ) -> Result<Saved<IssuedPass>> {
-        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        let mut change = self.change(actor, Action::ActForOneself).await?;
         require_grant(change.db(), grant).await?;
         let (id, name, expires_at) =
             (ids::generate(), input::name("name", &new.name)?, input::expiry(new.expires_at)?);
@@ -132,6 +133,7 @@ impl ControlPlane {
 
     /// A member sees their own, and an admin everyone's.
     pub async fn list_passes(&self, actor: &Actor, page: &PageRequest) -> Result<Page<Pass>> {
+        let mut db = self.authorize(actor, Action::ReadClients).await?;
         let passes = sqlx::query_as!(
             Pass,
             r#"select p.id, p.name, p.client_id is null as "is_personal_token!", p.user_id, u.email, p.grant_id, g.name as grant_name, s.name as server_name,
@@ -142,27 +144,24 @@ impl ControlPlane {
                order by p.id desc limit $2"#,
             page.before()?,
             page.rows()?,
-            actor.can(Role::Admin),
+            db.sees_all_rows,
             actor.user.0,
         );
-        page.page(
-            passes.fetch_all(&mut *self.view(actor).await?).await?.into_iter().map(Ok),
-            |pass| pass.id,
-        )
+        page.page(passes.fetch_all(&mut *db).await?.into_iter().map(Ok), |pass| pass.id)
     }
 
     /// `why` ends the line in the activity log.
     pub(super) async fn end_pass(&self, actor: &Actor, id: PassId, why: &str) -> Result<Saved<()>> {
-        let mut change = self.change(actor, actor.role_for_own_affairs()).await?;
+        let mut change = self.revocation(actor, Action::ActForOneself).await?;
         let revoking = sqlx::query!(
             "update passes set revoked_at = now(), version = version + 1 where id = $1 and revoked_at is null returning name, user_id",
             id.0
         );
         let pass = revoking.fetch_optional(change.db()).await?.ok_or(Error::NotFound("client"))?;
         if pass.user_id != actor.user.0 {
-            actor.require(Role::Admin)?;
+            actor.require(Action::ManagePeople)?;
         }
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Pass, &[id.0]).await?;
         change
             .commit(
                 Deed::new("client.disconnected", id.0, format!("Disconnected {}{why}", pass.name)),

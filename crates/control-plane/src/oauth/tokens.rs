@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::OAuthError;
 use super::passes::{self, NewPass};
-use crate::{Actor, ControlPlane, Error, Result, Role};
+use crate::{Action, Actor, ControlPlane, Error, Result, Role};
 
 /// Clients refresh one token from several processes, in bursts of over a minute.
 const GRACE_SECONDS: f64 = 120.0;
@@ -114,7 +114,7 @@ impl ControlPlane {
             token_hash: None,
             expires_at: None,
         };
-        match passes::add(self.change(&actor, Role::Viewer).await?, &actor, pass).await {
+        match passes::add(self.change(&actor, Action::ActForOneself).await?, &actor, pass).await {
             Err(Error::Forbidden(_)) => {
                 self.revoke_family(code.org_id, code.pass_id, ", whose code was used twice")
                     .await?;

@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use toolgate_core::ids::OrgId;
 use toolgate_policy::{Checked, Diagnostic, Invalid};
 use utoipa::ToSchema;
 
-use crate::servers::StoredTool;
-use crate::{ControlPlane, Error, Result, off_thread};
+use crate::{ControlPlane, Error, Result};
+use toolgate_risk::StoredTool;
 
 /// The policy as a JSON object, or a string holding its JSON or YAML text.
 #[derive(Debug, Deserialize, ToSchema)]
@@ -31,22 +32,36 @@ fn lint(checked: &Checked, tools: Option<&[StoredTool]>) -> Vec<Diagnostic> {
 }
 
 impl ControlPlane {
+    /// Reads a draft, and hands it to `then` in the same turn, so that only one at a time is in memory.
     /// The warnings include those that the server's tools give rise to, where these are known.
-    pub(super) async fn check_document(
+    pub(super) async fn with_draft<T: Send + 'static>(
         &self,
+        org: OrgId,
         Document(text): Document,
         tools: Option<Vec<StoredTool>>,
-    ) -> Result<Result<Checked, Invalid>> {
+        then: impl FnOnce(Checked) -> T + Send + 'static,
+    ) -> Result<Result<T, Invalid>> {
         let max_bytes = self.settings.limits.policy_bytes;
-        off_thread(move || {
-            Ok(with_lint(toolgate_policy::read(text.as_bytes(), max_bytes)?, tools.as_deref()))
-        })
-        .await
+        let read = move || {
+            Ok(then(with_lint(
+                toolgate_policy::read(text.as_bytes(), max_bytes)?,
+                tools.as_deref(),
+            )))
+        };
+        self.compute(org, read).await
     }
-}
 
-pub(crate) async fn read_stored(text: String) -> Result<Checked> {
-    off_thread(move || toolgate_policy::read_stored(&text)).await?.map_err(Error::internal)
+    /// Likewise for one that was saved, with only the warnings of its own.
+    pub(crate) async fn with_stored<T: Send + 'static>(
+        &self,
+        org: OrgId,
+        text: String,
+        then: impl FnOnce(Checked) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.compute(org, move || toolgate_policy::read_stored(&text).map(then))
+            .await?
+            .map_err(Error::internal)
+    }
 }
 
 pub(super) fn with_lint(checked: Checked, tools: Option<&[StoredTool]>) -> Checked {

@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 
 use super::view::{Policy, PolicyVersion, load_version, require_policy};
 use super::{Document, PolicyEdit};
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved, diff, off_thread};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Saved};
+use toolgate_core::diff;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct VersionDetail {
@@ -39,12 +40,12 @@ impl ControlPlane {
         id: PolicyId,
         version: i64,
     ) -> Result<VersionDetail> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         let saved = load_version(&mut db, id, version).await?;
         let earlier =
             if version > 1 { load_version(&mut db, id, version - 1).await?.text } else { None };
         drop(db);
-        off_thread(move || {
+        self.compute(actor.org, move || {
             let texts = [earlier.as_deref(), saved.text.as_deref()].map(Option::unwrap_or_default);
             let [before, after] = texts.map(|text| canonical(text).unwrap_or_default());
             let diff = if before == after {
@@ -67,11 +68,12 @@ impl ControlPlane {
         id: PolicyId,
         Rollback { version, base_version }: Rollback,
     ) -> Result<Saved<Policy>> {
-        actor.require(Role::PolicyManager)?;
-        let text = load_version(&mut *self.view(actor).await?, id, version)
-            .await?
-            .text
-            .unwrap_or_default();
+        actor.require(Action::WritePolicies)?;
+        let text =
+            load_version(&mut *self.authorize(actor, Action::WritePolicies).await?, id, version)
+                .await?
+                .text
+                .unwrap_or_default();
         let note = Some(format!("Rolled back to version {version}"));
         self.edit_policy(
             actor,
@@ -87,7 +89,7 @@ impl ControlPlane {
         id: PolicyId,
         page: &PageRequest,
     ) -> Result<Page<PolicyVersion>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         require_policy(&mut db, id).await?;
         let versions = sqlx::query_as!(
             PolicyVersion,

@@ -8,6 +8,7 @@ mod revise;
 mod save;
 mod suggest;
 mod trial;
+mod usage;
 mod view;
 
 pub use document::Document;
@@ -18,5 +19,6 @@ pub(crate) use revise::follow_rating;
 pub use save::{NewPolicy, PolicyEdit};
 pub use suggest::Since;
 pub use trial::{CheckRequest, CheckResult, EvalRequest};
+pub(crate) use usage::publish_use;
 pub use view::{Policy, PolicyFilter, PolicySummary, PolicyVersion};
 pub(crate) use view::{current_text, load_version, require_policy};

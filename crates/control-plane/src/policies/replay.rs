@@ -12,21 +12,25 @@ use toolgate_core::ids::{GrantId, PolicyId, ServerId};
 use toolgate_core::json::{self, Rules, quote};
 use toolgate_core::seal::Keyring;
 use toolgate_core::tool::ToolFacts;
-use toolgate_ledger::ARGUMENTS_LOGGED;
+use toolgate_engine::ledger::ARGUMENTS_LOGGED;
 use toolgate_mcp::Method;
 use toolgate_policy::{Call, Known, Owners, Past, Policy, Replayed, Replayer, Ruling, Surface};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::document::{Document, read_stored};
+use super::document::Document;
 use super::report::{Report, Tally};
 use super::view::current_text;
 use crate::calls::open_values;
 use crate::grants::require_grant;
-use crate::servers::{facts, load_tools, server_name};
-use crate::{Actor, ControlPlane, Error, Result, off_thread};
+use crate::servers::{load_tools, server_name};
+use crate::{Action, Actor, ControlPlane, Error, Result};
+use toolgate_risk::facts;
 
 const ROWS_AT_ONCE: usize = 1000;
+/// On a processor.
+const REPLAY_TIME: std::time::Duration = std::time::Duration::from_secs(240);
+const ROW_STEPS: usize = 2000;
 const ARGUMENTS_DEPTH: usize = 512;
 
 /// Give `server_id` and `document`, or `policy_id`.
@@ -192,7 +196,7 @@ async fn read_calls(
 
 impl ControlPlane {
     pub async fn replay_policy(&self, actor: &Actor, mut request: ReplayRequest) -> Result<Report> {
-        let (_turn, mut db) = (self.scans.turn(actor.org)?, self.view(actor).await?);
+        let (turn, mut db) = self.scan(actor, Action::Read).await?;
         let saved = match request.policy_id {
             Some(id) => Some(current_text(&mut db, id).await?),
             None => None,
@@ -207,13 +211,20 @@ impl ControlPlane {
         }
         let tools = facts(&load_tools(&mut db, server).await?);
         let policy = match (request.document.take(), saved) {
-            (Some(draft), _) => self.check_document(draft, None).await??.policy,
-            (None, saved) => read_stored(saved.ok_or_else(incomplete)?.1).await?.policy,
+            (Some(draft), _) => {
+                self.with_draft(actor.org, draft, None, |checked| checked.policy).await??
+            }
+            (None, saved) => {
+                self.with_stored(actor.org, saved.ok_or_else(incomplete)?.1, |checked| {
+                    checked.policy
+                })
+                .await?
+            }
         };
 
         let ((sender, mut chunks), keys) =
             (mpsc::channel::<Vec<Row>>(2), self.settings.storage_keys.clone());
-        let judging = off_thread(move || {
+        let judging = turn.compute(REPLAY_TIME, move || {
             let mut judge = Judge {
                 policy: &policy,
                 replayer: Replayer::new(&policy),
@@ -223,15 +234,18 @@ impl ControlPlane {
             };
             std::iter::from_fn(|| chunks.blocking_recv())
                 .flatten()
+                .take_while(|_| toolgate_core::effort::spend(ROW_STEPS))
                 .try_for_each(|row| judge.add(&row))?;
             Ok::<_, Error>(judge.tally.finish())
         });
-        let mut report =
-            tokio::try_join!(read_calls(&mut db, server, &request, sender), judging)?.1?;
+        let mut report = tokio::try_join!(read_calls(&mut db, server, &request, sender), async {
+            judging.await?
+        })?
+        .1;
 
         let ids = Vec::from_iter(report.differences.iter().map(|difference| difference.grant_id.0));
         let grants = sqlx::query!("select id, name from grants where id = any($1)", &ids)
-            .fetch_all(&mut *db)
+            .fetch_all(&mut db)
             .await?;
         for difference in &mut report.differences {
             difference.grant_name.extend(

@@ -6,11 +6,12 @@ use toolgate_core::tool::Category;
 use toolgate_policy::Policy;
 use toolgate_risk::policy_for_category;
 
-use super::document::read_stored;
 use super::view::current_text;
 use crate::change::{Change, Deed};
-use crate::servers::{facts, load_tools, server_name};
-use crate::{Actor, ControlPlane, Result, Role, Saved};
+use crate::publishing::Subject;
+use crate::servers::{load_tools, server_name};
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved};
+use toolgate_risk::facts;
 
 /// Saves a new version of each policy that `revise` has a new text for. Gives their names.
 async fn revise_all(
@@ -18,7 +19,7 @@ async fn revise_all(
     actor: &Actor,
     server: ServerId,
     note: &str,
-    revise: impl Fn(Policy) -> Option<String>,
+    revise: impl FnOnce(Policy) -> Option<String> + Clone + Send + 'static,
 ) -> Result<Vec<String>> {
     let listing = sqlx::query_scalar!(
         "select id from policies where server_id = $1 and deleted_at is null order by id",
@@ -27,7 +28,11 @@ async fn revise_all(
     let mut revised = Vec::new();
     for id in listing.fetch_all(change.db()).await? {
         let (summary, text) = current_text(change.db(), PolicyId(id)).await?;
-        let Some(text) = revise(read_stored(text).await?.policy) else { continue };
+        let revise = revise.clone();
+        let revising = change.compute(move || {
+            toolgate_policy::read_stored(&text).map(|checked| revise(checked.policy))
+        });
+        let Some(text) = revising.await?.map_err(Error::internal)? else { continue };
         sqlx::query!(
             "with raised as (update policies set version = version + 1 where id = $1 returning org_id, id, version)
              insert into policy_versions (org_id, policy_id, version, text, note, author) select *, $2, $3, $4 from raised",
@@ -38,7 +43,7 @@ async fn revise_all(
         )
         .execute(change.db())
         .await?;
-        change.publish(&[id]).await?;
+        change.publish(Subject::Policy, &[id]).await?;
         revised.push(summary.name);
     }
     Ok(revised)
@@ -60,16 +65,17 @@ pub(crate) async fn follow_rating(
     if strictness(new) <= strictness(old) {
         return Ok(Vec::new());
     }
-    let recommended = |category| {
-        Some(
-            toolgate_policy::read_stored(&policy_for_category(tool, category).to_string())
-                .ok()?
-                .policy,
-        )
-    };
     let note = format!("{} is now rated {new}", printable(tool, 200));
-    revise_all(change, actor, server, &note, |policy| {
-        policy.replacing_rule(tool, new, recommended(old)?, recommended(new)?)
+    let tool = tool.to_owned();
+    revise_all(change, actor, server, &note, move |policy| {
+        let recommended = |category| {
+            Some(
+                toolgate_policy::read_stored(&policy_for_category(&tool, category).to_string())
+                    .ok()?
+                    .policy,
+            )
+        };
+        policy.replacing_rule(&tool, new, recommended(old)?, recommended(new)?)
     })
     .await
 }
@@ -83,15 +89,17 @@ impl ControlPlane {
         tool: &str,
         calls_a_minute: u32,
     ) -> Result<Saved<Vec<String>>> {
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.slow_change(actor, Action::WritePolicies).await?;
         let name = server_name(change.db(), server).await?;
         let tools = facts(&load_tools(change.db(), server).await?);
         let note = format!(
             "Limited {} on {name} to {calls_a_minute} calls a minute",
             printable(tool, 200)
         );
-        let revised = revise_all(&mut change, actor, server, &note, |policy| {
-            policy.limiting(tool, tools.get(tool), calls_a_minute)
+        let facts = tools.get(tool).cloned();
+        let tool = tool.to_owned();
+        let revised = revise_all(&mut change, actor, server, &note, move |policy| {
+            policy.limiting(&tool, facts.as_ref(), calls_a_minute)
         })
         .await?;
         change.commit(Deed::new("tool.limited", server.0, note), revised).await

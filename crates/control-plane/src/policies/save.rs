@@ -2,14 +2,16 @@
 
 use serde::Deserialize;
 use toolgate_core::ids::{self, PolicyId, ServerId};
-use toolgate_policy::Checked;
+
 use utoipa::ToSchema;
 
 use super::document::Document;
-use super::view::{Policy, require_policy};
+use super::view::{Contents, Policy, require_policy};
 use crate::change::{Change, Deed};
+use crate::publishing::Subject;
+use crate::quota::Quota;
 use crate::servers::{load_tools, server_name};
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +37,7 @@ async fn add_version(
     change: &mut Change<'_>,
     actor: &Actor,
     id: PolicyId,
-    checked: Checked,
+    checked: Contents,
     note: Option<&str>,
 ) -> Result<Policy> {
     sqlx::query!(
@@ -48,8 +50,9 @@ async fn add_version(
     )
     .execute(change.db())
     .await?;
-    change.publish(&[id.0]).await?;
-    Policy::new(require_policy(change.db(), id).await?, checked)
+    Quota::PolicyBytesSaved.check(change.db()).await?;
+    change.publish(Subject::Policy, &[id.0]).await?;
+    Ok(Policy::new(require_policy(change.db(), id).await?, checked))
 }
 
 impl ControlPlane {
@@ -58,20 +61,20 @@ impl ControlPlane {
         actor: &Actor,
         server: ServerId,
         document: Document,
-    ) -> Result<Checked> {
-        let mut db = self.view(actor).await?;
+    ) -> Result<Contents> {
+        let mut db = self.authorize(actor, Action::WritePolicies).await?;
         server_name(&mut db, server).await?;
         let tools = load_tools(&mut db, server).await?;
         drop(db);
-        Ok(self.check_document(document, Some(tools)).await??)
+        self.with_draft(actor.org, document, Some(tools), Contents::of).await??
     }
 
     pub async fn create_policy(&self, actor: &Actor, new: NewPolicy) -> Result<Saved<Policy>> {
-        actor.require(Role::PolicyManager)?;
+        actor.require(Action::WritePolicies)?;
         let (id, name) = (ids::generate::<PolicyId>(), input::name("name", &new.name)?);
         let checked = self.check_for_server(actor, new.server_id, new.document).await?;
 
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.slow_change(actor, Action::WritePolicies).await?;
         let server = server_name(change.db(), new.server_id).await?;
         sqlx::query!(
             "insert into policies (id, org_id, server_id, name) values ($1, $2, $3, $4)",
@@ -82,6 +85,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
+        Quota::Policies.check(change.db()).await?;
         let policy = add_version(&mut change, actor, id, checked, None).await?;
         change
             .commit(
@@ -101,13 +105,16 @@ impl ControlPlane {
         id: PolicyId,
         edit: PolicyEdit,
     ) -> Result<Saved<Policy>> {
-        actor.require(Role::PolicyManager)?;
-        let server = require_policy(&mut *self.view(actor).await?, id).await?.server_id;
+        actor.require(Action::WritePolicies)?;
+        let server = require_policy(&mut *self.authorize(actor, Action::WritePolicies).await?, id)
+            .await?
+            .server_id;
         let (name, note) =
             (input::optional_name("name", &edit.name)?, input::note("note", &edit.note)?);
         let checked = self.check_for_server(actor, server, edit.document).await?;
 
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.slow_change(actor, Action::WritePolicies).await?;
+        let bytes_in_use = Quota::PolicyBytesInUse.used(change.db()).await?;
         let current = require_policy(change.db(), id).await?;
         if let Some(base) = edit.base_version.filter(|base| *base != current.version) {
             return Err(Error::Conflict(format!(
@@ -123,6 +130,7 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         let policy = add_version(&mut change, actor, id, checked, note).await?;
+        Quota::PolicyBytesInUse.check_growth(change.db(), bytes_in_use).await?;
         let summary = format!(
             "Saved version {} of the policy {}",
             policy.summary.version, policy.summary.name
@@ -131,7 +139,7 @@ impl ControlPlane {
     }
 
     pub async fn delete_policy(&self, actor: &Actor, id: PolicyId) -> Result<Saved<()>> {
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.change(actor, Action::WritePolicies).await?;
         let policy = require_policy(change.db(), id).await?;
         if policy.grant_count > 0 {
             return Err(Error::Conflict(format!(
@@ -142,7 +150,7 @@ impl ControlPlane {
         sqlx::query!("update policies set deleted_at = now() where id = $1", id.0)
             .execute(change.db())
             .await?;
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Policy, &[id.0]).await?;
         change
             .commit(
                 Deed::new("policy.deleted", id.0, format!("Deleted the policy {}", policy.name)),

@@ -8,11 +8,11 @@ use toolgate_core::ids::GrantId;
 use toolgate_policy::{Traffic, Usage, is_plain_name};
 use utoipa::IntoParams;
 
-use super::document::read_stored;
 use super::replay::{argument_names, is_as_sent, surface};
 use super::view::current_text;
-use crate::servers::{facts, load_tools};
-use crate::{Actor, ControlPlane, Error, Result, off_thread};
+use crate::servers::load_tools;
+use crate::{Action, Actor, ControlPlane, Error, Result};
+use toolgate_risk::facts;
 
 const MARGIN: i64 = 2;
 /// A shorter watch says too little about a day.
@@ -34,7 +34,7 @@ impl ControlPlane {
         grant: GrantId,
         Since { since }: &Since,
     ) -> Result<Box<RawValue>> {
-        let (_turn, mut db) = (self.scans.turn(actor.org)?, self.view(actor).await?);
+        let (_turn, mut db) = self.scan(actor, Action::Read).await?;
         let own = self.load_grant(&mut db, grant).await?;
         let rows = sqlx::query!(
             r#"with seen as (
@@ -51,7 +51,7 @@ impl ControlPlane {
             since.unwrap_or_default(),
             MOST_TOOLS,
         )
-        .fetch_all(&mut *db)
+        .fetch_all(&mut db)
         .await?;
         let first = rows.iter().map(|row| row.first).min();
         let first = first.ok_or_else(|| Error::Conflict("The grant has no traffic to suggest a policy from. Use it for a while, in shadow mode if need be.".to_owned()))?;
@@ -61,12 +61,17 @@ impl ControlPlane {
             first.format("%-d %b %Y")
         );
         let source = match own.policy_id {
-            Some(id) => Some(read_stored(current_text(&mut db, id).await?.1).await?.policy),
+            Some(id) => Some(current_text(&mut db, id).await?.1),
             None => None,
         };
         let tools = facts(&load_tools(&mut db, own.server_id).await?);
         let sets_daily_limits = clock::now() - first >= WATCH_FOR_DAILY_LIMITS;
-        let suggesting = off_thread(move || {
+        let suggesting = self.compute(actor.org, move || {
+            let source = source
+                .as_deref()
+                .map(toolgate_policy::read_stored)
+                .transpose()
+                .map_err(Error::internal)?;
             let mut traffic = Traffic::default();
             let with_margin = |peak: i64| u32::try_from(peak * MARGIN).unwrap_or(u32::MAX);
             for row in rows {
@@ -86,8 +91,10 @@ impl ControlPlane {
                     was_approved: row.was_approved,
                 });
             }
-            traffic.least_policy(source.as_ref(), &description)
+            Ok(RawValue::from_string(
+                traffic.least_policy(source.as_ref().map(|checked| &checked.policy), &description),
+            )?)
         });
-        Ok(RawValue::from_string(suggesting.await?)?)
+        suggesting.await?
     }
 }

@@ -5,13 +5,14 @@ use serde_json::value::RawValue;
 use toolgate_core::clock;
 use toolgate_core::ids::{PolicyId, ServerId};
 use toolgate_core::tool::Category;
-use toolgate_policy::{Diagnostic, Evaluation, Simulator, Trial};
+use toolgate_policy::{Checked, Diagnostic, Evaluation, Simulator, Trial};
 use utoipa::ToSchema;
 
-use super::document::{Document, read_stored};
+use super::document::Document;
 use super::view::current_text;
-use crate::servers::{StoredTool, facts, load_tools, server_name};
-use crate::{Actor, ControlPlane, Error, Result, off_thread};
+use crate::servers::{load_tools, server_name};
+use crate::{Action, Actor, ControlPlane, Error, Result};
+use toolgate_risk::{StoredTool, facts};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,17 +54,19 @@ impl ControlPlane {
         server: Option<ServerId>,
     ) -> Result<Option<Vec<StoredTool>>> {
         let Some(server) = server else { return Ok(None) };
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         server_name(&mut db, server).await?;
         load_tools(&mut db, server).await.map(Some)
     }
 
     pub async fn check_policy(&self, actor: &Actor, request: CheckRequest) -> Result<CheckResult> {
         let tools = self.tools_of(actor, request.server_id).await?;
-        Ok(match self.check_document(request.document, tools).await? {
-            Ok(checked) => {
-                let canonical = Some(RawValue::from_string(checked.policy.to_canonical_json())?);
-                CheckResult { valid: true, diagnostics: checked.warnings, canonical }
+        let outline = |checked: Checked| {
+            (RawValue::from_string(checked.policy.to_canonical_json()), checked.warnings)
+        };
+        Ok(match self.with_draft(actor.org, request.document, tools, outline).await? {
+            Ok((canonical, diagnostics)) => {
+                CheckResult { valid: true, diagnostics, canonical: Some(canonical?) }
             }
             Err(invalid) => {
                 CheckResult { valid: false, diagnostics: invalid.diagnostics, canonical: None }
@@ -73,29 +76,36 @@ impl ControlPlane {
 
     /// Judges one call on fresh counters.
     pub async fn evaluate_policy(&self, actor: &Actor, request: EvalRequest) -> Result<Evaluation> {
-        let (policy, server) = match (request.document, request.policy_id) {
-            (Some(document), None) => {
-                (self.check_document(document, None).await??.policy, request.server_id)
-            }
+        let saved = match (&request.document, request.policy_id) {
+            (Some(_), None) => None,
             (None, Some(id)) => {
-                let (summary, text) = current_text(&mut *self.view(actor).await?, id).await?;
-                (read_stored(text).await?.policy, request.server_id.or(Some(summary.server_id)))
+                Some(current_text(&mut *self.authorize(actor, Action::Read).await?, id).await?)
             }
             _ => return Err(Error::invalid("document", "Give either `document` or `policy_id`.")),
         };
-        let tools = facts(&self.tools_of(actor, server).await?.unwrap_or_default());
-
-        let evaluating = off_thread(move || {
-            Simulator::new(&policy, &tools).call(&Trial {
+        let server = request.server_id.or(saved.as_ref().map(|(summary, _)| summary.server_id));
+        let tools = self.tools_of(actor, server).await?.unwrap_or_default();
+        let evaluate = move |checked: Checked| {
+            Simulator::new(&checked.policy, &facts(&tools)).call(&Trial {
                 tool: &request.tool,
                 arguments: request.args.as_deref().map_or("", RawValue::get),
                 category: request.category,
                 now_ms: clock::now().timestamp_millis(),
                 ..Trial::default()
             })
-        });
-        evaluating
-            .await?
+        };
+        let evaluation = match request.document {
+            Some(draft) => self.with_draft(actor.org, draft, None, evaluate).await??,
+            None => {
+                self.with_stored(
+                    actor.org,
+                    saved.map(|(_, text)| text).unwrap_or_default(),
+                    evaluate,
+                )
+                .await?
+            }
+        };
+        evaluation
             .map_err(|error| Error::invalid("args", format!("The call can't be tried: {error}.")))
     }
 }

@@ -9,9 +9,9 @@ use toolgate_policy::{Checked, Diagnostic};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
-use super::document::{read_stored, with_lint};
+use super::document::with_lint;
 use crate::servers::{load_tools, server_name};
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, off_thread};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -56,14 +56,28 @@ pub struct PolicyVersion {
     pub text: Option<String>,
 }
 
+/// What is shown of a checked policy, which is far smaller than it.
+pub(super) struct Contents {
+    pub text: String,
+    document: Box<RawValue>,
+    warnings: Vec<Diagnostic>,
+    misreadings: Vec<Diagnostic>,
+}
+
+impl Contents {
+    pub fn of(Checked { policy, text, warnings, misreadings, .. }: Checked) -> Result<Self> {
+        let document = RawValue::from_string(text.clone())
+            .or_else(|_| RawValue::from_string(policy.to_canonical_json()))?;
+        Ok(Self { text, document, warnings, misreadings })
+    }
+}
+
 impl Policy {
     pub(super) fn new(
         summary: PolicySummary,
-        Checked { policy, text, warnings, misreadings, .. }: Checked,
-    ) -> Result<Self> {
-        let document = RawValue::from_string(text.clone())
-            .or_else(|_| RawValue::from_string(policy.to_canonical_json()))?;
-        Ok(Self { summary, document, text, warnings, misreadings })
+        Contents { text, document, warnings, misreadings }: Contents,
+    ) -> Self {
+        Self { summary, document, text, warnings, misreadings }
     }
 }
 
@@ -117,12 +131,14 @@ pub(crate) async fn current_text(
 
 impl ControlPlane {
     pub async fn policy(&self, actor: &Actor, id: PolicyId) -> Result<Policy> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         let (summary, text) = current_text(&mut db, id).await?;
         let tools = load_tools(&mut db, summary.server_id).await?;
         drop(db);
-        let checked = read_stored(text).await?;
-        Policy::new(summary, off_thread(move || with_lint(checked, Some(&tools))).await?)
+        let contents = self.with_stored(actor.org, text, move |checked| {
+            Contents::of(with_lint(checked, Some(&tools)))
+        });
+        Ok(Policy::new(summary, contents.await??))
     }
 
     pub async fn list_policies(
@@ -131,7 +147,7 @@ impl ControlPlane {
         filter: &PolicyFilter,
         page: &PageRequest,
     ) -> Result<Page<PolicySummary>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         if let Some(server) = filter.server_id {
             server_name(&mut db, server).await?;
         }

@@ -4,17 +4,18 @@ use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId};
 use toolgate_core::text::cause_chain;
 use toolgate_core::token::TokenHash;
-use toolgate_ledger::{Entry, GrantEntry, PassEntry, PolicyEntry, Publication, ServerEntry};
+use toolgate_ledger::{Entry, GrantEntry, PassEntry, PolicyEntry, Publication, Ruled, ServerEntry};
 use uuid::Uuid;
 
+use super::Subject;
 use crate::database::Transaction;
 use crate::servers::{Endpoint, published_tools};
 use crate::{ControlPlane, Error, Result};
 
 #[derive(Default)]
 pub(super) struct Publications {
-    /// Servers and policies come ahead of the grants that need them.
-    pub ready: Vec<Publication>,
+    pub entries: Vec<Publication>,
+    pub rulings: Vec<Ruled>,
     /// Servers whose credentials this replica's keys don't open.
     pub unopened: Vec<Uuid>,
 }
@@ -33,14 +34,23 @@ impl ControlPlane {
     pub(super) async fn publications(
         &self,
         db: &mut PgConnection,
+        subject: Subject,
         ids: &[Uuid],
     ) -> Result<Publications> {
-        let mut all = self.server_publications(db, ids).await?;
-        all.ready.extend(policy_publications(db, ids).await?);
-        all.ready.extend(self.connection_publications(db, ids).await?);
-        all.ready.extend(grant_publications(db, ids).await?);
-        all.ready.extend(pass_publications(db, ids, self.settings.has_passwords).await?);
-        Ok(all)
+        let entries = match subject {
+            Subject::Server => return self.server_publications(db, ids).await,
+            Subject::Policy => policy_publications(db, ids).await?,
+            Subject::Connection => self.connection_publications(db, ids).await?,
+            Subject::Grant => grant_publications(db, ids).await?,
+            Subject::Pass => pass_publications(db, ids, self.settings.has_passwords).await?,
+            Subject::Approval => {
+                return Ok(Publications {
+                    rulings: crate::approvals::rulings(db, ids).await?,
+                    ..Publications::default()
+                });
+            }
+        };
+        Ok(Publications { entries, ..Publications::default() })
     }
 
     async fn server_publications(
@@ -80,7 +90,7 @@ impl ControlPlane {
                     continue;
                 }
             };
-            all.ready.push(Publication { id: row.id, version: row.version, entry });
+            all.entries.push(Publication { id: row.id, version: row.version, entry });
         }
         Ok(all)
     }
@@ -88,19 +98,17 @@ impl ControlPlane {
 
 async fn policy_publications(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Publication>> {
     let rows = sqlx::query!(
-        "select p.id, p.version, p.deleted_at, v.text
-         from policies p join policy_versions v on v.policy_id = p.id and v.version = p.version where p.id = any($1)",
+        r#"select p.id, p.version, p.version + use_changes + (deleted_at is not null)::int as "published_version!",
+               case when is_used and deleted_at is null then v.text end as text
+           from policies p join policy_versions v on v.policy_id = p.id and v.version = p.version where p.id = any($1)"#,
         ids,
     )
     .fetch_all(db)
     .await?;
-    let publications = rows.into_iter().map(|row| match row.deleted_at {
-        None => Publication {
-            id: row.id,
-            version: row.version,
-            entry: Some(Entry::Policy(PolicyEntry { text: row.text })),
-        },
-        Some(_) => Publication { id: row.id, version: row.version + 1, entry: None },
+    let publications = rows.into_iter().map(|row| Publication {
+        id: row.id,
+        version: row.published_version,
+        entry: row.text.map(|text| Entry::Policy(PolicyEntry { version: row.version, text })),
     });
     Ok(publications.collect())
 }

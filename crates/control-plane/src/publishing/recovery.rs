@@ -1,16 +1,35 @@
 //! Rebuilding a shard in a Redis that is new, or has lost or rolled back its data.
 
+use sqlx::PgConnection;
 use toolgate_core::ids::Shard;
 use toolgate_ledger::Total;
 use toolgate_policy::{Amount, Count, Window};
 
-use super::entries::Publications;
+use uuid::Uuid;
+
+use super::Subject;
+use super::outbox::SMALL_ENTRIES_AT_ONCE;
 use crate::calls::stored_position;
 use crate::{ControlPlane, Result};
 
-/// Servers and policies can be megabytes each.
-const LARGE_ENTRIES_AT_ONCE: usize = 16;
-const SMALL_ENTRIES_AT_ONCE: usize = 1000;
+async fn ids_in_shard(db: &mut PgConnection, shard: Shard, subject: Subject) -> Result<Vec<Uuid>> {
+    let table = match subject {
+        Subject::Server => "servers",
+        Subject::Policy => "policies",
+        Subject::Connection => "connections",
+        Subject::Grant => "grants",
+        Subject::Pass => "passes",
+        // A recovery voids what was decided, and reopens what wasn't.
+        Subject::Approval => return Ok(Vec::new()),
+    };
+    let query = format!(
+        "select e.id from {table} e join organizations o on o.id = e.org_id where o.shard = $1"
+    );
+    Ok(sqlx::query_scalar(sqlx::AssertSqlSafe(query))
+        .bind(i16::from(shard.index()))
+        .fetch_all(db)
+        .await?)
+}
 
 impl ControlPlane {
     /// Does nothing until the shard's stream is drained, so that the totals are complete.
@@ -19,34 +38,27 @@ impl ControlPlane {
         let Some(recovery) = ledger.begin_recovery(shard).await? else { return Ok(()) };
         self.wait_for_drainer(shard).await?;
         self.recover_approvals(shard, &recovery).await?;
-        let (mut db, index) = (self.snapshot().await?, i16::from(shard.index()));
-        let large = sqlx::query_scalar!(
-            r#"select e.id as "id!" from (select org_id, id from servers union all select org_id, id from policies) e
-               join organizations o on o.id = e.org_id where o.shard = $1"#,
-            index,
-        )
-        .fetch_all(&mut *db)
-        .await?;
-        let small = sqlx::query_scalar!(
-            r#"select e.id as "id!" from (select org_id, id from grants union all select org_id, id from passes union all select org_id, id from connections) e
-               join organizations o on o.id = e.org_id where o.shard = $1"#,
-            index
-        )
-        .fetch_all(&mut *db)
-        .await?;
+        let mut db = self.snapshot().await?;
         ledger.publish(shard, &[self.issuer_publication()?]).await?;
         let mut postponed = Vec::new();
-        for ids in large.chunks(LARGE_ENTRIES_AT_ONCE).chain(small.chunks(SMALL_ENTRIES_AT_ONCE)) {
-            let Publications { ready, unopened } = self.publications(&mut db, ids).await?;
-            ledger.publish(shard, &ready).await?;
-            postponed.extend(unopened);
+        let mut entries = 0;
+        for &subject in Subject::ALL {
+            let ids = ids_in_shard(&mut db, shard, subject).await?;
+            entries += ids.len();
+            postponed.extend(
+                self.publish_all(&mut db, shard, subject, &ids)
+                    .await?
+                    .into_iter()
+                    .map(|(id, _)| id),
+            );
         }
+        // An old copy of Redis may have an earlier version of them.
+        ledger.withdraw(shard, &postponed).await?;
 
         // Redis's clock decides which of these are current, so allow for a difference.
         let totals = sqlx::query!(
             "select key, window_code, since_ms, used from counter_totals t join organizations o on o.id = t.org_id
-             where o.shard = $1 and ends_at > now() - interval '10 minutes'",
-            index,
+             where o.shard = $1 and ends_at > now() - interval '10 minutes'", i16::from(shard.index()),
         )
         .fetch_all(&mut *db)
         .await?;
@@ -62,15 +74,16 @@ impl ControlPlane {
         db.commit().await?;
         // Their calls fail as unavailable until the outbox gets them through, and others' go on.
         sqlx::query!(
-            "insert into outbox (org_id, subject_id) select org_id, id from servers where id = any($1)",
+            "insert into outbox (org_id, kind, subject_id, is_urgent)
+             select org_id, kind, id, false from (select org_id, 'server' as kind, id from servers union all select org_id, 'policy', id from policies) e where id = any($1)",
             &postponed
         )
         .execute(self.database.across_tenants())
         .await?;
         recovery.finish(stored).await?;
-        if !large.is_empty() {
+        if entries > 0 {
             crate::metrics::METRICS.recoveries.inc();
-            tracing::warn!(%shard, entries = large.len() + small.len(), "published a shard afresh, since Redis had restarted, failed over, or lost or evicted its data");
+            tracing::warn!(%shard, entries, "published a shard afresh, since Redis had restarted, failed over, or lost or evicted its data");
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{self, ChangeId, OrgId, ServerId};
@@ -12,18 +12,20 @@ use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_core::word_enum;
 use toolgate_risk::Rating;
+use toolgate_risk::{NewChange, StoredTool};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::pinning::Noticed;
-use super::tools::{Rerated, StoredTool, key, load_all_tools, republish, save_tools};
+use super::tools::{Rerated, key, load_all_tools, republish, save_tools};
 use super::view::server_name;
 use crate::change::Deed;
 use crate::policies::follow_rating;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result, Role, Saved};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Saved};
 
 /// For one server.
 const SETTLED_KEPT: i64 = 1000;
+const SETTLED_BYTES_KEPT: i64 = 8 << 20;
 
 word_enum! {
     pub enum ChangeState {
@@ -37,14 +39,6 @@ word_enum! {
         /// The server changed it again, or went back, before anyone reviewed it.
         Superseded = "superseded",
     }
-}
-
-pub(super) struct NewChange {
-    pub is_held: bool,
-    pub previous: Option<ToolDefinition>,
-    pub definition: ToolDefinition,
-    pub rating: Rating,
-    pub concerns: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -67,8 +61,10 @@ pub struct ToolChange {
     /// What makes it riskier than what was accepted.
     pub concerns: Vec<String>,
     /// Null for a new tool.
-    pub previous: Option<Value>,
-    pub definition: Value,
+    #[schema(value_type = Option<Object>)]
+    pub previous: Option<ToolDefinition>,
+    #[schema(value_type = Object)]
+    pub definition: ToolDefinition,
     /// A unified diff of the two, with invisible characters made visible.
     pub diff: String,
     /// The new definition's.
@@ -85,13 +81,10 @@ pub struct Acceptance {
     pub update_policies: Option<bool>,
 }
 
-fn diff(previous: Option<&Value>, definition: &Value) -> String {
-    let shown = |value: &Value| {
-        let mut sorted = value.clone();
-        sorted.sort_all_objects();
-        format!("{sorted:#}")
-    };
-    crate::diff::unified(&previous.map(shown).unwrap_or_default(), &shown(definition))
+fn add_diff(change: &mut ToolChange) {
+    if toolgate_core::effort::spend(change.definition.json().raw().len() * 100) {
+        change.diff = ToolDefinition::diff(change.previous.as_ref(), &change.definition);
+    }
 }
 
 /// Ends the holds on definitions that the server no longer shows. `shown` has the latest digest for
@@ -139,17 +132,23 @@ pub(super) async fn record_changes(
         &column(|change| key(change.definition.name())),
         &column(|change| change.definition.digest()),
         &column(|change| if change.is_held { ChangeState::Held } else { ChangeState::Noted }.to_string()),
-        &Vec::from_iter(changes.iter().map(|change| Some(change.previous.as_ref()?.as_json().to_string()))) as _,
-        &column(|change| change.definition.as_json().to_string()),
+        &Vec::from_iter(changes.iter().map(|change| Some(change.previous.as_ref()?.json().raw()))) as _,
+        &column(|change| change.definition.json().raw().to_owned()),
         &column(|change| serde_json::json!(change.rating).to_string()),
         &column(|change| serde_json::json!(change.concerns).to_string()), kind.as_str(),
     )
     .fetch_all(&mut *db)
     .await?;
     sqlx::query!(
-        "delete from tool_changes where id in (select id from tool_changes where server_id = $1 and not is_blocking order by id desc offset $2)",
+        "delete from tool_changes where id in (
+             select id from (
+                 select id, count(*) over newer as place, sum(octet_length(definition) + coalesce(octet_length(previous), 0)) over newer as bytes
+                 from tool_changes where server_id = $1 and not is_blocking window newer as (order by id desc)
+             ) settled where place > $2 or bytes > $3
+         )",
         server.0,
         SETTLED_KEPT,
+        SETTLED_BYTES_KEPT,
     )
     .execute(db)
     .await?;
@@ -177,12 +176,13 @@ pub(super) async fn held_digests(
     Ok(held)
 }
 
+/// With no diffs yet, and whether they were too large for one page.
 async fn changes(
     db: &mut PgConnection,
     filter: &ChangeFilter,
     (from, to): (Uuid, Uuid),
     rows: i64,
-) -> Result<Vec<ToolChange>> {
+) -> Result<(Vec<ToolChange>, bool)> {
     let rows = sqlx::query!(
         "select id, server_id, kind, is_blocking, state, previous, definition, rating, concerns, seen_at, decided_by from tool_changes
          where id between $1 and $2 and coalesce(server_id = $3, true) and coalesce(state = $4, true) order by id desc limit $5",
@@ -190,24 +190,24 @@ async fn changes(
         to,
         filter.server_id.map(|id| id.0),
         filter.state.map(ChangeState::as_str),
-        rows,
-    )
-    .fetch_all(db)
+        rows, );
+    let (rows, is_cut) = crate::page::rows_that_fit(rows.fetch(db), |row| {
+        row.definition.len() + row.previous.as_ref().map_or(0, String::len)
+    })
     .await?;
     rows.into_iter()
         .map(|row| {
-            let previous: Option<Value> =
-                row.previous.as_deref().map(serde_json::from_str).transpose()?;
-            let definition: Value = serde_json::from_str(&row.definition)?;
+            let previous = row.previous.as_deref().map(serde_json::from_str).transpose()?;
+            let definition: ToolDefinition = serde_json::from_str(&row.definition)?;
             Ok(ToolChange {
                 id: row.id.into(),
                 server_id: row.server_id.into(),
-                tool: definition["name"].as_str().unwrap_or_default().to_owned(),
+                tool: definition.name().to_owned(),
                 state: row.state.parse()?,
                 kind: row.kind.parse()?,
                 is_blocking: row.is_blocking,
                 concerns: serde_json::from_str(&row.concerns)?,
-                diff: diff(previous.as_ref(), &definition),
+                diff: String::new(),
                 rating: serde_json::from_str(&row.rating)?,
                 seen_at: row.seen_at,
                 decided_by: row.decided_by,
@@ -215,7 +215,8 @@ async fn changes(
                 definition,
             })
         })
-        .collect()
+        .collect::<Result<_>>()
+        .map(|all| (all, is_cut))
 }
 
 impl ControlPlane {
@@ -225,14 +226,23 @@ impl ControlPlane {
         filter: &ChangeFilter,
         page: &PageRequest,
     ) -> Result<Page<ToolChange>> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         if let Some(server) = filter.server_id {
             server_name(&mut db, server).await?;
         }
-        page.page(
-            changes(&mut db, filter, page.ids()?, page.rows()?).await?.into_iter().map(Ok),
-            |change| change.id,
-        )
+        let mut found = page
+            .short_page(changes(&mut db, filter, page.ids()?, page.rows()?).await?, |change| {
+                change.id
+            })?;
+        drop(db);
+        if found.items.is_empty() {
+            return Ok(found);
+        }
+        self.compute(actor.org, move || {
+            found.items.iter_mut().for_each(add_diff);
+            found
+        })
+        .await
     }
 
     /// Accepting pins the new definition, with its rating. `None` dismisses it.
@@ -242,9 +252,15 @@ impl ControlPlane {
         id: ChangeId,
         acceptance: Option<Acceptance>,
     ) -> Result<Saved<Rerated<ToolChange>>> {
-        let mut change = self.change(actor, Role::Admin).await?;
-        let found = changes(change.db(), &ChangeFilter::default(), (id.0, id.0), 1).await?.pop();
-        let found = found.ok_or(Error::NotFound("change"))?;
+        let mut change = self.slow_change(actor, Action::ManageServers).await?;
+        let found = changes(change.db(), &ChangeFilter::default(), (id.0, id.0), 1).await?.0.pop();
+        let mut found = found.ok_or(Error::NotFound("change"))?;
+        let found = change
+            .compute(move || {
+                add_diff(&mut found);
+                found
+            })
+            .await?;
         if !found.is_blocking || (found.state == ChangeState::Dismissed && acceptance.is_none()) {
             let is_stale = !found.is_blocking
                 && matches!(found.state, ChangeState::Dismissed | ChangeState::Superseded);
@@ -258,8 +274,7 @@ impl ControlPlane {
         }
         let (is_blocking, mut updated_policies) = (acceptance.is_none(), Vec::new());
         let (state, action, verb) = if let Some(Acceptance { update_policies }) = acceptance {
-            let definition =
-                ToolDefinition::try_from(found.definition.clone()).map_err(Error::internal)?;
+            let definition = found.definition.clone();
             let stored = load_all_tools(change.db(), found.server_id, found.kind).await?;
             let (count, known) = (
                 stored.len(),

@@ -3,20 +3,22 @@
 use std::collections::HashSet;
 
 use serde_json::json;
+use toolgate_client::{AuthPosture, Discovery, DiscoveryError, DiscoveryLimits, discover};
 use toolgate_core::ids::ServerId;
 use toolgate_core::pin::Pinned;
+use toolgate_core::pin::Sighting;
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_core::word_enum;
 use toolgate_egress::SendError;
-use toolgate_ledger::Sighting;
-use toolgate_mcp::client::{AuthPosture, Discovery, DiscoveryError, discover};
+use toolgate_workload::{Owner, Turn};
 
 use super::endpoint::Endpoint;
-use super::pinning::{Noticed, Showing, observe};
+use super::pinning::{Noticed, observe};
 use crate::change::Change;
 use crate::notices::Notice;
 use crate::{ControlPlane, Error, Result};
+use toolgate_risk::Showing;
 
 word_enum! {
     /// How the last contact with a server went.
@@ -35,7 +37,12 @@ word_enum! {
 pub(crate) struct Survey {
     pub discovery: Result<Discovery, DiscoveryError>,
     pub auth: AuthPosture,
+    /// For a long list, while it is in memory.
+    _turn: Option<Turn>,
 }
+
+/// A list is fetched within this first, and a longer one again once it has its turn.
+const SHORT_LIST_BYTES: usize = 2 << 20;
 
 impl Health {
     fn of(error: &DiscoveryError) -> Self {
@@ -50,16 +57,31 @@ impl Health {
 
 impl ControlPlane {
     /// Slow, so never called inside a transaction.
-    pub(crate) async fn survey(&self, endpoint: &Endpoint) -> Result<Survey> {
+    pub(crate) async fn survey(&self, owner: Owner, endpoint: &Endpoint) -> Result<Survey> {
+        let turn = self.queues.discoveries.turn(owner).await?;
         let mut bare = Endpoint { headers: Default::default(), ..endpoint.clone() };
         // A key may be in the query.
         bare.url.set_query(None);
         let (plane, uri, bare_uri, headers) =
             (self.clone(), endpoint.uri()?, bare.uri()?, endpoint.headers.clone());
+        let caller = std::sync::Arc::new(());
+        let is_awaited = std::sync::Arc::downgrade(&caller);
         // In a task of its own, so that its sessions are closed even if the caller leaves.
         let surveying = tokio::spawn(async move {
             let (egress, limits) = (&plane.settings.egress, plane.settings.limits.discovery);
-            let discovery = discover(egress, &uri, &headers, limits).await;
+            let _turn = turn;
+            let short =
+                DiscoveryLimits { max_bytes: limits.max_bytes.min(SHORT_LIST_BYTES), ..limits };
+            let (discovery, long_turn) = match discover(egress, &uri, &headers, short).await {
+                Err(DiscoveryError::TooManyBytes(bytes)) if bytes < limits.max_bytes => {
+                    let turn = plane.queues.long_lists.turn(owner).await?;
+                    if is_awaited.strong_count() == 0 {
+                        return Err(Error::internal("the caller has left"));
+                    }
+                    (discover(egress, &uri, &headers, limits).await, Some(turn))
+                }
+                discovery => (discovery, None),
+            };
             let auth = match &discovery {
                 outcome if headers.is_empty() && uri == bare_uri => {
                     AuthPosture::of(outcome.as_ref(), egress, &uri, limits).await
@@ -69,9 +91,9 @@ impl ControlPlane {
                 }
                 Err(_) => AuthPosture::Unknown,
             };
-            Survey { discovery, auth }
+            Ok(Survey { discovery, auth, _turn: long_turn })
         });
-        surveying.await.map_err(Error::internal)
+        surveying.await.map_err(Error::internal)?
     }
 
     /// What stands in for discovery, for a local server that comes with its tools.
@@ -87,7 +109,13 @@ impl ControlPlane {
                 format!("`tools` takes up to {most} tools, each with a name of its own."),
             ));
         }
+        let tools = tools
+            .iter()
+            .map(|tool| ToolDefinition::read(tool.json().raw()))
+            .collect::<Result<_, _>>();
+        let tools = tools.map_err(|why| Error::invalid("tools", format!("In `tools`, {why}.")))?;
         Ok(Some(Survey {
+            _turn: None,
             discovery: Ok(Discovery { tools, ..Discovery::default() }),
             auth: AuthPosture::Local,
         }))
@@ -96,12 +124,15 @@ impl ControlPlane {
     /// The same for a registered server, with its connected account if it has one.
     pub(super) async fn survey_connected(
         &self,
+        owner: Owner,
         id: ServerId,
         endpoint: &Endpoint,
     ) -> Result<Survey> {
         let mut endpoint = endpoint.clone();
-        let (used, survey) =
-            (self.authorize_discovery(id, &mut endpoint).await?, self.survey(&endpoint).await?);
+        let (used, survey) = (
+            self.authorize_discovery(id, &mut endpoint).await?,
+            self.survey(owner, &endpoint).await?,
+        );
         let (Some((connection, version)), Err(DiscoveryError::Unauthorized { status, challenge })) =
             (used, &survey.discovery)
         else {
@@ -116,7 +147,7 @@ impl ControlPlane {
                 .await?
                 .is_some_and(|renewed| Some(renewed) != used)
             {
-                return self.survey(&endpoint).await;
+                return self.survey(owner, &endpoint).await;
             }
         }
         Ok(survey)

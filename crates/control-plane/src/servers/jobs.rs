@@ -1,19 +1,24 @@
 //! Noticing changed tools without being asked: on a schedule, and from what gateways have seen.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use toolgate_core::ids::{OrgId, ServerId, Shard};
 use toolgate_core::pin::Pinned;
-use toolgate_ledger::{Event, Sighting};
+use toolgate_core::pin::Sighting;
+use toolgate_core::text::cause_chain;
+use toolgate_workload::Owner;
 
-use super::pinning::{Noticed, Showing, observe};
+use super::pinning::{Noticed, observe};
 use super::view::server_name;
 use crate::change::{Change, Deed};
 use crate::jobs::Next;
-use crate::{Actor, ControlPlane, Error, Result, Role};
+use crate::publishing::Subject;
+use crate::{Action, Actor, ControlPlane, Error, Result};
+use toolgate_risk::Showing;
 
 const CHECKS_AT_ONCE: i64 = 8;
+const RETRY_EVENTS_AFTER: Duration = Duration::from_secs(5);
 
 /// Only what is new goes into the activity log.
 async fn conclude(
@@ -33,11 +38,17 @@ async fn conclude(
 impl ControlPlane {
     pub(crate) async fn recheck_servers(&self) -> Result<Next> {
         let due = sqlx::query!(
-            "update servers set claimed_at = now() where id in (
-                 select id from servers
+            // An organization's first server comes before any other's second.
+            "with due as not materialized (
+                 select id, org_id, checked_at from servers
                  where deleted_at is null and auth <> 'local' and checked_at < now() - $1 * interval '1 second'
                      and coalesce(claimed_at < greatest(checked_at, now() - interval '5 minutes'), true)
-                 order by checked_at limit $2 for no key update skip locked
+             )
+             update servers set claimed_at = now() where id in (
+                 select id from servers
+                 where id in (select id from due order by row_number() over (partition by org_id order by checked_at), checked_at limit $2)
+                     and coalesce(claimed_at < greatest(checked_at, now() - interval '5 minutes'), true)
+                 for no key update skip locked
              ) returning id, org_id",
             self.settings.recheck.as_secs_f64(),
             CHECKS_AT_ONCE,
@@ -58,25 +69,42 @@ impl ControlPlane {
         failure.map_or(Ok(if due.is_empty() { Next::Later } else { Next::Now }), Err)
     }
 
-    /// Acting on an event twice does no harm, so replicas need no lock.
+    /// Each organization's are taken in a task of its own, so that one that is slow or failing holds up no other.
     pub(crate) async fn take_events(&self, shard: Shard) -> Result<Next> {
-        let (ids, events): (Vec<_>, Vec<_>) =
-            self.settings.ledger.read_events(shard).await?.into_iter().unzip();
-        let mut seen = HashMap::<_, Vec<_>>::new();
-        for Event::ToolSeen { org, server, sighting } in events.into_iter().flatten() {
-            seen.entry((org, server)).or_default().push(sighting);
+        for org in self.settings.ledger.organizations_with_events(shard).await? {
+            let Some(turn) = self.queues.events.try_turn(Owner::Organization(org)) else {
+                continue;
+            };
+            let plane = self.clone();
+            tokio::spawn(async move {
+                let _turn = turn;
+                if let Err(error) = plane.take_events_of(org).await {
+                    tracing::warn!(%org, error = cause_chain(&error), "changed tools could not be taken in; retrying");
+                    tokio::time::sleep(RETRY_EVENTS_AFTER).await;
+                }
+            });
         }
-        for ((org, server), sightings) in seen {
-            match self.take_sightings(org, server, &sightings).await {
-                Ok(false) => return Ok(Next::Later),
-                Ok(true) | Err(Error::NotFound(_)) => {
-                    self.settings.ledger.lift_holds(org, server, &sightings).await?
+        Ok(Next::Later)
+    }
+
+    /// Acting on an event twice does no harm, so replicas need no lock.
+    async fn take_events_of(&self, org: OrgId) -> Result<()> {
+        let ledger = &self.settings.ledger;
+        while let Some(event) = ledger.oldest_event(org).await? {
+            let (sightings, event) = self.compute(org, move || (event.sightings(), event)).await?;
+            let taken_over = match self.take_sightings(org, event.server, &sightings).await {
+                Ok(true) | Err(Error::NotFound(_)) => &sightings[..],
+                Ok(false) => return Err(Error::internal("the server could not be published")),
+                // They are past a limit, so what the gateway held stays held.
+                Err(Error::Conflict(why)) => {
+                    tracing::warn!(%org, why, "changed tools were not stored");
+                    &[]
                 }
                 Err(error) => return Err(error),
-            }
+            };
+            ledger.finish_event(org, &event, taken_over).await?;
         }
-        self.settings.ledger.finish_events(shard, &ids).await?;
-        Ok(if ids.is_empty() { Next::Later } else { Next::Now })
+        Ok(())
     }
 
     /// True once gateways have the outcome.
@@ -87,7 +115,7 @@ impl ControlPlane {
         sightings: &[Sighting],
     ) -> Result<bool> {
         let actor = Actor::system(org);
-        let mut change = self.change(&actor, Role::Admin).await?;
+        let mut change = self.slow_change(&actor, Action::ManageServers).await?;
         let (name, max_tools) =
             (server_name(change.db(), id).await?, self.settings.limits.discovery.max_tools);
         let mut noticed = Noticed::default();
@@ -105,7 +133,7 @@ impl ControlPlane {
             }
         }
         // Even with nothing new: an earlier attempt may have been saved and not published.
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Server, &[id.0]).await?;
         conclude(change, id, &name, noticed).await
     }
 }

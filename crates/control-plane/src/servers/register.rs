@@ -15,7 +15,8 @@ use super::tools::republish;
 use super::view::{Server, load_server, server_name};
 use crate::change::{Change, Deed};
 use crate::connections::disconnect_unentitled;
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
+use crate::publishing::Subject;
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 use toolgate_core::pin::OnChange;
 
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -94,7 +95,7 @@ async fn forget_connections(change: &mut Change<'_>, id: ServerId) -> Result<()>
     forgetting.execute(change.db()).await?;
     let org = change.org().0;
     let ended = disconnect_unentitled(change.db(), org).await?;
-    change.publish(&ended).await
+    change.publish(Subject::Connection, &ended).await
 }
 
 impl ControlPlane {
@@ -111,7 +112,7 @@ impl ControlPlane {
     }
 
     pub async fn register_server(&self, actor: &Actor, new: NewServer) -> Result<Saved<Server>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageServers)?;
         let (id, name) = (ids::generate::<ServerId>(), input::name("name", &new.name)?);
         let endpoint = match (new.local, &new.url) {
             (true, None) if new.headers.is_none() => Endpoint::local()?,
@@ -137,11 +138,14 @@ impl ControlPlane {
                     .applied_to(&parse_headers(&new.headers.unwrap_or_default())?)?,
             },
         };
-        self.check_server_quota(&mut *self.view(actor).await?).await?;
-        let survey =
-            if new.local { self.reported(new.tools)? } else { Some(self.survey(&endpoint).await?) };
+        self.check_server_quota(&mut *self.authorize(actor, Action::ManageServers).await?).await?;
+        let survey = if new.local {
+            self.reported(new.tools)?
+        } else {
+            Some(self.survey(actor.owner(), &endpoint).await?)
+        };
 
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.slow_change(actor, Action::ManageServers).await?;
         self.check_server_quota(change.db()).await?;
         sqlx::query!(
             "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments, auth)
@@ -160,7 +164,7 @@ impl ControlPlane {
         if let Some(survey) = survey {
             self.store_survey(&mut change, id, survey).await?;
         }
-        change.publish(&[id.0]).await?;
+        change.publish(Subject::Server, &[id.0]).await?;
         let server = load_server(change.db(), id).await?;
         change
             .commit(
@@ -173,7 +177,7 @@ impl ControlPlane {
     /// The server that registering this would only repeat: a local one of that name, or one at that
     /// URL whose credential is the same or isn't given.
     pub async fn same_server(&self, actor: &Actor, new: &NewServer) -> Result<Option<ServerId>> {
-        actor.require(Role::Admin)?;
+        actor.require(Action::ManageServers)?;
         let url = new.url.as_deref().map_or_else(|| Ok(Endpoint::local()?.url), parse_url)?;
         let candidates = sqlx::query!(
             "select id, url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') = rtrim($1, '/') and (not $2 or name = $3) order by id",
@@ -182,7 +186,9 @@ impl ControlPlane {
             new.name.trim(),
         );
         let given = new.credential.applied_to(&Default::default())?;
-        for row in candidates.fetch_all(&mut *self.view(actor).await?).await? {
+        for row in
+            candidates.fetch_all(&mut *self.authorize(actor, Action::ManageServers).await?).await?
+        {
             let stored = Endpoint::open(
                 &self.settings.storage_keys,
                 actor.org,
@@ -203,15 +209,17 @@ impl ControlPlane {
         id: ServerId,
         edit: ServerEdit,
     ) -> Result<Saved<Server>> {
-        actor.require(Role::Admin)?;
-        let stored = address(&mut *self.view(actor).await?, id).await?;
+        actor.require(Action::ManageServers)?;
+        let stored = address(&mut *self.authorize(actor, Action::ManageServers).await?, id).await?;
         let name = input::optional_name("name", &edit.name)?;
         let moved = match self.edited_endpoint(actor, id, &stored, &edit)? {
-            Some(endpoint) => Some((self.survey_connected(id, &endpoint).await?, endpoint)),
+            Some(endpoint) => {
+                Some((self.survey_connected(actor.owner(), id, &endpoint).await?, endpoint))
+            }
             None => None,
         };
 
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.slow_change(actor, Action::ManageServers).await?;
         confirm_address(change.db(), id, &stored).await?;
         sqlx::query!("update servers set name = coalesce($2, name), on_change = coalesce($3, on_change), record_arguments = coalesce($4, record_arguments) where id = $1", id.0, name, edit.on_change.map(OnChange::as_str), edit.record_arguments)
             .execute(change.db())
@@ -293,12 +301,15 @@ impl ControlPlane {
         actor: &'a Actor,
         id: ServerId,
     ) -> Result<(Change<'a>, Noticed)> {
-        actor.require(Role::PolicyManager)?;
-        let stored = address(&mut *self.view(actor).await?, id).await?;
+        actor.require(Action::RefreshServers)?;
+        let stored =
+            address(&mut *self.authorize(actor, Action::RefreshServers).await?, id).await?;
         require_remote(&stored.url)?;
-        let survey = self.survey_connected(id, &self.open_address(actor, id, &stored)?).await?;
+        let survey = self
+            .survey_connected(actor.owner(), id, &self.open_address(actor, id, &stored)?)
+            .await?;
 
-        let mut change = self.change(actor, Role::PolicyManager).await?;
+        let mut change = self.slow_change(actor, Action::RefreshServers).await?;
         confirm_address(change.db(), id, &stored).await?;
         let noticed = self.store_survey(&mut change, id, survey).await?;
         Ok((change, noticed))
@@ -316,10 +327,9 @@ impl ControlPlane {
 
     /// Also revokes its grants, deletes its policies and forgets its credentials. Its calls stay in the log.
     pub async fn delete_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<()>> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.change(actor, Action::ManageServers).await?;
         let name = server_name(change.db(), id).await?;
-        let ended = sqlx::query_scalar!(
-            r#"with revoked as (
+        let ended = sqlx::query!( r#"with revoked as (
                    update grants set revoked_at = now(), version = version + 1
                    where server_id = $1 and revoked_at is null returning id
                ), policy as (
@@ -328,12 +338,14 @@ impl ControlPlane {
                    update servers set deleted_at = now(), version = version + 1, url = '', header_names = '{}', sealed_headers = null
                    where id = $1 returning id
                ), tool as (delete from tools where server_id = $1), change as (delete from tool_changes where server_id = $1)
-               select id as "id!" from server union all table policy union all table revoked"#,
+               select array(table policy) as "policies!", array(table revoked) as "grants!""#,
             id.0,
         )
-        .fetch_all(change.db())
+        .fetch_one(change.db())
         .await?;
-        change.publish(&ended).await?;
+        change.publish(Subject::Server, &[id.0]).await?;
+        change.publish(Subject::Policy, &ended.policies).await?;
+        change.publish(Subject::Grant, &ended.grants).await?;
         forget_connections(&mut change, id).await?;
         change
             .commit(Deed::new("server.deleted", id.0, format!("Deleted the server {name}")), ())

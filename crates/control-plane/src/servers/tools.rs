@@ -2,34 +2,24 @@
 
 use std::collections::HashMap;
 
+use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::PgConnection;
 use toolgate_core::ids::{OrgId, ServerId};
-use toolgate_core::pin::{Pin, Pinned};
+use toolgate_core::pin::{Pinned, Pins, ServerTools};
 use toolgate_core::text::printable;
 use toolgate_core::token::fingerprint;
-use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
-use toolgate_ledger::{Pins, ServerTools};
-use toolgate_risk::{Finding, Grade, Rating, Tool, policy_for};
+use toolgate_core::tool::Category;
+use toolgate_risk::{Grade, StoredTool, Tool, facts, policy_for};
 use utoipa::ToSchema;
 
 use super::changes::held_digests;
 use super::view::{Server, load_server, server_name};
 use crate::change::{Change, Deed};
 use crate::policies::follow_rating;
-use crate::{Actor, ControlPlane, Error, Result, Role, Saved, input};
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct StoredTool {
-    pub definition: ToolDefinition,
-    /// Before any override.
-    pub rated: Rating,
-    pub digests: Vec<String>,
-    pub position: i32,
-    pub is_listed: bool,
-    pub correction: Option<(Category, String)>,
-}
+use crate::publishing::Subject;
+use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ServerTool {
@@ -67,32 +57,6 @@ pub(crate) fn key(name: &str) -> String {
     fingerprint(name.as_bytes())
 }
 
-impl StoredTool {
-    pub fn category(&self) -> Category {
-        self.correction.as_ref().map_or(self.rated.category, |(category, _)| *category)
-    }
-
-    pub fn tool(&self) -> Tool {
-        let rating = self.rated.clone();
-        Tool::new(
-            &self.definition,
-            self.correction
-                .iter()
-                .fold(rating, |rating, (category, reason)| rating.overridden(*category, reason)),
-        )
-    }
-
-    pub fn pin(&self) -> Pin {
-        let findings = self.rated.findings.iter().map(Finding::mark).collect();
-        Pin {
-            digests: self.digests.clone(),
-            category: self.rated.category,
-            findings,
-            is_listed: self.is_listed,
-        }
-    }
-}
-
 /// In the server's own order, with those that it no longer lists.
 pub(super) async fn load_all_tools(
     db: &mut PgConnection,
@@ -103,11 +67,11 @@ pub(super) async fn load_all_tools(
         "select definition, rating, digests, position, is_listed, override_category, override_reason
          from tools where server_id = $1 and kind = $2 order by position, key",
         server.0, kind.as_str(),
-    )
-    .fetch_all(db)
-    .await?;
-    rows.into_iter()
+    );
+    // Row by row, so that other requests get their turns meanwhile.
+    rows.fetch(db)
         .map(|row| {
+            let row = row?;
             Ok(StoredTool {
                 definition: serde_json::from_str(&row.definition)?,
                 rated: serde_json::from_str(&row.rating)?,
@@ -121,7 +85,8 @@ pub(super) async fn load_all_tools(
                     .zip(row.override_reason),
             })
         })
-        .collect()
+        .try_collect()
+        .await
 }
 
 pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Result<Vec<StoredTool>> {
@@ -150,7 +115,7 @@ pub(super) async fn save_tools(
         org.0,
         server.0,
         &Vec::from_iter(tools.iter().map(|tool| key(tool.definition.name()))),
-        &Vec::from_iter(tools.iter().map(|tool| tool.definition.as_json().to_string())),
+        &Vec::from_iter(tools.iter().map(|tool| tool.definition.json().raw().to_owned())),
         &tools.iter().map(|tool| serde_json::to_string(&tool.rated)).collect::<Result<Vec<_>, _>>()?,
         &Vec::from_iter(tools.iter().map(|tool| tool.digests.join(" "))),
         &Vec::from_iter(tools.iter().map(|tool| tool.position)),
@@ -159,13 +124,6 @@ pub(super) async fn save_tools(
     .execute(db)
     .await?;
     Ok(())
-}
-
-pub(crate) fn facts(tools: &[StoredTool]) -> HashMap<String, ToolFacts> {
-    let facts = |tool: &StoredTool| {
-        (tool.definition.name().to_owned(), ToolFacts::new(&tool.definition, tool.category()))
-    };
-    tools.iter().filter(|tool| tool.is_listed).map(facts).collect()
 }
 
 pub(crate) async fn published_tools(
@@ -202,7 +160,7 @@ pub(crate) async fn republish(change: &mut Change<'_>, id: ServerId) -> Result<(
     )
     .execute(change.db())
     .await?;
-    change.publish(&[id.0]).await
+    change.publish(Subject::Server, &[id.0]).await
 }
 
 impl ControlPlane {
@@ -213,7 +171,7 @@ impl ControlPlane {
         id: ServerId,
         only: Option<&str>,
     ) -> Result<Value> {
-        let mut db = self.view(actor).await?;
+        let mut db = self.authorize(actor, Action::Read).await?;
         server_name(&mut db, id).await?;
         let mut tools = load_tools(&mut db, id).await?;
         tools.retain(|tool| only.is_none_or(|name| name == tool.definition.name()));
@@ -229,7 +187,7 @@ impl ControlPlane {
         id: ServerId,
         request: Override,
     ) -> Result<Saved<Rerated<Server>>> {
-        let mut change = self.change(actor, Role::Admin).await?;
+        let mut change = self.slow_change(actor, Action::ManageServers).await?;
         let (server, tool) = (server_name(change.db(), id).await?, printable(&request.tool, 200));
         let summary = match (request.category, input::note("reason", &request.reason)?) {
             (Some(category), Some(reason)) => {

@@ -16,7 +16,7 @@ use super::endpoint::shown_url;
 use super::tools::{ServerTool, load_tools};
 use crate::catalog::{Observed, Profile, listing_of};
 use crate::connections::ConnectionMode;
-use crate::{Actor, ControlPlane, Error, Page, PageRequest, Result};
+use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 
 /// How many calls in a row must fail before the server counts as failing.
 const UNSERVED_CALLS: usize = 3;
@@ -191,7 +191,7 @@ pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<S
 
 impl ControlPlane {
     pub async fn server(&self, actor: &Actor, id: ServerId) -> Result<Server> {
-        load_server(&mut *self.view(actor).await?, id).await
+        load_server(&mut *self.authorize(actor, Action::Read).await?, id).await
     }
 
     pub async fn list_servers(
@@ -199,7 +199,9 @@ impl ControlPlane {
         actor: &Actor,
         page: &PageRequest,
     ) -> Result<Page<ServerSummary>> {
-        let servers = summaries(&mut *self.view(actor).await?, page.ids()?, page.rows()?).await?;
+        let servers =
+            summaries(&mut *self.authorize(actor, Action::Read).await?, page.ids()?, page.rows()?)
+                .await?;
         page.page(servers.into_iter().map(Ok), |server| server.id)
     }
 }

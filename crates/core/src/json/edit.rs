@@ -1,5 +1,6 @@
 //! Changing a few values of a document and leaving every other byte as it was.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::{Json, Object};
@@ -9,7 +10,18 @@ pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Changes to one text. The values named must be slices of that text and must not overlap.
+/// The object with these members set, or left out where the value is `None`. Any other value stays as it is.
+pub fn with_members(object: Json<'_>, changes: &[(&str, Option<&str>)]) -> String {
+    let Some(members) = object.members() else { return object.raw().to_owned() };
+    let written = |key: &str, value: &str| format!("{}:{value}", quote(key));
+    let kept = members.filter(|member| changes.iter().all(|(key, _)| member.key != *key));
+    let kept = kept.map(|member| written(&member.key, member.value.raw()));
+    let set = changes.iter().filter_map(|(key, value)| Some(written(key, (*value)?)));
+    format!("{{{}}}", Vec::from_iter(kept.chain(set)).join(","))
+}
+
+/// Changes to one text. The values named must be slices of that text. Where one change lies within
+/// another the outer one counts, and of two changes to one value, the later.
 #[derive(Debug)]
 pub struct Edits<'a> {
     text: &'a str,
@@ -61,10 +73,16 @@ impl<'a> Edits<'a> {
         if self.changes.is_empty() {
             return None;
         }
-        self.changes.sort_by_key(|(span, _)| span.start);
+        self.changes.sort_by_key(|(span, _)| (span.start, !span.is_empty(), Reverse(span.end)));
         let mut edited = String::with_capacity(self.text.len());
         let mut copied = 0;
-        for (span, json) in &self.changes {
+        let same_value = |(one, _): &(Range<usize>, _), (other, _): &(Range<usize>, _)| {
+            one == other && !one.is_empty()
+        };
+        for (span, json) in self.changes.chunk_by(same_value).filter_map(<[_]>::last) {
+            if span.start < copied {
+                continue;
+            }
             edited.push_str(&self.text[copied..span.start]);
             edited.push_str(json);
             copied = span.end;

@@ -8,7 +8,7 @@ mod edit;
 mod value;
 
 pub use check::{Document, Problem, Rules, SyntaxError};
-pub use edit::{Edits, quote};
+pub use edit::{Edits, quote, with_members};
 pub use value::{Json, Kind, Member, Object};
 
 #[cfg(test)]

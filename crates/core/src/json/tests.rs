@@ -121,3 +121,27 @@ fn edits_touch_only_what_they_name() {
     edits.set(&object, "c", "[]".into());
     assert_eq!(edits.apply().unwrap(), r#"{ "a" : 1.50 , "b":[ 2 ], "c":[],"d":4 }"#);
 }
+
+#[test]
+fn edits_that_overlap_keep_the_outer_one_and_of_two_to_one_value_the_later() {
+    let text = r#"{"a":{"b":"x","b":"y\""},"c":1}"#;
+
+    let nested = format!("[{text}]");
+    let object = Document::parse(nested.as_bytes(), Rules::ENVELOPE)
+        .unwrap()
+        .root()
+        .elements()
+        .unwrap()
+        .next()
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(object.strings().filter_map(Json::as_str)),
+        ["a", "b", "x", "b", "y\"", "c"]
+    );
+    let (outer, mut edits) = (object.get("a").unwrap(), Edits::new(&nested));
+    outer.all("b").for_each(|inner| edits.replace(inner, "0".to_owned()));
+    for (value, json) in [(outer, "1"), (object.get("c").unwrap(), "2"), (outer, "3")] {
+        edits.replace(value, json.to_owned());
+    }
+    assert_eq!(edits.apply().unwrap(), r#"[{"a":3,"c":2}]"#);
+}

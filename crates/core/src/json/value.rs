@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+const VALUE_STEPS: usize = 50;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Null,
@@ -49,6 +51,10 @@ impl<'a> Json<'a> {
     pub const NULL: Json<'static> = Json("null");
     pub const EMPTY_OBJECT: Json<'static> = Json("{}");
 
+    pub fn of(checked: &'a serde_json::value::RawValue) -> Self {
+        Self(checked.get())
+    }
+
     pub fn raw(self) -> &'a str {
         self.0
     }
@@ -90,13 +96,41 @@ impl<'a> Json<'a> {
     }
 
     pub fn get(self, key: &str) -> Option<Json<'a>> {
-        self.members()?.find(|member| member.key == key).map(|member| member.value)
+        self.all(key).next()
+    }
+
+    /// Every value under the key. Outside strict rules a key may repeat, and a JavaScript client reads the last.
+    pub fn all(self, key: &str) -> impl Iterator<Item = Json<'a>> {
+        self.members()
+            .into_iter()
+            .flatten()
+            .filter(move |member| member.key == key)
+            .map(|member| member.value)
+    }
+
+    /// Every string at any depth, keys and the values of repeated keys included, in one pass.
+    pub fn strings(self) -> impl Iterator<Item = Json<'a>> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let from_quote = &rest[memchr::memchr(b'"', rest.as_bytes())?..];
+            let (string, after) = from_quote.split_at(string_length(from_quote.as_bytes()));
+            rest = after;
+            Some(Json(string))
+        })
     }
 }
 
 impl Json<'_> {
+    /// `Null` if it is nested too deep, or has what no `Value` can hold.
+    pub fn to_value(self) -> serde_json::Value {
+        serde_json::from_str(self.0).unwrap_or_default()
+    }
+
     /// The value in one spelling: keys sorted, no spacing, escapes normalized, numbers as written.
     pub fn write_canonical(self, out: &mut String) {
+        if !crate::effort::spend(self.0.len() + VALUE_STEPS) {
+            return;
+        }
         if let Some(text) = self.as_str() {
             out.push_str(&super::quote(&text));
         } else if let Some(elements) = self.elements() {

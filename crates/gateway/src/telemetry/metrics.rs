@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use toolgate_ledger::Outcome;
+use toolgate_engine::ledger::Outcome;
 use toolgate_policy::Code;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];

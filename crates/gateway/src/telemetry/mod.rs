@@ -7,32 +7,38 @@ mod trace;
 use std::time::Instant;
 
 use http::HeaderMap;
-use http::request::Parts;
 use toolgate_core::ids::{CallId, GrantId};
-use toolgate_ledger::Outcome;
-use toolgate_mcp::{Message, Method};
+use toolgate_engine::ledger::Outcome;
+use toolgate_engine::{Exchange, Ledger, Refused, Summary};
+use toolgate_mcp::Method;
 use toolgate_policy::Code;
 
 pub use self::metrics::register_metrics;
 pub(crate) use self::metrics::turned_away;
-use self::trace::CallSpan;
 pub use self::trace::trace_with;
-use crate::rules::Refused;
+use self::trace::{CallSpan, SpanStart};
 
-/// Reported when it is dropped, if the call was judged.
-pub(crate) struct Observation {
+/// A request that has yet to be judged.
+pub(crate) struct Arrival {
+    grant: GrantId,
+    started: Instant,
+    span: Option<Box<SpanStart>>,
+}
+
+/// Reported when it is dropped.
+struct Observation {
     grant: GrantId,
     method: &'static str,
     started: Instant,
-    call: Option<CallId>,
+    call_id: CallId,
     code: Option<Code>,
-    pub outcome: Outcome,
+    outcome: Outcome,
     span: Option<Box<CallSpan>>,
 }
 
 /// One of a few, whatever a client sends.
-fn method_label(message: Option<&Message<'_>>) -> &'static str {
-    match message.map(|message| message.method) {
+fn method_label(method: Option<Method>) -> &'static str {
+    match method {
         Some(Method::CallTool) => "tools/call",
         Some(Method::ListTools) => "tools/list",
         Some(Method::ReadResource) => "resources/read",
@@ -43,49 +49,69 @@ fn method_label(message: Option<&Message<'_>>) -> &'static str {
     }
 }
 
-impl Observation {
-    pub fn begin(grant: GrantId, request: &Parts, message: Option<&Message<'_>>) -> Self {
-        let span = message.and_then(|message| CallSpan::begin(&request.headers, message));
-        Self {
-            grant,
-            method: method_label(message),
-            started: Instant::now(),
-            call: None,
-            code: None,
-            outcome: Outcome::Cancelled,
+impl Arrival {
+    pub fn new(grant: GrantId, headers: &HeaderMap) -> Self {
+        Self { grant, started: Instant::now(), span: SpanStart::new(headers) }
+    }
+
+    fn observe(
+        &self,
+        summary: &Summary,
+        call_id: CallId,
+        code: Option<Code>,
+        outcome: Outcome,
+    ) -> Observation {
+        let span = self.span.as_ref().and_then(|start| CallSpan::begin(start, summary));
+        Observation {
+            grant: self.grant,
+            method: method_label(summary.method),
+            started: self.started,
+            call_id,
+            code,
+            outcome,
             span,
         }
     }
 
-    pub fn permitted(&mut self, call: CallId) {
-        self.call = Some(call);
+    pub fn refused(&self, refused: &Refused) {
+        self.observe(
+            &refused.summary,
+            refused.call_id,
+            Some(refused.refusal.code),
+            Outcome::Refused,
+        );
     }
 
-    pub fn refused(&mut self, refused: &Refused) {
-        (self.call, self.code, self.outcome) =
-            (Some(refused.call_id), Some(refused.refusal.code), Outcome::Refused);
+    /// Gives the headers that make this call's span the parent of the server's.
+    pub fn permitted(&self, exchange: &mut Exchange<impl Ledger>) -> Option<Box<HeaderMap>> {
+        let mut observation = self.observe(
+            exchange.summary(),
+            exchange.permit()?.ticket().id,
+            None,
+            Outcome::Cancelled,
+        );
+        let headers = observation.span.as_ref().map(|span| Box::new(span.headers()));
+        exchange.on_settled(move |outcome| observation.end(outcome));
+        headers
     }
+}
 
-    /// Makes this call's span the parent of the server's.
-    pub fn propagate(&self, headers: &mut HeaderMap) {
-        self.span.iter().for_each(|span| span.propagate(headers));
+impl Observation {
+    fn end(&mut self, outcome: Outcome) {
+        self.outcome = outcome;
     }
 }
 
 impl Drop for Observation {
     fn drop(&mut self) {
-        let Self { grant, method, started, call: Some(call_id), code, outcome, .. } = *self else {
-            return;
-        };
+        let Self { grant, method, started, call_id, code, outcome, .. } = *self;
         metrics::count(method, code, outcome, started);
         if let Some(span) = self.span.take() {
             span.end(call_id, grant, code, outcome);
         }
-        let (code, is_failure, outcome) = (
-            code.map(Code::as_str),
-            matches!(outcome, Outcome::Error | Outcome::NotSent),
-            outcome.as_str(),
-        );
+        let is_failure = matches!(outcome, Outcome::Error | Outcome::NotSent);
+        let code = code.map(Code::as_str);
+        let outcome = outcome.as_str();
         if is_failure {
             tracing::info!(target: "calls", %call_id, %grant, method, outcome, "a call failed");
         } else {

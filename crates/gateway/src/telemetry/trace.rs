@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracer;
+use toolgate_core::clock::{self, DateTime};
 use toolgate_core::ids::{CallId, GrantId};
 use toolgate_core::text::printable;
-use toolgate_ledger::{NAME_LOGGED, Outcome};
-use toolgate_mcp::{Message, Method, headers};
+use toolgate_engine::Summary;
+use toolgate_engine::ledger::{NAME_LOGGED, Outcome};
+use toolgate_mcp::{Method, headers};
 use toolgate_policy::Code;
-
-const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
@@ -25,49 +25,63 @@ pub fn trace_with(tracer: SdkTracer) {
 
 pub(super) struct CallSpan(Context);
 
-/// `_meta` comes first: a header may only be the transport's own span.
-fn parent(all: &HeaderMap, message: &Message<'_>) -> Context {
-    let is_in_meta = message.meta.string(CONTEXT_KEYS[0]).is_some();
-    let value = |key: &str| {
-        if is_in_meta {
-            Some(message.meta.string(key)?.into_owned())
-        } else {
-            Some(all.get(key)?.to_str().ok()?.to_owned())
-        }
-    };
-    let carrier: HashMap<_, _> =
-        CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), value(key)?))).collect();
-    TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier)
+/// What a span needs from the moment that its request arrived.
+pub(super) struct SpanStart {
+    at: DateTime,
+    carrier: HashMap<String, String>,
+    protocol_version: Option<String>,
+}
+
+impl SpanStart {
+    pub fn new(all: &HeaderMap) -> Option<Box<Self>> {
+        TRACER.get()?;
+        let text = |name: &str| Some(all.get(name)?.to_str().ok()?.to_owned());
+        let carrier = Summary::TRACE_KEYS
+            .into_iter()
+            .filter_map(|key| Some((key.to_owned(), text(key)?)))
+            .collect();
+        Some(Box::new(Self {
+            at: clock::now(),
+            carrier,
+            protocol_version: text(headers::PROTOCOL_VERSION.as_str()),
+        }))
+    }
+
+    /// `_meta` comes first: a header may only be the transport's own span.
+    fn parent(&self, summary: &Summary) -> Context {
+        let in_meta: HashMap<_, _> =
+            summary.trace.iter().map(|(key, value)| ((*key).to_owned(), value.clone())).collect();
+        let carrier = if in_meta.is_empty() { &self.carrier } else { &in_meta };
+        TraceContextPropagator::new().extract_with_context(&Context::new(), carrier)
+    }
 }
 
 impl CallSpan {
-    pub fn begin(all: &HeaderMap, message: &Message<'_>) -> Option<Box<Self>> {
-        let tracer = TRACER.get().filter(|_| message.method != Method::Answer)?;
-        let parent = parent(all, message);
-        let context = parent.with_span(
-            tracer.span_builder("").with_kind(SpanKind::Server).start_with_context(tracer, &parent),
-        );
-        let (span, text) = (context.span(), |text: &str| printable(text, NAME_LOGGED).into_owned());
+    pub fn begin(start: &SpanStart, summary: &Summary) -> Option<Box<Self>> {
+        let tracer = TRACER
+            .get()
+            .filter(|_| summary.method.is_some_and(|method| method != Method::Answer))?;
+        let parent = start.parent(summary);
+        let builder = tracer.span_builder("").with_kind(SpanKind::Server).with_start_time(start.at);
+        let context = parent.with_span(builder.start_with_context(tracer, &parent));
+        let span = context.span();
         if span.is_recording() {
-            let prompt = message.subject.as_deref().filter(|_| message.method == Method::GetPrompt);
+            let text = |text: &str| printable(text, NAME_LOGGED).into_owned();
+            let name = summary.name.as_deref();
             span.update_name(text(
-                &[Some(&*message.method_name), message.tool().or(prompt)]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(" "),
+                &Vec::from_iter([&*summary.method_name].into_iter().chain(name)).join(" "),
             ));
-            let id = message.id.map(|id| id.as_str().unwrap_or(id.raw().into()));
+            let id = summary
+                .id
+                .as_ref()
+                .map(|id| serde_json::from_str(id).unwrap_or_else(|_| id.clone()));
             let attributes = [
-                ("mcp.method.name", Some(&*message.method_name)),
-                (
-                    "mcp.protocol.version",
-                    all.get(headers::PROTOCOL_VERSION).and_then(|version| version.to_str().ok()),
-                ),
+                ("mcp.method.name", Some(&*summary.method_name)),
+                ("mcp.protocol.version", start.protocol_version.as_deref()),
                 ("jsonrpc.request.id", id.as_deref()),
-                ("gen_ai.operation.name", message.tool().map(|_| "execute_tool")),
-                ("gen_ai.tool.name", message.tool()),
-                ("gen_ai.prompt.name", prompt),
+                ("gen_ai.operation.name", summary.tool().map(|_| "execute_tool")),
+                ("gen_ai.tool.name", summary.tool()),
+                ("gen_ai.prompt.name", name.filter(|_| summary.tool().is_none())),
                 ("network.transport", Some("tcp")),
                 ("network.protocol.name", Some("http")),
             ];
@@ -80,19 +94,11 @@ impl CallSpan {
         Some(Box::new(Self(context)))
     }
 
-    pub fn propagate(&self, all: &mut HeaderMap) {
+    pub fn headers(&self) -> HeaderMap {
         let mut carrier = HashMap::new();
         TraceContextPropagator::new().inject_context(&self.0, &mut carrier);
-        for key in CONTEXT_KEYS {
-            all.remove(key);
-            if let Some(value) = carrier
-                .get(key)
-                .filter(|value| !value.is_empty())
-                .and_then(|value| HeaderValue::try_from(value).ok())
-            {
-                all.insert(key, value);
-            }
-        }
+        carrier.retain(|_, value| !value.is_empty());
+        HeaderMap::try_from(&carrier).unwrap_or_default()
     }
 
     pub fn end(self, call: CallId, grant: GrantId, code: Option<Code>, outcome: Outcome) {

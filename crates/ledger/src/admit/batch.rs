@@ -6,46 +6,42 @@ use std::sync::Arc;
 use redis::Cmd;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use toolgate_core::ids::CallId;
-use toolgate_policy::{Amount, Full};
+use toolgate_engine::ledger::{
+    Admission, Admitted, Ask, Effect, RefundRecord, Settlement, Ticket, Unavailable,
+};
+use toolgate_policy::{Amount, Full, Owners};
 
-use super::lane::Lane;
-use super::permit::{Charged, Custody, Permit, Refund};
-use super::{Admission, Admitted, Effect, Unavailable};
-use crate::approvals::{Ask, OpenApproval};
+use super::GrantAdmitter;
 use crate::entries::to_json;
-use crate::records::{Outcome, RefundRecord};
 
-pub(super) type Answer = Result<Admitted<Permit>, Unavailable>;
+pub(super) type Answer = Result<Admitted, Unavailable>;
 
 /// A call waiting to be admitted.
 pub(super) struct Request {
-    basis: Arc<str>,
-    id: CallId,
-    is_tool_call: bool,
-    is_shadow: bool,
+    admitter: Arc<GrantAdmitter>,
+    ticket: Ticket,
+    /// For each of the ticket's charges.
+    maxes: Vec<Amount>,
+    counts_in_shadow: bool,
     effect: Effect,
     body: Vec<u8>,
-    charges: Vec<(Charged, Amount)>,
     pub deadline: Instant,
     pub caller: Option<oneshot::Sender<Answer>>,
 }
 
 /// A finished call waiting to be recorded.
-pub(super) struct Settlement {
-    pub basis: Arc<str>,
+pub(super) struct QueuedSettlement {
+    basis: Arc<str>,
     /// A record on each line.
-    pub body: Vec<u8>,
-    pub epoch: Arc<str>,
-    pub released: Option<String>,
-    /// Names the call, where it could be settled twice.
-    pub only_once: Option<String>,
-    /// The approval that the call used, if it surely didn't run.
-    pub unspent: Option<Box<OpenApproval>>,
-    pub refunds: Vec<RefundRecord>,
+    body: Vec<u8>,
+    settlement: Settlement,
 }
 
-impl Settlement {
+impl QueuedSettlement {
+    pub fn new(basis: Arc<str>, settlement: Settlement) -> Self {
+        Self { basis, body: to_json(&settlement.record), settlement }
+    }
+
     /// Roughly what it adds to a batch.
     pub fn bytes(&self) -> usize {
         self.body.len()
@@ -53,11 +49,12 @@ impl Settlement {
 
     /// Someone may be about to ask for what this gives back.
     pub fn is_urgent(&self) -> bool {
-        !self.refunds.is_empty() || self.released.is_some() || self.unspent.is_some()
+        let Settlement { record, unspent_token, unspent_approval, .. } = &self.settlement;
+        !record.refunds.is_empty() || unspent_token.is_some() || unspent_approval.is_some()
     }
 
     fn is_plain(&self) -> bool {
-        !self.is_urgent() && self.only_once.is_none()
+        !self.is_urgent() && !self.settlement.may_repeat
     }
 
     /// Takes in an outcome that needs only recording, as this one does, or else gives it back.
@@ -65,7 +62,7 @@ impl Settlement {
         if !(self.is_plain()
             && other.is_plain()
             && Arc::ptr_eq(&self.basis, &other.basis)
-            && self.epoch == other.epoch)
+            && self.settlement.epoch == other.settlement.epoch)
         {
             return Some(other);
         }
@@ -75,19 +72,21 @@ impl Settlement {
     }
 
     pub fn write(&self, command: &mut Cmd) {
+        let Settlement { record, epoch, unspent_token, unspent_approval, may_repeat } =
+            &self.settlement;
         let org = self.basis.split(' ').next().unwrap_or_default();
         command
             .arg(org)
             .arg(&self.body)
-            .arg(&*self.epoch)
-            .arg(self.released.as_deref().unwrap_or_default())
-            .arg(self.only_once.as_deref().unwrap_or_default());
-        match &self.unspent {
+            .arg(&**epoch)
+            .arg(unspent_token.as_deref().unwrap_or_default());
+        command.arg(may_repeat.then(|| record.id.to_string()).unwrap_or_default());
+        match unspent_approval {
             Some(approval) => command.arg(&approval.digest).arg(approval.id.to_string()),
             None => command.arg("").arg(""),
         };
-        command.arg(self.refunds.len());
-        for RefundRecord { key, window, since_ms, amount } in &self.refunds {
+        command.arg(record.refunds.len());
+        for RefundRecord { key, window, since_ms, amount } in &record.refunds {
             command.arg(key).arg(window).arg(since_ms).arg(amount.0);
         }
     }
@@ -95,35 +94,22 @@ impl Settlement {
 
 impl Request {
     pub fn new(
-        basis: Arc<str>,
-        Admission { record, effect }: Admission<'_>,
+        admitter: Arc<GrantAdmitter>,
+        admission: &Admission,
         deadline: Instant,
     ) -> (Self, oneshot::Receiver<Answer>) {
-        let body = to_json(&record);
-        let charges = record.charges.into_iter().map(|charge| {
-            let refund = RefundRecord {
-                key: charge.key,
-                window: charge.window,
-                since_ms: 0,
-                amount: charge.amount,
-            };
-            (Charged { refund, refund_on_error: charge.refund_on_error }, charge.max)
-        });
         let (caller, answer) = oneshot::channel();
-        (
-            Self {
-                basis,
-                id: record.id,
-                is_tool_call: record.tool.is_some(),
-                is_shadow: record.is_shadow,
-                effect,
-                body,
-                charges: charges.collect(),
-                deadline,
-                caller: Some(caller),
-            },
-            answer,
-        )
+        let request = Self {
+            admitter,
+            ticket: Ticket::new(admission),
+            maxes: admission.record.charges.iter().map(|charge| charge.max).collect(),
+            counts_in_shadow: admission.counts_in_shadow,
+            effect: admission.effect.clone(),
+            body: to_json(&admission.record),
+            deadline,
+            caller: Some(caller),
+        };
+        (request, answer)
     }
 
     /// Roughly what it adds to a batch.
@@ -138,15 +124,21 @@ impl Request {
         self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
     }
 
+    /// Each one's key, window and limit.
+    fn counters(&self) -> impl Iterator<Item = (&str, u32, Amount)> {
+        self.ticket
+            .charges
+            .iter()
+            .zip(&self.maxes)
+            .map(|(charge, max)| (&*charge.refund.key, charge.refund.window, *max))
+    }
+
     /// Whether the two differ only in their records and their amounts, so that the script can take them as one.
     pub fn runs_with(&self, other: &Self) -> bool {
-        fn counter((Charged { refund, .. }, max): &(Charged, Amount)) -> (&str, u32, Amount) {
-            (&refund.key, refund.window, *max)
-        }
         matches!((&self.effect, &other.effect), (Effect::Forward, Effect::Forward))
-            && Arc::ptr_eq(&self.basis, &other.basis)
-            && self.is_shadow == other.is_shadow
-            && self.charges.iter().map(counter).eq(other.charges.iter().map(counter))
+            && Arc::ptr_eq(&self.admitter, &other.admitter)
+            && self.counts_in_shadow == other.counts_in_shadow
+            && self.counters().eq(other.counters())
     }
 
     /// `run` is this request and those that run with it.
@@ -157,13 +149,14 @@ impl Request {
             Effect::Ask(_) => ("ask", "", ""),
             Effect::Refuse => ("refuse", "", ""),
         };
+        let bodies = Vec::from_iter(run.iter().map(|request| &request.body[..])).join(&b'\n');
         command
-            .arg(&*self.basis)
+            .arg(&*self.admitter.basis)
             .arg(effect)
-            .arg(Vec::from_iter(run.iter().map(|request| &request.body[..])).join(&b'\n'))
+            .arg(bodies)
             .arg(once)
             .arg(epoch)
-            .arg(u8::from(self.is_shadow));
+            .arg(u8::from(self.counts_in_shadow));
         match &self.effect {
             Effect::Ask(Ask::Open { request, timeout_seconds, most_open }) => {
                 command.arg(&request.approval.digest).arg(request.approval.id.to_string());
@@ -174,60 +167,48 @@ impl Request {
             }
             _ => {}
         }
-        command.arg(self.charges.len());
-        for (index, (Charged { refund, .. }, max)) in self.charges.iter().enumerate() {
-            let (mut total, mut each) = (0_u64, String::new());
-            for Amount(amount) in run.iter().map(|request| request.charges[index].0.refund.amount) {
+        command.arg(self.maxes.len());
+        for (index, (key, window, max)) in self.counters().enumerate() {
+            let mut total = 0_u64;
+            let mut each = String::new();
+            for Amount(amount) in
+                run.iter().map(|request| request.ticket.charges[index].refund.amount)
+            {
                 total = total.saturating_add(amount);
                 let _ = write!(each, "{amount} ");
             }
-            command.arg(&refund.key).arg(refund.window).arg(max.0).arg(total).arg(each);
+            command
+                .arg(key)
+                .arg(window)
+                .arg(max.0)
+                .arg(u8::from(Owners::is_shadow_key(key)))
+                .arg(total)
+                .arg(each);
         }
     }
 
     /// Tells the caller what the script said. If the caller has gone, the permit drops and is refunded.
-    pub fn conclude(mut self, said: &str, lane: &Arc<Lane>, at_ms: i64, epoch: &Arc<str>) {
-        let caller = self.caller.take();
+    pub fn conclude(self, said: &str, at_ms: i64, epoch: &Arc<str>) {
         let mut words = said.split(' ');
         let verdict = words.next();
         let names_approval =
             matches!(verdict, Some("pending" | "joined" | "rejected" | "approved"));
         let approval = names_approval.then(|| words.next()?.parse().ok()).flatten();
-        if verdict == Some("shadowed") {
-            self.charges.clear();
-        }
-        let mut number =
-            || words.next().and_then(|word| word.parse::<i64>().ok()).unwrap_or_default();
+        let mut numbers = words.map(|word| word.parse::<i64>().ok());
         let answer = match verdict {
-            Some("admitted" | "approved" | "shadowed") => Ok(Admitted::Permitted(Permit {
-                lane: lane.clone(),
-                basis: self.basis,
-                id: self.id,
-                at_ms,
-                epoch: epoch.clone(),
-                started: Instant::now(),
-                is_tool_call: self.is_tool_call,
-                approval: match (&self.effect, approval) {
-                    (Effect::Ask(ask), Some(id)) => {
-                        Some(Box::new(OpenApproval { id, ..ask.approval().clone() }))
-                    }
-                    _ => None,
-                },
-                charges: (self.charges.into_iter())
-                    .map(|(charge, _)| Charged {
-                        refund: RefundRecord { since_ms: number(), ..charge.refund },
-                        ..charge
-                    })
-                    .collect(),
-                used: if let Effect::Continue(once) = self.effect { Some(once) } else { None },
-                ending: (Outcome::NotSent, Refund::NotRun),
-                status: None,
-                custody: Custody::Own,
-            })),
-            Some("full") => Ok(Admitted::Full(Full {
-                index: number() as usize,
-                retry_after_seconds: number() as u64,
-            })),
+            Some("admitted" | "approved") => Ok(Admitted::Permitted(self.ticket.into_permit(
+                (at_ms, epoch.clone()),
+                approval,
+                numbers,
+                self.admitter,
+            ))),
+            Some("full") => {
+                let mut number = || numbers.next().flatten().unwrap_or_default();
+                Ok(Admitted::Full(Full {
+                    index: number() as usize,
+                    retry_after_seconds: number() as u64,
+                }))
+            }
             Some("refused") => Ok(Admitted::Refused),
             Some("stale") => Ok(Admitted::Stale),
             Some("used" | "gone") => Ok(Admitted::AlreadyUsed),
@@ -239,7 +220,7 @@ impl Request {
             Some("backlog") => Err(Unavailable::Backlog),
             _ => Err(Unavailable::Unreachable),
         };
-        if let Some(caller) = caller {
+        if let Some(caller) = self.caller {
             let _ = caller.send(answer);
         }
     }

@@ -14,9 +14,10 @@ use toolgate_core::clock;
 use toolgate_core::ids::Shard;
 use toolgate_core::text::cause_chain;
 use toolgate_core::token::{hex, random_bytes};
+use toolgate_engine::ledger::{SingleUse, Unavailable};
 
-use super::batch::{Request, Settlement};
-use super::{Bounds, SingleUse, Unavailable};
+use super::Bounds;
+use super::batch::{QueuedSettlement, Request};
 use crate::connection::{Error, Ledger, QUICK, lock};
 
 const MAX_REQUESTS_PER_BATCH: usize = 256;
@@ -45,7 +46,7 @@ fn fitting(sizes: impl Iterator<Item = usize>, most: usize) -> usize {
 #[derive(Default)]
 struct Queue {
     requests: VecDeque<Request>,
-    settlements: VecDeque<Settlement>,
+    settlements: VecDeque<QueuedSettlement>,
     has_urgent_settlement: bool,
     is_sending: bool,
 }
@@ -82,7 +83,7 @@ impl Lane {
         self.wake.notify_one();
     }
 
-    pub fn push_settlement(&self, settlement: Settlement) {
+    pub fn push_settlement(&self, settlement: QueuedSettlement) {
         let mut queue = lock(&self.queue);
         let wakes = settlement.is_urgent() || queue.settlements.is_empty();
         queue.has_urgent_settlement |= settlement.is_urgent();
@@ -100,7 +101,7 @@ impl Lane {
         !queue.is_sending && queue.settlements.is_empty()
     }
 
-    async fn next_batch(&self) -> (Vec<Settlement>, Vec<Request>) {
+    async fn next_batch(&self) -> (Vec<QueuedSettlement>, Vec<Request>) {
         let mut has_waited = false;
         loop {
             // Calls that are already on their sockets join this batch instead of making the next.
@@ -108,7 +109,7 @@ impl Lane {
             let has_settlements = {
                 let mut queue = lock(&self.queue);
                 let settlements = fitting(
-                    queue.settlements.iter().map(Settlement::bytes),
+                    queue.settlements.iter().map(QueuedSettlement::bytes),
                     MAX_SETTLEMENTS_PER_BATCH,
                 );
                 let requests =
@@ -121,7 +122,7 @@ impl Lane {
                     queue.has_urgent_settlement &= settlements < queue.settlements.len();
                     let requests =
                         queue.requests.drain(..requests).filter(Request::is_awaited).collect();
-                    let mut merged = Vec::<Settlement>::new();
+                    let mut merged = Vec::<QueuedSettlement>::new();
                     for settlement in queue.settlements.drain(..settlements) {
                         let apart = match merged.last_mut() {
                             Some(last) => last.absorb(settlement),
@@ -172,7 +173,7 @@ impl Driver {
 
     async fn send_until_answered(
         &self,
-        settlements: &[Settlement],
+        settlements: &[QueuedSettlement],
         requests: &mut [Request],
     ) -> String {
         let (reference, redis_ms) = self.redis_clock;
@@ -207,7 +208,7 @@ impl Driver {
     async fn send(
         &self,
         deadline_ms: i64,
-        settlements: &[Settlement],
+        settlements: &[QueuedSettlement],
         requests: &[Request],
     ) -> Result<Option<String>, Error> {
         let Bounds { org_backlog_bytes, shard_backlog_bytes, refusals_stored_per_minute } =
@@ -245,7 +246,7 @@ impl Driver {
             Vec::from_iter(runs.flat_map(|(run, said)| said.split(';').cycle().take(run.len())));
         for (request, said) in requests.into_iter().zip(answers) {
             if said != "late" {
-                request.conclude(said, &self.lane, at_ms, &epoch);
+                request.conclude(said, at_ms, &epoch);
             } else if request.is_awaited() {
                 // Its caller still has time, so the deadline was another's, or the clocks differ.
                 lock(&self.lane.queue).requests.push_back(request);

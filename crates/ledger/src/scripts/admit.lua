@@ -130,26 +130,27 @@ local function approve(basis, ask)
   return 'pending ' .. ask.id
 end
 
-local function first_full(run, amounts)
+-- The place of the first count with no room, among the shadow counts or among the real ones.
+local function first_full(run, amounts, is_shadow)
   for index, count in ipairs(run.counts) do
     -- Subtracting keeps every term exact in a double.
-    if amounts[index] > run.maxes[index] - count.used then
-      return string.format('full %d %d', index - 1, math.ceil((count.ends - now) / 1000))
+    if run.is_shadow[index] == is_shadow and amounts[index] > run.maxes[index] - count.used then
+      return index
     end
   end
 end
 
-local function admit(run, body, amounts, full)
+local function admit(run, body, amounts, full, shadow_full)
   local basis, once = run.basis, run.once
   if is_late then
     return 'late'
   elseif basis.objection then
     return basis.objection
-  elseif run.is_shadow and (full or run.effect == 'refuse') then
-    record(basis.org, full or 'refused', body)
-    return 'shadowed'
-  elseif full or run.effect == 'refuse' then
-    return record_refusal(basis, full or 'refused', body)
+  elseif full then
+    local wait = math.ceil((run.counts[full].ends - now) / 1000)
+    return record_refusal(basis, string.format('full %d %d', full - 1, wait), body)
+  elseif run.effect == 'refuse' then
+    return record_refusal(basis, 'refused', body)
   elseif once ~= '' then
     if run.once_epoch ~= epoch or not use_once(once) then
       return record_refusal(basis, 'used', body)
@@ -164,8 +165,12 @@ local function admit(run, body, amounts, full)
     return answer == 'gone' and answer or record_refusal(basis, answer, body)
   end
   for index, count in ipairs(run.counts) do
-    count.used, count.changed = count.used + amounts[index], true
-    answer = answer .. ' ' .. count.since
+    if run.is_shadow[index] and (shadow_full or not run.counts_in_shadow) then
+      answer = answer .. (index == shadow_full and ' full' or ' -')
+    else
+      count.used, count.changed = count.used + amounts[index], true
+      answer = answer .. ' ' .. count.since
+    end
   end
   record(basis.org, answer, body)
   return answer
@@ -174,17 +179,17 @@ end
 -- A run is calls that charge the same counters. If they all fit, they cost no more than one does.
 local function admit_run()
   local run = { basis = read_basis(take()), effect = take(), bodies = take(), once = take(), once_epoch = take() }
-  run.is_shadow, run.counts, run.maxes = take() == '1', {}, {}
+  run.counts_in_shadow, run.counts, run.maxes, run.is_shadow = take() == '1', {}, {}, {}
   if run.effect == 'ask' then
     run.ask = { digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()) }
   end
   local totals, each = {}, {}
   for index = 1, tonumber(take()) do
     local key, window = take(), tonumber(take())
-    run.counts[index], run.maxes[index] = count_of(key, window), tonumber(take())
+    run.counts[index], run.maxes[index], run.is_shadow[index] = count_of(key, window), tonumber(take()), take() == '1'
     totals[index], each[index] = tonumber(take()), string.gmatch(take(), '%d+')
   end
-  if not first_full(run, totals) then
+  if not first_full(run, totals, false) and not first_full(run, totals, true) then
     return admit(run, run.bodies, totals)
   end
   local answers = {}
@@ -193,7 +198,7 @@ local function admit_run()
     for index, next_amount in ipairs(each) do
       amounts[index] = tonumber(next_amount())
     end
-    answers[#answers + 1] = admit(run, body, amounts, first_full(run, amounts))
+    answers[#answers + 1] = admit(run, body, amounts, first_full(run, amounts, false), first_full(run, amounts, true))
   end
   return table.concat(answers, ';')
 end

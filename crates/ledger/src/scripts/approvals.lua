@@ -1,5 +1,5 @@
--- What happens to an approval between the call that opens it and the one that uses it, and the
--- cancellations that end a call's wait.
+-- What happens to an approval between the call that opens it and the one that uses it, and what else
+-- replicas tell each other of a request: its cancellation, and the task that it became.
 local epoch = epoch_in('ready')
 if not epoch then
   return false
@@ -8,6 +8,16 @@ local operation = take()
 if operation == 'cancel' then
   redis.call('SET', prefix .. 'cancelled:' .. take(), string.format('%d', now), 'EX', 10)
   return {}
+elseif operation == 'remember_task' then
+  local name, origin, budget, allowance = take(), take(), count_of('tasks:' .. take(), 3600), tonumber(take())
+  if budget.used + #origin <= allowance then
+    remember('task:' .. name, origin, now + DAY)
+    budget.used, budget.changed = budget.used + #origin, true
+    save_counts()
+  end
+  return {}
+elseif operation == 'recall_task' then
+  return { recall('task:' .. take()) or '' }
 elseif operation == 'cancelled_at' then
   return { redis.call('GET', prefix .. 'cancelled:' .. take()) or '0' }
 end

@@ -3,7 +3,8 @@
 if not epoch_in('ready') then
   return false
 end
-local operation, holds_id = take(), take()
+local operation, holds_id, org = take(), take(), take()
+local events = prefix .. 'events:' .. org
 local holds = prefix .. 'holds:' .. holds_id
 local version = tonumber(redis.call('HGET', prefix .. 'versions', holds_id) or 0)
 local before = version
@@ -15,27 +16,39 @@ local function bump()
 end
 
 if operation == 'report' then
-  local allowance, budget = tonumber(take()), count_of('changes:' .. holds_id, 3600)
+  local server, allowance, budget = take(), tonumber(take()), count_of('changes:' .. org, 3600)
+  local reported, lacks_hold = {}, false
   while position < #ARGV do
     local name, digest, is_held, event = take(), take(), take() == '1', take()
     local seen = prefix .. 'seen:' .. holds_id .. redis.sha1hex(name)
     if is_held and redis.call('HGET', holds, name) ~= digest or not is_held and redis.call('GET', seen) ~= digest then
       if budget.used + #event <= allowance then
         budget.used, budget.changed = budget.used + #event, true
-        redis.call('XADD', prefix .. 'events', '*', 'event', event)
+        reported[#reported + 1] = event
         redis.call('SET', seen, digest, 'EX', 60)
         if is_held then
           redis.call('HSET', holds, name, digest)
           bump()
         end
-      elseif is_held then
-        save_counts()
-        return { '-1', {} }
+      else
+        lacks_hold = lacks_hold or is_held
       end
     end
   end
+  if #reported > 0 then
+    redis.call('XADD', events, '*', server, '[' .. table.concat(reported, ',') .. ']')
+    redis.call('SADD', prefix .. 'with_events', org)
+  end
   save_counts()
-elseif operation == 'lift' then
+  if lacks_hold then
+    return { '-1', {} }
+  end
+elseif operation == 'finish' then
+  redis.call('XDEL', events, take())
+  if redis.call('XLEN', events) == 0 then
+    redis.call('DEL', events)
+    redis.call('SREM', prefix .. 'with_events', org)
+  end
   while position < #ARGV do
     local name, digest = take(), take()
     if redis.call('HGET', holds, name) == digest then

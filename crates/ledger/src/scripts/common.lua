@@ -2,7 +2,7 @@
 local prefix, run_id = KEYS[1], ARGV[1]
 
 -- These always exist and never expire, so a Redis that evicts either leaves them alone or is noticed.
-local LASTING_HASHES, LASTING_STREAMS = { 'versions', 'entries', 'expiring' }, { 'calls', 'events', 'approvals' }
+local LASTING_HASHES, LASTING_STREAMS = { 'versions', 'entries', 'expiring' }, { 'calls', 'approvals' }
 
 -- Whether they are all there. If not, the shard has to be published afresh.
 local function is_intact()

@@ -8,9 +8,21 @@ if operation == 'publish' then
   while position < #ARGV do
     local id, version, data = take(), take(), take()
     if tonumber(version) >= tonumber(redis.call('HGET', prefix .. 'versions', id) or 0) then
+      -- Out of memory, Redis refuses only a script's first write, and never a deletion. So a
+      -- revocation, or any small entry that replaces another, always gets through.
+      if data == '' or #data <= 4096 and redis.call('HEXISTS', prefix .. 'entries', id) == 1 then
+        redis.call('HDEL', prefix .. 'entries', id)
+      end
       redis.call('HSET', prefix .. 'entries', id, data)
       redis.call('HSET', prefix .. 'versions', id, version)
     end
+  end
+  return 1
+elseif operation == 'withdraw' then
+  while position < #ARGV do
+    local id = take()
+    redis.call('HDEL', prefix .. 'entries', id)
+    redis.call('HDEL', prefix .. 'versions', id)
   end
   return 1
 end

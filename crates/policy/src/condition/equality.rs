@@ -1,5 +1,6 @@
 //! Whether an argument equals a policy's value. Unsure means that their types differ.
 
+use toolgate_core::effort;
 use toolgate_core::json::{Json, Kind};
 use toolgate_core::text::same_ignoring_case;
 
@@ -24,6 +25,13 @@ impl<'a> Subject<'a> {
         let same =
             |part: Json<'_>, value: &Literal| equals(part, value, self.ignore_case) == Truth::True;
         match (value, &self.text) {
+            // Each of these looks through the whole argument again.
+            (Literal::List(_) | Literal::Map(_), _) if !effort::spend(self.json.raw().len()) => {
+                None
+            }
+            (Literal::Text(value) | Literal::Number(value), _) if !effort::spend(value.len()) => {
+                None
+            }
             (Literal::Text(value), Some(text)) if self.ignore_case => {
                 Some(same_ignoring_case(text, value))
             }
@@ -42,7 +50,10 @@ impl<'a> Subject<'a> {
             (Literal::Map(values), _) => {
                 let members: Vec<_> = self.json.members()?.take(values.len() + 1).collect();
                 let has = |(key, value): &(String, Literal)| {
-                    members.iter().any(|member| member.key == *key && same(member.value, value))
+                    effort::spend(members.len())
+                        && members
+                            .iter()
+                            .any(|member| member.key == *key && same(member.value, value))
                 };
                 Some(members.len() == values.len() && values.iter().all(has))
             }

@@ -5,8 +5,9 @@ pub(crate) mod places;
 
 use std::cmp::Ordering;
 use std::ops::Not;
+use std::sync::Arc;
 
-use regex_automata::meta::Regex;
+use toolgate_core::effort;
 use toolgate_core::json::{Json, Kind};
 use toolgate_core::text::{fold_case, printable};
 use toolgate_core::word_enum;
@@ -18,6 +19,10 @@ use crate::decimal::Decimal;
 use crate::diagnostic::Origin;
 use crate::literal::Literal;
 use crate::path::{Found, Path};
+use crate::regex::Regex;
+
+/// To compare an argument with one of a list's values.
+const MEMBER_STEPS: usize = 8;
 
 /// Ordered so that "and" is the minimum and "or" the maximum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +91,7 @@ pub(crate) enum Test {
     Exists(bool),
     OneOf { members: Vec<Literal>, negated: bool },
     Compare { bound: Decimal, accepts: fn(Ordering) -> bool },
-    Regex { regex: Regex, negated: bool },
+    Regex { regex: Arc<Regex>, negated: bool },
     Contains,
     Under(Folders),
     HostIn(Domains),
@@ -169,7 +174,10 @@ impl Condition {
     /// Reports one answer, or for `email_in` one for each address.
     fn test_value(&self, value: Json<'_>, report: &mut impl FnMut(Truth)) {
         let negate_if = |negated: bool, truth: Truth| if negated { !truth } else { truth };
+        let members = if let Literal::List(members) = &self.value { members.len() } else { 1 };
+        let may_test = |text: &str| effort::spend(text.len() + members * MEMBER_STEPS);
         let truth = match &self.test {
+            _ if !may_test(value.raw()) => Truth::Unsure,
             Test::Exists(wanted) => (*wanted).into(),
             Test::OneOf { members, negated } => {
                 negate_if(*negated, equality::one_of(value, members, self.ignore_case))
@@ -178,16 +186,17 @@ impl Condition {
                 as_decimal(value).map(|number| accepts(number.cmp(bound))).into()
             }
             Test::Regex { regex, negated } => {
-                negate_if(*negated, value.as_str().map(|text| regex.is_match(&*text)).into())
+                negate_if(*negated, value.as_str().and_then(|text| regex.is_match(&text)).into())
             }
             Test::Contains => self.contained_in(value),
             Test::Under(folders) => value.as_str().and_then(|path| folders.hold(&path)).into(),
             Test::HostIn(hosts) => value.as_str().and_then(|url| hosts.have_url(&url)).into(),
             Test::EmailIn(domains) => {
                 let mut test_each = |addresses: Json<'_>| match addresses.as_str() {
-                    Some(text) => {
-                        text.split(',').for_each(|a| report(domains.have_address(a).into()))
-                    }
+                    Some(text) => text
+                        .split(',')
+                        .take_while(|a| may_test(a))
+                        .for_each(|a| report(domains.have_address(a).into())),
                     None => report(Truth::Unsure),
                 };
                 return match value.elements() {

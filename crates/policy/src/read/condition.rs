@@ -1,9 +1,9 @@
 //! Predicates and their conditions.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use regex_automata::meta::Regex;
-use regex_automata::util::syntax;
+use toolgate_core::text::byte_size;
 
 use super::reader::Reader;
 use super::tree::{Place, Value};
@@ -13,11 +13,9 @@ use crate::diagnostic::Diagnostic;
 use crate::document::Predicate;
 use crate::literal::Literal;
 use crate::path::Path;
+use crate::regex::{MAX_PATTERN_BYTES, MAX_UNICODE_CLASSES, Regex, RegexError};
 
 pub(crate) const CONDITION_KEYS: &[&str] = &["path", "op", "value", "optional", "ignore_case"];
-
-/// Every gateway keeps a policy's compiled regexes in memory.
-const REGEX_BUDGET_BYTES: usize = 32 << 20;
 
 const OPERATOR_SPELLINGS: [(&str, Op); 12] = [
     ("==", Op::Eq),
@@ -210,7 +208,7 @@ impl Reader {
         Some(self.each(Some(list), read))
     }
 
-    fn regex(&mut self, place: &Place<'_>, ignore_case: bool) -> Option<Regex> {
+    fn regex(&mut self, place: &Place<'_>, ignore_case: bool) -> Option<Arc<Regex>> {
         let Value::Text(pattern) = &place.node.value else {
             return self.mismatch(place, "a regex in quotes");
         };
@@ -228,33 +226,31 @@ impl Reader {
                 .fix("write `\\\\b`"),
             );
         }
-        let too_large = || {
-            error("the policy's regexes are too large once compiled".into())
-                .fix("shorten counted repeats, or use `[a-z0-9_]` in place of `\\w`, which covers all of Unicode")
-        };
-        if self.regex_bytes > REGEX_BUDGET_BYTES {
-            return self.fail(too_large());
-        }
-        match Regex::builder()
-            .syntax(syntax::Config::new().case_insensitive(ignore_case))
-            .build(pattern)
+        const SMALLER: &str = "shorten counted repeats, or use `[a-z0-9_]` in place of `\\w`, which covers all of Unicode";
+        let (message, fix) = match self.regex_compiler.compile(pattern, ignore_case, self.is_stored)
         {
-            Ok(regex) => {
-                self.regex_bytes += regex.memory_usage();
-                self.regexes.insert(key, regex.clone());
-                Some(regex)
+            Ok(regex) => return Some(self.regexes.entry(key).or_insert(Arc::new(regex)).clone()),
+            Err(RegexError::Syntax(cause)) => (
+                format!("invalid regex: {cause}"),
+                "the syntax is that of Rust's regex crate, which has no look-around or back-references",
+            ),
+            Err(RegexError::TooLong) => (
+                format!(
+                    "the regex is too large: it is over the limit of {}",
+                    byte_size(MAX_PATTERN_BYTES)
+                ),
+                "split it into several conditions, or use `in` for a list of values",
+            ),
+            Err(RegexError::TooManyClasses) => (
+                format!(
+                    "the regex is too large: it is over the limit of {MAX_UNICODE_CLASSES} Unicode classes"
+                ),
+                SMALLER,
+            ),
+            Err(RegexError::TooLarge) => {
+                ("the policy's regexes are too large once compiled".to_owned(), SMALLER)
             }
-            Err(failure) => match failure.syntax_error().map(ToString::to_string) {
-                Some(report) => {
-                    let cause =
-                        report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                    self.fail(error(format!("invalid regex: {cause}")).fix("the syntax is that of Rust's regex crate, which has no look-around or back-references"))
-                }
-                None => {
-                    self.regex_bytes += failure.size_limit().unwrap_or_default();
-                    self.fail(too_large())
-                }
-            },
-        }
+        };
+        self.fail(error(message).fix(fix))
     }
 }

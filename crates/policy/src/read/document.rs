@@ -3,7 +3,7 @@
 use toolgate_core::text::printable;
 use toolgate_core::tool::Category;
 
-use super::reader::{Fields, Reader};
+use super::reader::{Fields, MAX_DIAGNOSTICS, Reader};
 use super::rule::RULE_KEYS;
 use super::tree::{Place, Style, Value};
 use crate::diagnostic::Diagnostic;
@@ -90,7 +90,8 @@ impl Reader {
 
     fn tools(&mut self, fields: &Fields<'_>, all_tools: &mut Option<Rule>) -> Vec<(String, Rule)> {
         let mut tools = Vec::new();
-        for entry in fields.get("tools").and_then(|place| self.members(place)).unwrap_or_default() {
+        for entry in fields.get("tools").and_then(|place| self.members(place)).into_iter().flatten()
+        {
             let Some(name) = self.name(entry.key, &entry.key_origin()) else { continue };
             self.check_name(&name, Style::Quoted, &entry.key_origin());
             let Some(rule) = self.rule(&entry, &name) else { continue };
@@ -109,8 +110,12 @@ impl Reader {
 
     fn categories(&mut self, fields: &Fields<'_>) -> Vec<(Category, Rule)> {
         let mut categories: Vec<(Category, Rule)> = Vec::new();
-        for entry in
-            fields.get("categories").and_then(|place| self.members(place)).unwrap_or_default()
+        for entry in fields
+            .get("categories")
+            .and_then(|place| self.members(place))
+            .into_iter()
+            .flatten()
+            .take(MAX_DIAGNOSTICS)
         {
             let error = |problem| {
                 Diagnostic::error(

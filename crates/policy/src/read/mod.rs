@@ -22,13 +22,14 @@ use crate::diagnostic::{Diagnostic, Invalid};
 use crate::document::Policy;
 
 pub const DEFAULT_MAX_BYTES: usize = 2 << 20;
+const MEMORY_A_BYTE: usize = 24;
 
 /// A document that was accepted.
 #[derive(Debug)]
 pub struct Checked {
     pub policy: Policy,
-    /// At worst, deciding takes time in proportion to this times the size of the arguments.
-    pub weight: usize,
+    /// Roughly the most memory that the policy will take.
+    pub memory_bytes: usize,
     /// The decoded text that lines and columns refer to.
     pub text: String,
     pub warnings: Vec<Diagnostic>,
@@ -58,11 +59,17 @@ fn read_policy(bytes: &[u8], max_bytes: usize, is_stored: bool) -> Result<Checke
     let interpret = |reader: &mut Reader, root: &Place<'_>| {
         reader.is_stored = is_stored;
         let policy = reader.document(root)?;
-        Some((policy, reader.regex_bytes, std::mem::take(&mut reader.misreadings)))
+        Some((
+            policy,
+            reader.regex_compiler.compiled_bytes,
+            std::mem::take(&mut reader.misreadings),
+        ))
     };
     let ((policy, regex_bytes, misreadings), text, warnings) =
         read_with(bytes, max_bytes, interpret)?;
-    Ok(Checked { policy, weight: text.len() + regex_bytes, text, warnings, misreadings })
+    let cache_bytes = if regex_bytes > 0 { crate::regex::POLICY_CACHE_BYTES } else { 0 };
+    let memory_bytes = text.len() * MEMORY_A_BYTE + regex_bytes + cache_bytes;
+    Ok(Checked { policy, memory_bytes, text, warnings, misreadings })
 }
 
 pub(crate) fn read_with<T>(

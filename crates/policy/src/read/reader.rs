@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use toolgate_core::effort;
 use toolgate_core::text::printable;
 
 use super::tree::{MAX_NAME_BYTES, Place, Value};
@@ -11,9 +13,11 @@ use crate::decimal::{Amount, Decimal};
 use crate::diagnostic::{Diagnostic, Origin, Severity};
 use crate::duration;
 use crate::limit::Scope;
+use crate::regex::{self, Regex};
 use crate::window::Window;
 
 pub(super) const MAX_DIAGNOSTICS: usize = 100;
+const VALUE_STEPS: usize = 300;
 
 #[derive(Default)]
 pub(crate) struct Reader {
@@ -22,8 +26,8 @@ pub(crate) struct Reader {
     warnings: usize,
     /// Each counter as its first limit describes it, with that limit's line.
     pub(super) counters: HashMap<String, (Window, Amount, Scope, u32)>,
-    pub(super) regexes: HashMap<(String, bool), regex_automata::meta::Regex>,
-    pub(super) regex_bytes: usize,
+    pub(super) regexes: HashMap<(String, bool), Arc<Regex>>,
+    pub(super) regex_compiler: regex::Compiler,
     pub(super) saw_rules_list: bool,
     /// Misreadings are then warnings, and not errors.
     pub(super) is_stored: bool,
@@ -82,18 +86,30 @@ impl Reader {
         (self.errors > 0, self.diagnostics)
     }
 
+    /// False once nothing more that is found would be reported.
+    fn reads_on(&self) -> bool {
+        self.errors <= MAX_DIAGNOSTICS && effort::spend(VALUE_STEPS)
+    }
+
     /// The members of an object with keys of the author's choosing; `null` has none.
-    pub fn members<'a>(&mut self, place: &Place<'a>) -> Option<Vec<Place<'a>>> {
-        match &place.node.value {
-            Value::Null => Some(Vec::new()),
-            Value::Map(entries) => Some(entries.iter().map(|entry| place.member(entry)).collect()),
-            _ => self.mismatch(place, "an object"),
-        }
+    pub fn members<'p, 'a>(
+        &mut self,
+        place: &'p Place<'a>,
+    ) -> Option<impl Iterator<Item = Place<'a>> + use<'p, 'a>> {
+        let entries = match &place.node.value {
+            _ if !self.reads_on() => return None,
+            Value::Null => &[][..],
+            Value::Map(entries) => entries,
+            _ => return self.mismatch(place, "an object"),
+        };
+        Some(entries.iter().map(|entry| place.member(entry)))
     }
 
     pub fn fields<'a>(&mut self, place: &Place<'a>, known: &[&str]) -> Option<Fields<'a>> {
-        let (members, unknown): (Vec<_>, Vec<_>) =
-            self.members(place)?.into_iter().partition(|member| known.contains(&member.key));
+        let (members, unknown): (Vec<_>, Vec<_>) = self
+            .members(place)?
+            .take(known.len() + MAX_DIAGNOSTICS)
+            .partition(|member| known.contains(&member.key));
         for member in &unknown {
             let error = Diagnostic::error(
                 &member.key_origin(),
@@ -136,11 +152,9 @@ impl Reader {
             self.report(error.fix("put it in square brackets"));
             return Vec::new();
         };
-        items
-            .iter()
-            .enumerate()
-            .filter_map(|(index, item)| read(self, &place.element(index, item)))
-            .collect()
+        let read_wanted =
+            |(index, item)| self.reads_on().then(|| read(self, &place.element(index, item)));
+        items.iter().enumerate().map_while(read_wanted).flatten().collect()
     }
 
     pub fn text(&mut self, place: &Place<'_>) -> Option<String> {

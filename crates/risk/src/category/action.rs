@@ -31,7 +31,7 @@ fn deals_in_money(reading: &Reading<'_>, besides: &[String]) -> bool {
     };
     reading.topic.iter().any(|word| is_telling(word))
         || reading.words().filter(|word| is_telling(word)).count() > 1
-        || reading.tool.parameters().any(|(name, _)| {
+        || reading.parameters().any(|(name, _)| {
             ["amount", "price", "currency", "slippage"]
                 .iter()
                 .any(|part| name.to_lowercase().contains(part))

@@ -19,10 +19,11 @@ const PRODUCES: &str = "download export convert render plot capture";
 pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Signal> {
     let mut signals = Vec::new();
     let reads = so_far == Some(Category::Read);
-    for (parameter, schema) in reading.tool.parameters() {
-        let (words, is_required) = (name_words(parameter), || {
-            reading.tool.required_arguments().any(|name| name == parameter)
-        });
+    let required =
+        std::collections::HashSet::<String>::from_iter(reading.tool.required_arguments());
+    for (parameter, schema) in reading.parameters() {
+        let words = name_words(parameter);
+        let is_required = || required.contains(parameter);
         let choices = choices(schema);
         let signal = |category, quote: &str, reason: &str| {
             Signal::new(category, Strength::Firm, Source::Parameter, quote, reason)

@@ -79,10 +79,10 @@ impl Finding {
 
 /// `unhinted` is the tool's category before its hints.
 pub(crate) fn of_tool(reading: &Reading<'_>, unhinted: Option<Category>) -> Vec<Finding> {
-    let mut findings = poisoning::search(reading.tool.as_json());
+    let mut findings = poisoning::search(&reading.tree);
     findings.extend(contradicting_hint(reading, unhinted));
     let mut of_parameters = Vec::new();
-    parameters(reading.tool.input_schema(), "/inputSchema", reading, 1, &mut of_parameters);
+    parameters(&reading.tree["inputSchema"], "/inputSchema", reading, 1, &mut of_parameters);
     findings.extend(of_parameters);
     findings
 }
@@ -116,7 +116,8 @@ fn parameters(
     found: &mut Vec<Finding>,
 ) {
     for (name, schema) in schema["properties"].as_object().into_iter().flatten() {
-        let place = format!("{place}/properties/{name}");
+        // Cut short, since every place below repeats it.
+        let place = format!("{place}/properties/{name:.*}", QUOTE_CHARS);
         let finding = takes(name, schema, reading).map(|takes| match takes {
             Takes::Credential => (FindingKind::CredentialParameter, "takes a credential, which then passes through the model"),
             Takes::Url => (FindingKind::UrlParameter, "takes a URL; a `host_in` rule can say where it may lead"),

@@ -1,0 +1,67 @@
+//! How much of each thing an organization may have. docs/limits.md lists them.
+
+use sqlx::PgConnection;
+use toolgate_core::text::byte_size;
+
+use crate::{Error, Result};
+
+/// Checked within a change, once it has made the thing.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Quota {
+    Policies,
+    PolicyBytesInUse,
+    PolicyBytesSaved,
+    ApiKeys,
+    Invitations,
+    Definitions,
+    DefinitionBytes,
+}
+
+impl Quota {
+    fn limit(self) -> (usize, &'static str) {
+        match self {
+            Self::Policies => (5000, "policies"),
+            Self::PolicyBytesInUse => (32 << 20, "of policies that grants use"),
+            Self::PolicyBytesSaved => (1 << 30, "of policies saved in 30 days"),
+            Self::ApiKeys => (1000, "API keys"),
+            Self::Invitations => (20_000, "members and open invitations"),
+            Self::Definitions => (100_000, "tools, prompts and changes to them"),
+            Self::DefinitionBytes => (256 << 20, "of tools, prompts and changes to them"),
+        }
+    }
+
+    pub async fn used(self, db: &mut PgConnection) -> Result<usize> {
+        let counting = sqlx::query_scalar!(
+            "select case $1
+                 when 'Policies' then (select count(*) from policies where deleted_at is null)
+                 when 'PolicyBytesInUse' then (
+                     select sum(octet_length(text)) from policies p join policy_versions v on (v.policy_id, v.version) = (p.id, p.version)
+                     where is_used and deleted_at is null
+                 )
+                 when 'PolicyBytesSaved' then (select sum(octet_length(text)) from policy_versions where created_at > now() - interval '30 days')
+                 when 'ApiKeys' then (select count(*) from api_keys)
+                 when 'Invitations' then (select count(*) from invitations where expires_at > now()) + (select count(*) from memberships)
+                 when 'Definitions' then (select count(*) from tools) + (select count(*) from tool_changes where is_blocking)
+                 when 'DefinitionBytes' then (
+                     select sum(octet_length(definition)) from (select definition from tools union all select definition from tool_changes where is_blocking) stored
+                 )
+             end",
+            format!("{self:?}"),
+        );
+        Ok(counting.fetch_one(db).await?.unwrap_or_default() as usize)
+    }
+
+    pub async fn check(self, db: &mut PgConnection) -> Result<()> {
+        self.check_growth(db, 0).await
+    }
+
+    /// An organization that is past the limit already may still make a change that adds nothing.
+    pub async fn check_growth(self, db: &mut PgConnection, used_before: usize) -> Result<()> {
+        let (limit, what) = self.limit();
+        if self.used(db).await? <= limit.max(used_before) {
+            return Ok(());
+        }
+        let limit = if what.starts_with("of ") { byte_size(limit) } else { limit.to_string() };
+        Err(Error::Conflict(format!("The organization has reached the limit of {limit} {what}.")))
+    }
+}

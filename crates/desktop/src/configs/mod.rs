@@ -1,0 +1,151 @@
+//! MCP clients' config files: finding them, reading their servers, and editing one in place.
+
+mod edit;
+mod entry;
+mod secrets;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::Value;
+use toolgate_core::text::decode_unicode;
+use toolgate_mcp::saved::read_values;
+
+pub use self::edit::Edit;
+pub use self::entry::{Entry, Target};
+use toolgate_host::files;
+use toolgate_host::user;
+use toolgate_mcp::saved::LIST_BYTES;
+
+const IN_A_PROJECT: [&str; 6] = [
+    ".mcp.json",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+    ".vscode/settings.json",
+    ".gemini/settings.json",
+    ".codex/config.toml",
+];
+const AT_HOME: [&str; 5] = [
+    ".claude.json",
+    ".cursor/mcp.json",
+    ".codex/config.toml",
+    ".gemini/settings.json",
+    ".codeium/windsurf/mcp_config.json",
+];
+const IN_APPLICATION_SETTINGS: [&str; 3] =
+    ["Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/settings.json"];
+const SECTIONS: [&[&str]; 5] =
+    [&["mcpServers"], &["servers"], &["mcp_servers"], &["mcp", "servers"], &["mcp.servers"]];
+
+#[derive(Clone)]
+pub struct Config {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    /// Decoded, with line feeds alone.
+    pub text: String,
+    pub is_toml: bool,
+    pub entries: Vec<Entry>,
+}
+
+fn personal_places() -> Vec<PathBuf> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let settings = [
+        user::base_dir("XDG_CONFIG_HOME", ".config").unwrap_or_default(),
+        home.join("Library/Application Support"),
+    ];
+    let of_applications =
+        settings.into_iter().flat_map(|dir| IN_APPLICATION_SETTINGS.map(|file| dir.join(file)));
+    AT_HOME.map(|file| home.join(file)).into_iter().chain(of_applications).collect()
+}
+
+/// The files of this folder's project and of this user that exist, each once.
+pub fn places() -> Vec<PathBuf> {
+    let mut seen = std::collections::HashSet::new();
+    let all = personal_places().into_iter().chain(IN_A_PROJECT.map(PathBuf::from));
+    all.filter(|path| {
+        path.metadata().is_ok_and(|file| file.len() > 0)
+            && path.canonicalize().is_ok_and(|real| seen.insert(real))
+    })
+    .collect()
+}
+
+fn sections(root: &Value) -> Vec<Vec<String>> {
+    let usual = SECTIONS.iter().map(|path| Vec::from_iter(path.iter().map(|key| key.to_string())));
+    // Claude Code keeps each project's own servers in the user's file.
+    let projects = root["projects"].as_object().into_iter().flat_map(|all| all.keys());
+    let mut found = Vec::from_iter(usual.chain(
+        projects.map(|project| ["projects", project, "mcpServers"].map(str::to_owned).into()),
+    ));
+    found.retain(|path| !path.iter().fold(root, |value, key| &value[key]).is_null());
+    let is_bare = root.as_object().is_some_and(|all| {
+        all.values().any(|entry| entry["command"].is_string() || entry["url"].is_string())
+    });
+    if found.is_empty() && is_bare { vec![Vec::new()] } else { found }
+}
+
+impl Config {
+    /// `None` if it is well formed but has no place for servers.
+    pub fn parse(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Option<Self>> {
+        let text = decode_unicode(&bytes)
+            .map_err(|_| anyhow!("it is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
+        ensure!(!text.trim().is_empty(), "it is empty");
+        let json = read_values(&bytes);
+        let is_toml = path.extension().is_some_and(|extension| extension == "toml")
+            || (json.is_err() && text.contains("[mcp_servers"));
+        let roots = if is_toml {
+            vec![toml_edit::de::from_str(&text).context("it is not valid TOML")?]
+        } else {
+            json?
+        };
+        let (mut entries, mut has_section) = (Vec::new(), false);
+        for (root, section) in roots
+            .iter()
+            .flat_map(|root| sections(root).into_iter().map(move |section| (root, section)))
+        {
+            let Some(servers) = section.iter().fold(root, |value, key| &value[key]).as_object()
+            else {
+                bail!("`{}` must be an object, with each server under its name", section.join("."));
+            };
+            let servers = servers
+                .iter()
+                .filter(|(name, fields)| fields.is_object() || !name.starts_with(['/', '_', '$']));
+            entries.extend(servers.map(|(name, fields)| Entry {
+                place: [&section[..], std::slice::from_ref(name)].concat(),
+                name: name.clone(),
+                fields: fields.clone(),
+            }));
+            has_section = true;
+        }
+        Ok(has_section.then(|| Self { path: path.to_owned(), bytes, text, is_toml, entries }))
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Option<Self>> {
+        Self::parse(path, files::read(path, LIST_BYTES)?)
+            .with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// Whether it is a client's own file in the user's home, and in no repository. Any other may get committed.
+    pub fn is_private(&self) -> bool {
+        let Ok(real) = self.path.canonicalize() else { return false };
+        personal_places().iter().any(|place| place.canonicalize().is_ok_and(|place| place == real))
+            && !real.ancestors().any(|dir| dir.join(".git").exists())
+    }
+
+    /// The folder that the client starts this server in, as far as can be told.
+    pub fn project(&self, entry: &Entry) -> PathBuf {
+        let (path, here) = (
+            std::path::absolute(&self.path).unwrap_or_default(),
+            std::env::current_dir().unwrap_or_default(),
+        );
+        let depth = IN_A_PROJECT
+            .iter()
+            .find(|file| path.ends_with(file) && !self.is_private())
+            .map(|file| file.split('/').count());
+        let own = if entry.place[0] == "projects" {
+            entry.place.get(1).map(Path::new)
+        } else {
+            depth.and_then(|depth| path.ancestors().nth(depth))
+        };
+        own.filter(|dir| dir.is_dir()).map_or(here, Path::to_owned)
+    }
+}

@@ -1,0 +1,147 @@
+//! Writing a config, and putting it back. Backups hold secrets, so they are kept away from the project.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_core::token::fingerprint;
+
+use crate::configs::{Config, Edit, Entry};
+use toolgate_host::files::{self, print};
+use toolgate_host::user;
+use toolgate_mcp::saved::LIST_BYTES;
+
+/// One run on one file.
+#[derive(Serialize, Deserialize)]
+struct Layer {
+    /// A copy of the file as it was.
+    copy: PathBuf,
+    written: String,
+    servers: Vec<Changed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Changed {
+    place: Vec<String>,
+    /// The server's fields afterwards.
+    fields: Value,
+    undo: Vec<Edit>,
+}
+
+pub struct Backup {
+    before: Vec<u8>,
+    config: Config,
+    servers: Vec<Changed>,
+}
+
+fn layers_of(config: &Path) -> anyhow::Result<(PathBuf, Vec<Layer>)> {
+    let index = user::state_dir()?.join("backups").join(user::name_for(config)?).join("runs.json");
+    let layers = files::read_json(&index)?.unwrap_or_default();
+    Ok((index, layers))
+}
+
+impl Backup {
+    /// Reads the file again: its client may have saved it while the servers were being listed.
+    pub fn begin(planned: Config) -> anyhow::Result<Self> {
+        let config = Config::read(&planned.path)?.context("it no longer has any servers")?;
+        let fields = |config: &Config| {
+            Vec::from_iter(config.entries.iter().map(|entry| entry.fields.clone()))
+        };
+        ensure!(
+            fields(&config) == fields(&planned),
+            "the servers in {} have changed meanwhile; run this again",
+            config.path.display()
+        );
+        Ok(Self { before: config.bytes.clone(), config, servers: Vec::new() })
+    }
+
+    pub fn edit(
+        &mut self,
+        Entry { place, fields, .. }: &Entry,
+        edits: &[Edit],
+    ) -> anyhow::Result<()> {
+        self.config = self.config.edited(place, edits)?;
+        let after = self
+            .config
+            .entries
+            .iter()
+            .find(|entry| entry.place == *place)
+            .context("the server was lost in editing")?;
+        self.servers.push(Changed {
+            place: place.clone(),
+            fields: after.fields.clone(),
+            undo: edits.iter().map(|edit| edit.inverse(fields)).collect(),
+        });
+        Ok(())
+    }
+
+    pub fn write(self) -> anyhow::Result<()> {
+        let (Config { path, bytes, .. }, false) = (&self.config, self.servers.is_empty()) else {
+            return Ok(());
+        };
+        ensure!(
+            files::read(path, LIST_BYTES)? == self.before,
+            "{} has changed meanwhile; run this again",
+            path.display()
+        );
+        let (index, mut layers) = layers_of(path)?;
+        let copy = user::private(index.with_file_name(""))?
+            .join(format!("before-{}", fingerprint(&self.before)));
+        files::replace(&copy, &self.before)?;
+        layers.push(Layer {
+            copy: copy.clone(),
+            written: fingerprint(bytes),
+            servers: self.servers,
+        });
+        files::write_json(&index, &layers)?;
+        files::replace(path, bytes)?;
+        print(format!(
+            "Wrote {}; restart its client. `toolgate protect --undo` puts it back, from {}.",
+            path.display(),
+            copy.display()
+        ));
+        Ok(())
+    }
+}
+
+impl Layer {
+    /// For a file that has changed since: what others have written stays.
+    fn revert(&self, mut config: Config) -> anyhow::Result<Vec<u8>> {
+        for Changed { place, fields, undo } in &self.servers {
+            let is_untouched = |entry: &Entry| {
+                undo.iter().all(|edit| entry.fields[edit.key()] == fields[edit.key()])
+            };
+            match config.entries.iter().find(|entry| entry.place == *place).map(is_untouched) {
+                Some(true) => config = config.edited(place, undo)?,
+                Some(false) => print(format!(
+                    "{} has been edited since, so it is left as it is. The old file is {}.",
+                    place.join("."),
+                    self.copy.display()
+                )),
+                None => {}
+            }
+        }
+        Ok(config.bytes)
+    }
+}
+
+pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
+    let (index, layers) = layers_of(path)?;
+    if layers.is_empty() {
+        ensure!(!was_named, "{} has not been changed by `toolgate protect`", path.display());
+        return Ok(());
+    }
+    let mut bytes = files::read(path, LIST_BYTES)?;
+    for layer in layers.iter().rev() {
+        bytes = match fingerprint(&bytes) == layer.written {
+            true => files::read(&layer.copy, LIST_BYTES)?,
+            false => layer
+                .revert(Config::parse(path, bytes)?.context("it no longer has any servers")?)?,
+        };
+    }
+    files::replace(path, &bytes)?;
+    std::fs::remove_file(index)?;
+    print(format!("Restored {}. Policies and grants stay as they are.", path.display()));
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! `toolgate protect`: putting a config's servers under their recommended policies.
+
+mod backup;
+mod enroll;
+mod plan;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+
+use toolgate_core::diff;
+
+use toolgate_core::text::printable;
+
+use self::backup::Backup;
+use self::plan::{Plan, is_protected};
+use crate::configs::{self, Config, Entry};
+use crate::login::Account;
+use crate::rest::Client;
+use crate::scan::Asker;
+use toolgate_host::files::{print, report};
+use toolgate_host::flags::seconds;
+use toolgate_host::network::own_egress;
+use toolgate_host::user;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  toolgate protect --local
+  toolgate login && toolgate protect ~/.cursor/mcp.json
+  toolgate protect --undo")]
+pub struct Options {
+    /// Clients' config files [default: every one that is found]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Use policy files on this machine, and no account
+    #[arg(long)]
+    local: bool,
+    /// Put the files back as they were
+    #[arg(long, conflicts_with_all = ["local", "dry_run"])]
+    undo: bool,
+    /// Start the commands and write the changes without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Show the changes, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// How long a server may take to list its tools
+    #[arg(long, env = "TOOLGATE_DISCOVERY_TIMEOUT_SECONDS", default_value = "60", value_name = "N", value_parser = seconds)]
+    timeout_seconds: Duration,
+    #[command(flatten)]
+    account: Account,
+}
+
+fn tell(entry: &Entry, news: impl std::fmt::Display) {
+    print(format!("{}: {}", printable(&entry.name, 80), entry.masked(&news.to_string())));
+}
+
+impl Options {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let paths = if self.files.is_empty() { configs::places() } else { self.files.clone() };
+        let mut failures = 0;
+        toolgate_host::runtime::interruptible(async {
+            let client = (!self.local && !self.undo)
+                .then(|| self.account.client())
+                .transpose()
+                .context("without --local, this takes an account")?;
+            let asker = Asker::new(own_egress(self.account.ca_file.clone())?, self.timeout_seconds);
+            for path in &paths {
+                let outcome = match self.undo {
+                    true => backup::undo(path, !self.files.is_empty()).map(|()| 0),
+                    false => self.protect_file(path, &asker, client.as_ref()).await,
+                };
+                failures += outcome
+                    .inspect_err(|error| report(format_args!("error: {error:#}")))
+                    .unwrap_or(1);
+            }
+            Ok(())
+        })?;
+        ensure!(!paths.is_empty(), "no client's config was found; name one");
+        ensure!(
+            failures == 0,
+            "{failures} of the servers or files were left as they were, unprotected"
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Gives how many of its servers are left unprotected.
+    async fn protect_file(
+        &self,
+        path: &std::path::Path,
+        asker: &Asker,
+        client: Option<&Client>,
+    ) -> anyhow::Result<usize> {
+        let Some(config) = Config::read(path)? else {
+            ensure!(
+                self.files.is_empty(),
+                "{} has no MCP servers; expected `mcpServers`, `servers` or `mcp_servers`",
+                path.display()
+            );
+            return Ok(0);
+        };
+        print(format!("== {}", path.display()));
+        let (mut plans, mut failures, mut preview) = (Vec::new(), 0, config.clone());
+        for entry in &config.entries {
+            match Plan::make(&config, entry, asker, client.is_some(), self.yes).await {
+                Ok(Ok(plan)) => {
+                    tell(entry, plan.summary());
+                    preview = preview
+                        .edited(&entry.place, &plan.edits(&plan.preview(client.is_some())?)?)?;
+                    plans.push(plan);
+                }
+                Ok(Err(why)) => {
+                    failures += usize::from(!entry.is_disabled() && !is_protected(entry));
+                    tell(entry, format!("left as it is, since {why}."));
+                }
+                Err(error) => {
+                    failures += 1;
+                    tell(entry, format!("left as it is: {error:#}."));
+                }
+            }
+        }
+        if plans.is_empty() {
+            return Ok(failures);
+        }
+        print(format!("\n{}", config.masked(&diff::unified(&config.text, &preview.text))));
+        if self.dry_run || !(self.yes || user::agrees("Make these changes?").await?) {
+            print("Nothing was changed.");
+            return Ok(failures + if self.dry_run { 0 } else { plans.len() });
+        }
+        let mut backup = Backup::begin(config.clone())?;
+        for plan in &plans {
+            match plan.enroll(client).await {
+                Ok((guard, place)) => {
+                    backup.edit(plan.entry, &plan.edits(&guard)?)?;
+                    tell(plan.entry, format!("protected. Its policy is at {place}"));
+                }
+                Err(error) => {
+                    failures += 1;
+                    tell(plan.entry, format!("left as it is: {error:#}."));
+                }
+            }
+        }
+        backup.write().map(|()| failures)
+    }
+}

@@ -1,0 +1,309 @@
+//! Judging by a gateway. It gets each request, the list of tools and how each call ended, and never a result.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+use toolgate_core::json::Json;
+use toolgate_egress::Egress;
+use toolgate_engine::delegated::{
+    ADMIT, Permission, Receipt, Report, Ruling, SETTLE, STEP, for_server,
+};
+use toolgate_engine::ledger::{Ending, Refund};
+use toolgate_engine::{Failure, ListChange, Refused, Released, Summary};
+use toolgate_host::files::say;
+use toolgate_mcp::reply::Reply;
+use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR, INVALID_PARAMS};
+use toolgate_mcp::{Message, Method, headers, sse};
+use url::Url;
+
+use super::judge::Judge;
+use super::pipes::{OpenRequest, lock};
+
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// The gateway's streams are kept alive more often than this.
+const SILENCE: Duration = Duration::from_secs(25);
+const RECONNECT_AFTER: Duration = Duration::from_secs(3);
+const EVENT_BYTES: usize = 1 << 20;
+
+struct Gateway {
+    egress: Egress,
+    uri: Uri,
+    headers: HeaderMap,
+}
+
+pub(super) struct RemoteJudge {
+    gateway: Arc<Gateway>,
+    /// The last one, which says what the client must not be told.
+    permission: Mutex<Permission>,
+    /// The server's own `requestState` stays on this machine, under the one that the client was given.
+    own_states: Mutex<HashMap<String, Option<String>>>,
+    reports: TaskTracker,
+}
+
+/// Dropping it reports the call as cancelled.
+struct LentPermit<'a> {
+    judge: &'a RemoteJudge,
+    sealed: Option<String>,
+    method: Method,
+}
+
+async fn whole(response: Response<Incoming>) -> anyhow::Result<Bytes> {
+    Ok(timeout(ANSWER_TIME, response.into_body().collect()).await??.to_bytes())
+}
+
+/// The data of the next events that have any.
+async fn next_events(
+    body: &mut Incoming,
+    reader: &mut sse::Reader,
+) -> anyhow::Result<Vec<Vec<u8>>> {
+    loop {
+        let chunk = timeout(SILENCE, body.frame())
+            .await?
+            .context("its stream ended")??
+            .into_data()
+            .unwrap_or_default();
+        let data =
+            Vec::from_iter(reader.push(&chunk).into_iter().filter_map(|item| {
+                if let sse::Item::Event(event) = item { event.data } else { None }
+            }));
+        if !data.is_empty() {
+            return Ok(data);
+        }
+    }
+}
+
+impl Gateway {
+    async fn send(
+        &self,
+        step: HeaderValue,
+        body: Option<String>,
+    ) -> anyhow::Result<Response<Incoming>> {
+        let mut all = self.headers.clone();
+        let method = if body.is_some() { http::Method::POST } else { http::Method::GET };
+        all.insert(STEP, step);
+        Ok(timeout(
+            ANSWER_TIME,
+            self.egress.send(method, self.uri.clone(), all, body.unwrap_or_default().into()),
+        )
+        .await
+        .context("it did not answer in time")??)
+    }
+
+    /// The error is that the gateway gave no ruling.
+    async fn ask(
+        &self,
+        request: &Message<'_>,
+        open: &mut OpenRequest<'_>,
+    ) -> anyhow::Result<Ruling> {
+        let mut response = self.send(ADMIT, Some(request.text.to_owned())).await?;
+        let status = response.status();
+        let body = if headers::has_media_type(response.headers(), &headers::EVENT_STREAM) {
+            open.give_up_turn();
+            next_events(response.body_mut(), &mut sse::Reader::new(EVENT_BYTES))
+                .await?
+                .remove(0)
+                .into()
+        } else {
+            whole(response).await?
+        };
+        match Ruling::read(status, &body, request.id.map_or("null", Json::raw)) {
+            Some(ruling) => Ok(ruling),
+            None if status.is_client_error() => {
+                bail!("what is at that address answered HTTP {status}, so check the proxy URL")
+            }
+            None => bail!("it answered HTTP {status}"),
+        }
+    }
+
+    async fn report(&self, report: &Report) -> anyhow::Result<Receipt> {
+        let response = self.send(SETTLE, Some(serde_json::to_string(report)?)).await?;
+        let (status, body) = (response.status(), whole(response).await?);
+        match serde_json::from_slice::<Value>(&body)?["error"]["message"].as_str() {
+            None if status == StatusCode::OK => Ok(serde_json::from_slice(&body)?),
+            words => bail!("{}", words.unwrap_or(status.as_str())),
+        }
+    }
+}
+
+impl RemoteJudge {
+    pub fn new(egress: Egress, url: &Url, token: &str) -> anyhow::Result<Self> {
+        let bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .context("the token has a character that no token has")?;
+        let headers = HeaderMap::from_iter([
+            (AUTHORIZATION, bearer),
+            (CONTENT_TYPE, headers::JSON),
+            (ACCEPT, headers::ACCEPT_BOTH),
+            (USER_AGENT, headers::USER_AGENT),
+        ]);
+        Ok(Self {
+            gateway: Arc::new(Gateway { egress, uri: url.as_str().parse()?, headers }),
+            permission: Mutex::default(),
+            own_states: Mutex::default(),
+            reports: TaskTracker::new(),
+        })
+    }
+
+    fn report_in_background(&self, report: Report) -> tokio::task::JoinHandle<()> {
+        let gateway = self.gateway.clone();
+        self.reports.spawn(async move {
+            if let Err(error) = gateway.report(&report).await {
+                say(format_args!("a call's outcome was not recorded: {error}"));
+            }
+        })
+    }
+
+    /// Steps 5 to 7.
+    async fn carry_out(
+        &self,
+        mut permit: LentPermit<'_>,
+        message: String,
+        open: &mut OpenRequest<'_>,
+    ) -> Result<Released, String> {
+        let answer = async {
+            open.write(message).await?;
+            open.read().await
+        }
+        .await;
+        let text = match answer {
+            Ok(text) => text,
+            Err(Failure(ending, why)) => return permit.settle(ending, None).await.and(Err(why)),
+        };
+        let reply =
+            Reply::read_all(text.as_bytes()).pop().ok_or("The server's reply is not JSON-RPC.")?;
+        let mut receipt = permit.settle(Ending::of(&reply, open.has_begun()), Some(&reply)).await?;
+        receipt.request_state.take_if(|_| !permit.method.may_take_rounds());
+        if let Some(given) = &receipt.request_state {
+            lock(&self.own_states).insert(
+                given.clone(),
+                reply.payload.present("requestState").map(|own| own.raw().to_owned()),
+            );
+        }
+        Ok(receipt.release(&reply))
+    }
+}
+
+impl LentPermit<'_> {
+    async fn settle(
+        &mut self,
+        ending: Ending,
+        reply: Option<&Reply<'_>>,
+    ) -> Result<Receipt, String> {
+        let Some(sealed) = self.sealed.take() else {
+            return Ok(reply.map(Receipt::without_instructions).unwrap_or_default());
+        };
+        let report = Report::new(sealed, self.method, ending, reply);
+        if report.changes_reply() {
+            let reporting = self.judge.gateway.report(&report).await;
+            return reporting.map_err(|error| {
+                format!("Toolgate's gateway could not pass the server's reply: {error}")
+            });
+        }
+        let reporting = self.judge.report_in_background(report);
+        // The client's next call may need what this one gives back.
+        if ending.1 != Refund::Nothing {
+            let _ = reporting.await;
+        }
+        Ok(Receipt::default())
+    }
+}
+
+impl Drop for LentPermit<'_> {
+    fn drop(&mut self) {
+        if let Some(sealed) = self.sealed.take() {
+            self.judge.report_in_background(Report::new(
+                sealed,
+                self.method,
+                Ending::CANCELLED,
+                None,
+            ));
+        }
+    }
+}
+
+impl Judge for RemoteJudge {
+    async fn serve(&self, request: &Message<'_>, open: &mut OpenRequest<'_>) -> Released {
+        let fault =
+            |code, why: &str| Released::fault(&Fault::new(code, why), request.id.map(Json::raw));
+        let given = request.request_state().map(|state| state.as_str().unwrap_or_default());
+        if given.as_ref().is_some_and(|given| !lock(&self.own_states).contains_key(&**given)) {
+            return fault(
+                INVALID_PARAMS,
+                "The `requestState` is unknown or used up. Make the call again without it.",
+            );
+        }
+        let sealed = match self.gateway.ask(request, open).await {
+            Ok(Ruling::Permitted(permission)) => {
+                let sealed = permission.permit.clone();
+                *lock(&self.permission) = permission;
+                Some(sealed)
+            }
+            Ok(Ruling::Refused(reply)) => return reply,
+            // A handshake runs nothing, so it needs no permit while the gateway is away, and the client stays connected.
+            Err(_)
+                if matches!(
+                    request.method,
+                    Method::Initialize | Method::Discover | Method::Ping
+                ) =>
+            {
+                None
+            }
+            Err(error) => {
+                let why = format!(
+                    "Toolgate's gateway can't be reached, so nothing was sent: {error}. Try again shortly."
+                );
+                return Refused::unavailable(Summary::of(request), why).reply();
+            }
+        };
+        let own_state = given.and_then(|given| lock(&self.own_states).remove(&*given)).flatten();
+        let permit = LentPermit { judge: self, sealed, method: request.method };
+        self.carry_out(permit, for_server(request, own_state.as_deref()), open)
+            .await
+            .unwrap_or_else(|why| fault(INTERNAL_ERROR, &why))
+    }
+
+    async fn relay(&self, method: &str, message: String) -> Option<Released> {
+        lock(&self.permission).release(method, message)
+    }
+
+    async fn watch(&self, changes: mpsc::Sender<ListChange>) {
+        let mut has_missed = false;
+        loop {
+            match self.gateway.send(ADMIT, None).await {
+                Ok(mut stream) if stream.status() == StatusCode::OK => {
+                    if has_missed {
+                        let _ = changes.send(ListChange::Tools).await;
+                    }
+                    let mut reader = sse::Reader::new(EVENT_BYTES);
+                    while let Ok(methods) = next_events(stream.body_mut(), &mut reader).await {
+                        for change in ListChange::ALL.into_iter().filter(|change| {
+                            methods.iter().any(|method| method == change.method().as_bytes())
+                        }) {
+                            let _ = changes.send(change).await;
+                        }
+                    }
+                }
+                // The token or the URL is wrong, which asking again won't mend.
+                Ok(refusal) if refusal.status().is_client_error() => std::future::pending().await,
+                _ => {}
+            }
+            has_missed = true;
+            sleep(RECONNECT_AFTER).await;
+        }
+    }
+
+    async fn flush(&self) {
+        self.reports.close();
+        self.reports.wait().await;
+    }
+}

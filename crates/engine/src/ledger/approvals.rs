@@ -1,0 +1,45 @@
+//! A request for approval, as a ledger holds it.
+
+use serde::{Deserialize, Serialize};
+use toolgate_core::ids::{ApprovalId, GrantId, OrgId, UserId};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenApproval {
+    pub id: ApprovalId,
+    pub grant: GrantId,
+    /// Of all that the approval is bound to.
+    pub digest: String,
+}
+
+/// What an approver is shown.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    pub org: OrgId,
+    pub approval: OpenApproval,
+    /// The member who called, on a team's grant.
+    pub user: Option<UserId>,
+    pub tool: String,
+    /// Sealed with the publish keys, to the approval's id.
+    pub arguments: String,
+    pub rule: Option<String>,
+    pub reason: String,
+    pub two_person: bool,
+}
+
+/// A call's claim on an approval.
+#[derive(Debug, Clone)]
+pub enum Ask {
+    /// Uses or joins the approval with this digest, and opens one where there is none.
+    Open { request: Box<ApprovalRequest>, timeout_seconds: u32, most_open: u32 },
+    /// Uses or joins this very one.
+    Resume(OpenApproval),
+}
+
+impl Ask {
+    pub fn approval(&self) -> &OpenApproval {
+        match self {
+            Self::Open { request, .. } => &request.approval,
+            Self::Resume(approval) => approval,
+        }
+    }
+}

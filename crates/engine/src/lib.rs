@@ -1,0 +1,144 @@
+//! The life of a call, written once. The gateway and `wrap --policy` are its drivers: each gives it
+//! a [`Request`], a [`Ledger`] and an [`Upstream`], and writes out what is [`Released`].
+//!
+//! | Step | Happens in | Makes |
+//! |---|---|---|
+//! | 1. Authenticate | the driver, before the engine is called | a [`Ledger`], with the [`Caller`] and [`Target`] in its [`Context`] |
+//! | 2. Read | `read_and_decide` below, which calls `request.rs` and `state.rs` | a message, or the reason that it can't be read |
+//! | 3. Decide | `read_and_decide` below, which has `context.rs` call `toolgate_policy::decide` | a verdict and charges |
+//! | 4. Admit | [`judge`] below, which calls [`Ledger::admit`] | a [`Permit`](ledger::Permit), or a recorded refusal |
+//! | 5. Forward | [`Exchange::forward`], in `exchange.rs` | a request on its way |
+//! | 6. Relay | [`Exchange::relay`], which runs the chain in `stages/mod.rs` | [`Released`] frames |
+//! | 7. Settle | [`Exchange::settle`], which drops the permit (`ledger/permit.rs`) | an outcome, and any refund |
+//!
+//! Three things go back a step, and each is bounded: a stale version (in [`judge`]), a wait for
+//! approval ([`Pending::wait`]), and one resend of a call that surely did not run ([`Exchange::forward`]).
+
+mod approval;
+pub mod confirmation;
+mod context;
+pub mod delegated;
+mod exchange;
+mod frame;
+pub mod ledger;
+mod list_change;
+mod proposal;
+mod refusal;
+mod request;
+mod sealing;
+mod stages;
+mod state;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolgate_core::effort;
+use toolgate_policy::{Code, Refusal};
+use toolgate_workload::Overloaded;
+
+pub use self::approval::{Approvers, Pending, Woken};
+pub use self::context::{Caller, Context, Definitions, PolicyLayer, Settings, Target};
+pub use self::exchange::{Exchange, Outgoing, Upstream};
+pub use self::frame::{Failure, Frame, Released};
+pub use self::ledger::Ledger;
+use self::ledger::{Admitted, NoAccess, Unavailable};
+pub use self::list_change::ListChange;
+use self::proposal::Proposal;
+pub use self::refusal::{Refused, Rejection};
+pub use self::request::{Request, Summary, Transport};
+pub use self::sealing::Origin;
+
+/// How often a call is decided again because its grant, policy or server changed under it.
+const MAX_RELOADS: usize = 8;
+/// On a processor, for work that only the size of a message bounds.
+const WORK_TIME: Duration = Duration::from_secs(30);
+
+/// Where a request stands after step 4.
+pub enum Judged<L> {
+    /// It is recorded and charged. The exchange takes it through steps 5 to 7.
+    Permitted(Box<Exchange<L>>),
+    Refused(Box<Refused>),
+    /// It may run once a person has approved it.
+    Pending(Box<Pending<L>>),
+    /// The caller's token has stopped working.
+    Unauthorized(Summary),
+}
+
+/// Steps 2 to 4. What breaks the protocol is admitted too, as a refusal, so that it is logged and a
+/// revoked token learns nothing from it.
+pub async fn judge<L: Ledger>(request: Request, mut ledger: L) -> Judged<L> {
+    let mut reloads = 0;
+    loop {
+        // Steps 2 and 3.
+        let proposal = match propose(&request, ledger.context()).await {
+            Ok(proposal) => proposal,
+            Err(why) => {
+                return Judged::Refused(Refused::unavailable(request.summary_if_short(), why));
+            }
+        };
+        // Step 4.
+        match ledger.admit(&proposal.admission).await {
+            Ok(Admitted::Stale) => {}
+            admitted => return proposal.conclude(admitted, request, ledger).await,
+        }
+        reloads += 1;
+        let reloaded = match reloads {
+            MAX_RELOADS => Err(NoAccess::Unavailable(Unavailable::NotReady)),
+            _ => Box::pin(ledger.reload()).await,
+        };
+        match reloaded {
+            Ok(current) => ledger = current,
+            Err(why) => return why.judged(proposal.summary),
+        }
+    }
+}
+
+/// Runs steps 2 and 3 within the tenant's share of the processors.
+async fn propose(request: &Request, context: &Arc<Context>) -> Result<Proposal, Overloaded> {
+    let Context { tenant, settings, .. } = &**context;
+    let proposal = match tenant
+        .run(settings.decision_time, (request, context), read_and_decide)
+        .await
+    {
+        Err(Overloaded::OutOfTime(limit)) => {
+            let message = format!(
+                "Deciding this call ran out of time: the limit is {} s. Send shorter arguments, or simplify the policy.",
+                limit.as_secs()
+            );
+            let undecidable =
+                Request { undecidable: Some(Refusal::new(Code::Rule, message)), ..request.clone() };
+            Box::pin(tenant.run(WORK_TIME, (&undecidable, context), read_and_decide)).await
+        }
+        proposal => proposal,
+    };
+    proposal?.ok_or(Overloaded::Failed)
+}
+
+/// Pure, so it can run on any thread. `None` if it was stopped.
+fn read_and_decide(request: &Request, context: &Arc<Context>) -> Option<Proposal> {
+    effort::spend(request.body_bytes()).then_some(())?;
+    // Step 2: the message, strictly, and the sealed state that it carries.
+    let message = request.read(context.settings.message_depth);
+    let state = state::open(request, &message, context);
+    // Step 3.
+    let judgement = context.decide(request, &message, &state);
+    Some(Proposal::new(request, &message, state, judgement, context))
+}
+
+impl<L: Ledger> Exchange<L> {
+    /// Steps 5 to 7, for a caller that takes one whole response. The gateway streams what a server
+    /// streams, so it takes the same steps one frame at a time.
+    pub async fn complete(mut self: Box<Self>, upstream: &mut impl Upstream) -> Released {
+        let response = async {
+            // Step 5.
+            self.forward(upstream).await?;
+            // Step 6, for each frame up to the response. Relaying that one settles the call: step 7.
+            self.response(upstream).await
+        };
+        // Step 7, where there was no response.
+        response.await.unwrap_or_else(|failure| self.fail(failure))
+    }
+}

@@ -1,0 +1,185 @@
+//! A server over HTTP, as the engine's upstream. Any header that isn't named here stays behind.
+
+use std::time::Duration;
+
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use tokio::time::{sleep, timeout};
+use toolgate_core::text::cause_chain;
+use toolgate_engine::ledger::{Ending, Permit};
+use toolgate_engine::{Failure, Frame, Ledger, Outgoing, Summary, Upstream};
+use toolgate_ledger::Trouble;
+use toolgate_mcp::challenge::Challenge;
+use toolgate_mcp::headers;
+use toolgate_workload::Lease;
+
+use crate::reply::ReplyBody;
+use crate::route::{Connection, RedisLedger};
+
+const RENEWAL_TIME: Duration = Duration::from_secs(6);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) struct HttpUpstream {
+    pub ledger: RedisLedger,
+    /// Those of this call's span, where it is traced.
+    trace_headers: Option<Box<HeaderMap>>,
+    /// The reply's. It is 200 until there is one.
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: ReplyBody,
+}
+
+impl HttpUpstream {
+    pub fn new(ledger: RedisLedger, lease: Lease, trace_headers: Option<Box<HeaderMap>>) -> Self {
+        let body = ReplyBody::new(&ledger, lease);
+        Self { ledger, trace_headers, status: StatusCode::OK, headers: HeaderMap::new(), body }
+    }
+
+    fn request_headers(
+        &self,
+        method: &Method,
+        from: &HeaderMap,
+        outgoing: &Outgoing<'_>,
+    ) -> HeaderMap {
+        let route = &self.ledger.route;
+        let mut all = HeaderMap::with_capacity(10 + route.server.credentials.len());
+        let is_post = method == Method::POST;
+        for (name, value) in from {
+            let passes = match name.as_str() {
+                "mcp-protocol-version" => true,
+                "mcp-method" | "mcp-name" => is_post,
+                trace if Summary::TRACE_KEYS.contains(&trace) => self.trace_headers.is_none(),
+                other => is_post && other.starts_with(headers::PARAM_PREFIX),
+            };
+            if passes {
+                all.insert(name, value.clone());
+            }
+        }
+        if let Some((name, task)) =
+            all.get_mut(headers::NAME).zip(outgoing.task.and_then(headers::encode_value))
+        {
+            *name = task;
+        }
+        if is_post {
+            all.insert(CONTENT_TYPE, headers::JSON);
+        }
+        all.insert(ACCEPT, headers::ACCEPT_BOTH);
+        all.insert(ACCEPT_ENCODING, headers::IDENTITY);
+        all.insert(USER_AGENT, headers::USER_AGENT);
+        if let Some(session) = outgoing.session {
+            all.insert(headers::SESSION_ID, session.clone());
+        }
+        if let Some(id) = outgoing.last_event.and_then(|id| HeaderValue::from_str(id).ok()) {
+            all.insert(headers::LAST_EVENT_ID, id);
+        }
+        for (name, value) in route
+            .server
+            .credentials
+            .iter()
+            .chain(self.trace_headers.as_deref().into_iter().flatten())
+        {
+            all.insert(name, value.clone());
+        }
+        if let Some(Connection { authorization: Some(value), .. }) = &route.connection {
+            all.insert(AUTHORIZATION, value.clone());
+        }
+        all
+    }
+
+    /// Tells the control plane that the server has refused the connection's token.
+    async fn report_trouble(&self, wanted_scope: Option<String>) -> Option<Trouble> {
+        let connection = self.ledger.route.connection.as_ref()?;
+        let trouble =
+            Trouble { connection: connection.id, version: connection.version, wanted_scope };
+        let reporting = self
+            .ledger
+            .gateway
+            .routes
+            .ledger
+            .report_trouble(self.ledger.caller().org.shard(), &trouble);
+        reporting.await.ok().map(|()| trouble)
+    }
+
+    /// Waits for the connection's next version.
+    async fn renewed(&self) -> Option<RedisLedger> {
+        let trouble = self.report_trouble(None).await?;
+        let redis = &self.ledger.gateway.routes.ledger;
+        while redis
+            .versions(self.ledger.caller().org.shard(), &[trouble.connection.0])
+            .await
+            .ok()?
+            == [trouble.version]
+        {
+            sleep(LOOK_EVERY).await;
+        }
+        // The call was admitted for the server as it was.
+        self.ledger
+            .reload()
+            .await
+            .ok()
+            .filter(|current| current.route.server.uri == self.ledger.route.server.uri)
+    }
+}
+
+impl Upstream for HttpUpstream {
+    async fn send(
+        &mut self,
+        _: &Permit,
+        outgoing: Outgoing<'_>,
+    ) -> Result<Option<StatusCode>, Failure> {
+        self.body.discard();
+        self.status = StatusCode::OK;
+        let (method, from) = outgoing.request.http().ok_or_else(|| {
+            Failure(Ending::NOT_SENT, "The request is not for this server.".to_owned())
+        })?;
+        let all = self.request_headers(method, from, &outgoing);
+        let RedisLedger { gateway, route } = &self.ledger;
+        let silence = gateway.limits.upstream_silence;
+
+        let sent = timeout(
+            silence,
+            gateway.egress.send(method.clone(), route.server.uri.clone(), all, outgoing.body),
+        )
+        .await;
+        let response = sent.map_err(|_| Failure::silence(silence))?.map_err(|error| {
+            tracing::debug!(server = %route.server.id, error = cause_chain(&error), "forwarding failed");
+            match error.never_sent() {
+                true => Failure(Ending::NOT_SENT, format!("The server could not be reached, so nothing was sent: {error}.")),
+                false => Failure::new(format!("The server gave no answer, and may have acted on the request: {error}.")),
+            }
+        })?;
+        if response.status() == StatusCode::FORBIDDEN
+            && route.connection.is_some()
+            && let Challenge { wants_scope: true, scope, .. } = Challenge::of(response.headers())
+        {
+            Box::pin(self.report_trouble(Some(scope.unwrap_or_default()))).await;
+            return Err(Failure(
+                Ending::REJECTED,
+                self.ledger.connect_advice("needs more access for this"),
+            ));
+        }
+        let (head, body) = response.into_parts();
+        self.body.begin(&head, body, outgoing.session.is_some());
+        self.status = head.status;
+        self.headers = head.headers;
+        Ok(Some(self.status))
+    }
+
+    async fn renew(&mut self) -> Result<bool, Failure> {
+        let Ok(Some(current)) = timeout(RENEWAL_TIME, self.renewed()).await else {
+            return Ok(false);
+        };
+        self.ledger = current;
+        if self.ledger.context().target.not_connected.is_some() {
+            return Err(Failure(
+                Ending::REJECTED,
+                self.ledger.connect_advice("is no longer connected"),
+            ));
+        }
+        Ok(true)
+    }
+
+    fn next(&mut self) -> impl Future<Output = Result<Option<Frame>, Failure>> {
+        self.body.next()
+    }
+}

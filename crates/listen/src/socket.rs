@@ -1,0 +1,151 @@
+//! A client's socket, cut off when its headers trickle in or it stops reading. hyper's own timeout
+//! for headers closes the connection without a word, and a refusal has to name its limit.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
+
+use super::Timeouts;
+
+/// Tells the socket that a request's headers are complete.
+pub struct Heads(Arc<AtomicBool>);
+
+impl Heads {
+    pub fn arrived(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[derive(PartialEq)]
+enum Reading {
+    Head,
+    Body,
+    /// A reply has begun, so the next byte starts another request.
+    Nothing,
+}
+
+/// Made only once something has to be waited for, which the usual request never is.
+type Timer = Option<Pin<Box<Sleep>>>;
+
+fn has_run_out(timer: &mut Timer, limit: Duration, context: &mut Context<'_>) -> bool {
+    timer.get_or_insert_with(|| Box::pin(sleep(limit))).as_mut().poll(context).is_ready()
+}
+
+pub struct GuardedSocket {
+    stream: TcpStream,
+    timeouts: Timeouts,
+    head_arrived: Arc<AtomicBool>,
+    reading: Reading,
+    head_timer: Timer,
+    write_timer: Timer,
+}
+
+impl GuardedSocket {
+    pub fn new(stream: TcpStream, timeouts: Timeouts) -> (Self, Heads) {
+        let head_arrived = Arc::<AtomicBool>::default();
+        let heads = Heads(head_arrived.clone());
+        (
+            Self {
+                stream,
+                timeouts,
+                head_arrived,
+                reading: Reading::Head,
+                head_timer: None,
+                write_timer: None,
+            },
+            heads,
+        )
+    }
+
+    fn note_head(&mut self) {
+        if self.head_arrived.load(Relaxed) {
+            self.head_arrived.store(false, Relaxed);
+            (self.reading, self.head_timer) = (Reading::Body, None);
+        }
+    }
+
+    fn refuse_slow_head(&self) -> io::Error {
+        let body = format!(
+            "The headers did not arrive within the limit of {} s.\n",
+            self.timeouts.head.as_secs()
+        );
+        let reply = format!(
+            "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        let _ = self.stream.try_write(reply.as_bytes());
+        io::ErrorKind::TimedOut.into()
+    }
+}
+
+impl AsyncRead for GuardedSocket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        this.note_head();
+        let read = Pin::new(&mut this.stream).poll_read(context, buffer);
+        match (&this.reading, read.is_ready()) {
+            (Reading::Nothing, true) => this.reading = Reading::Head,
+            (Reading::Head, false)
+                if has_run_out(&mut this.head_timer, this.timeouts.head, context) =>
+            {
+                return Poll::Ready(Err(this.refuse_slow_head()));
+            }
+            _ => {}
+        }
+        read
+    }
+}
+
+impl AsyncWrite for GuardedSocket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        this.note_head();
+        if this.reading == Reading::Body
+            && !slices.first().is_some_and(|first| first.starts_with(b"HTTP/1.1 100"))
+        {
+            this.reading = Reading::Nothing;
+        }
+        let written = Pin::new(&mut this.stream).poll_write_vectored(context, slices);
+        if written.is_ready() {
+            this.write_timer = None;
+        } else if has_run_out(&mut this.write_timer, this.timeouts.write, context) {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,177 @@
+//! Comparing the definitions that a server shows with those that were accepted.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use toolgate_core::pin::{OnChange, Pin, Pinned, Sighting};
+use toolgate_core::tool::{Category, ToolDefinition, ToolFacts};
+
+use crate::change::{concerns, is_held, rate_pinned};
+use crate::findings::Finding;
+use crate::rating::Rating;
+use crate::report::Tool;
+
+const DIGESTS_KEPT: usize = 64;
+
+/// An accepted definition.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredTool {
+    pub definition: ToolDefinition,
+    /// Before any override.
+    pub rated: Rating,
+    pub digests: Vec<String>,
+    pub position: i32,
+    pub is_listed: bool,
+    pub correction: Option<(Category, String)>,
+}
+
+/// A definition that no pin covers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NewChange {
+    pub is_held: bool,
+    pub previous: Option<ToolDefinition>,
+    pub definition: ToolDefinition,
+    pub rating: Rating,
+    pub concerns: Vec<String>,
+}
+
+/// What a server showed, of one kind.
+pub struct Showing {
+    pub kind: Pinned,
+    pub sightings: Vec<Sighting>,
+    /// Its whole list, as opposed to what a gateway met in passing.
+    pub is_whole: bool,
+    pub max_tools: usize,
+}
+
+impl StoredTool {
+    pub fn category(&self) -> Category {
+        self.correction.as_ref().map_or(self.rated.category, |(category, _)| *category)
+    }
+
+    pub fn tool(&self) -> Tool {
+        let rating = self.rated.clone();
+        Tool::new(
+            &self.definition,
+            self.correction
+                .iter()
+                .fold(rating, |rating, (category, reason)| rating.overridden(*category, reason)),
+        )
+    }
+
+    pub fn pin(&self) -> Pin {
+        let findings = self.rated.findings.iter().map(Finding::mark).collect();
+        Pin {
+            digests: self.digests.clone(),
+            category: self.rated.category,
+            findings,
+            is_listed: self.is_listed,
+        }
+    }
+
+    pub fn new(definition: ToolDefinition, rated: Rating, position: usize) -> Self {
+        let digests = vec![definition.digest()];
+        Self {
+            definition,
+            rated,
+            digests,
+            position: position as i32,
+            is_listed: true,
+            correction: None,
+        }
+    }
+
+    pub fn accept(&mut self, definition: ToolDefinition, rated: Rating) {
+        let digest = definition.digest();
+        self.digests.retain(|known| *known != digest);
+        self.digests.push(digest);
+        self.digests.drain(..self.digests.len().saturating_sub(DIGESTS_KEPT));
+        (self.definition, self.rated, self.is_listed) = (definition, rated, true);
+    }
+
+    /// With nobody reviewing, a category never falls: rewording a tool must not move it under a laxer rule.
+    fn follow(&mut self, definition: ToolDefinition, rated: Rating) {
+        let falls = rated.category < self.rated.category;
+        self.accept(
+            definition,
+            if falls { Rating { findings: rated.findings, ..self.rated.clone() } } else { rated },
+        );
+    }
+}
+
+/// A server's first showing is accepted as it is. A poisoned tool is then for the policy to hide,
+/// but no policy can do that for a prompt or the instructions, so those are held.
+pub fn compare(
+    stored: &[StoredTool],
+    showing: Showing,
+    on_change: OnChange,
+    is_first: bool,
+) -> (Vec<StoredTool>, Vec<NewChange>) {
+    let Showing { kind, sightings, is_whole, max_tools } = showing;
+    let names: HashSet<String> =
+        sightings.iter().map(|sighting| sighting.tool.name().to_owned()).collect();
+    let siblings = stored
+        .iter()
+        .filter(|tool| !is_whole && tool.is_listed && !names.contains(tool.definition.name()));
+    let shown = sightings
+        .iter()
+        .map(|sighting| &sighting.tool)
+        .chain(siblings.map(|tool| &tool.definition));
+    let ratings = rate_pinned(kind, &Vec::from_iter(shown.cloned()));
+
+    let (mut tools, mut changes) = (stored.to_vec(), Vec::new());
+    let mut places: HashMap<String, usize> =
+        stored.iter().map(|tool| tool.definition.name().to_owned()).zip(0..).collect();
+    for (index, (sighting, rated)) in sightings.into_iter().zip(ratings).enumerate() {
+        let (definition, count) = (sighting.tool, tools.len());
+        let known = places.get(definition.name()).map(|&place| &mut tools[place]);
+        let pin = known.as_deref().map(StoredTool::pin);
+        let is_accepted =
+            pin.as_ref().is_some_and(|pin| pin.digests.contains(&definition.digest()));
+        if !is_accepted && (!is_first || (kind != Pinned::Tool && rated.is_poisoned())) {
+            let holds = (sighting.is_held && on_change != OnChange::Note)
+                || is_held(on_change, pin.as_ref(), &rated);
+            let previous = known.as_deref().map(|tool| tool.definition.clone());
+            let concerns = concerns(pin.as_ref(), &rated);
+            changes.push(NewChange {
+                is_held: holds,
+                previous,
+                definition: definition.clone(),
+                rating: rated.clone(),
+                concerns,
+            });
+            if holds {
+                continue;
+            }
+        }
+        match known {
+            Some(tool) if is_whole => {
+                tool.position = index as i32;
+                tool.follow(definition, rated);
+            }
+            Some(tool) if is_accepted => tool.is_listed = true,
+            Some(tool) => tool.follow(definition, rated),
+            None if is_whole || count < max_tools * 2 => {
+                places.insert(definition.name().to_owned(), count);
+                tools.push(StoredTool::new(
+                    definition,
+                    rated,
+                    if is_whole { index } else { count },
+                ));
+            }
+            None => {}
+        }
+    }
+    for tool in tools.iter_mut().filter(|tool| is_whole && !names.contains(tool.definition.name()))
+    {
+        tool.is_listed = false;
+    }
+    (tools, changes)
+}
+
+pub fn facts(tools: &[StoredTool]) -> HashMap<String, ToolFacts> {
+    let facts = |tool: &StoredTool| {
+        (tool.definition.name().to_owned(), ToolFacts::new(&tool.definition, tool.category()))
+    };
+    tools.iter().filter(|tool| tool.is_listed).map(facts).collect()
+}

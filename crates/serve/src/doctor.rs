@@ -1,0 +1,125 @@
+//! `toolgate doctor`: a line for each thing that a deployment needs. It changes nothing.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use http::Method;
+use toolgate_control_plane::{ControlPlane, Settings};
+use toolgate_core::clock;
+use toolgate_core::hosts::is_local;
+use toolgate_core::ids::Shard;
+
+use crate::control_plane::Options;
+use toolgate_host::files::print;
+use toolgate_host::network::own_egress;
+
+const CLOCK_DIFFERENCE_MS: i64 = 5000;
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+
+/// What is worth a warning, if anything is.
+type Finding = anyhow::Result<Option<String>>;
+
+async fn roles(plane: &ControlPlane) -> Finding {
+    plane
+        .unsafe_role()
+        .await
+        .context("it can't be reached")?
+        .map_or(Ok(None), |problem| bail!(problem))
+}
+
+async fn keys(plane: &ControlPlane) -> Finding {
+    let tables = plane
+        .tables_with_unreadable_secrets()
+        .await
+        .context("they can't be tried; has a control plane migrated the database?")?;
+    ensure!(
+        tables.is_empty(),
+        "the configured ones don't open what is stored in {}",
+        tables.join(", ")
+    );
+    Ok(None)
+}
+
+async fn redis(Settings { ledger, .. }: &Settings) -> Finding {
+    let mut warning = None;
+    for shard in Shard::all() {
+        let health = ledger.health(shard).await?;
+        if let Some(policy) = health.eviction_policy {
+            bail!(
+                "under `{policy}` it may evict counters and records; set `maxmemory-policy noeviction`"
+            );
+        }
+        if !health.is_durable {
+            warning = Some(
+                "a restart would lose the records that aren't stored yet; set `appendonly yes`"
+                    .to_owned(),
+            );
+        } else if (health.now_ms - clock::now().timestamp_millis()).abs() > CLOCK_DIFFERENCE_MS {
+            warning =
+                Some("its clock and this machine's differ by more than five seconds".to_owned());
+        }
+    }
+    ledger.check_ready().await?;
+    Ok(warning)
+}
+
+async fn plane_at(url: &str, options: &Options) -> Finding {
+    let egress = own_egress(options.shared.ca_file.clone())?;
+    let asking = tokio::time::timeout(
+        ANSWER_TIME,
+        egress.send(
+            Method::GET,
+            format!("{url}/readyz").parse()?,
+            Default::default(),
+            Default::default(),
+        ),
+    );
+    let status = asking
+        .await
+        .with_context(|| format!("{url} did not answer"))?
+        .with_context(|| format!("{url} can't be reached"))?
+        .status();
+    ensure!(status.is_success(), "{url}/readyz answers {status}");
+    Ok(url
+        .strip_prefix("http://")
+        .filter(|host| !is_local(host))
+        .map(|_| format!("{url} has no TLS, so tokens travel in the clear")))
+}
+
+pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    toolgate_host::runtime::interruptible(async {
+        let plane = options.open_unbound()?;
+        let Settings { public_url, gateway_url, mailer, .. } = &plane.settings;
+        let found = tokio::join!(
+            roles(&plane),
+            keys(&plane),
+            redis(&plane.settings),
+            plane_at(public_url, options),
+            plane_at(gateway_url, options)
+        );
+        let mail = Ok(mailer.is_none().then(|| "none is set up, so addresses aren't verified and passwords are reset by the operator".to_owned()));
+        let all = [
+            ("Postgres", found.0),
+            ("Keys", found.1),
+            ("Redis", found.2),
+            ("Control plane", found.3),
+            ("Gateway", found.4),
+            ("Mail", mail),
+        ];
+        for (subject, finding) in &all {
+            print(match finding {
+                Ok(None) => format!("ok       {subject}"),
+                Ok(Some(warning)) => format!("warning  {subject}: {warning}"),
+                Err(error) => {
+                    format!("FAILED   {subject}: {}", toolgate_core::text::cause_chain(&**error))
+                }
+            });
+        }
+        Ok(if all.iter().any(|(_, finding)| finding.is_err()) {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
+    })
+}
