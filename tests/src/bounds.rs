@@ -27,6 +27,11 @@ async fn a_regex_or_a_definition_past_its_limit_is_refused_by_name() {
             .await;
         assert_contains(&checked["diagnostics"][0]["message"], limit);
     }
+    let values = json!({"document": format!("[{}]", "1,".repeat(262_145))});
+    assert_contains(
+        org.post("/policies/check", values).await.text,
+        "limit of 262144 lines and commas",
+    );
     for (list, limit) in [
         (list(1, 3 << 20, tool_of_choices), "limit of 1 MiB"),
         (list(5001, 1 << 20, tool_of_prose), "limit of 5000 tools"),
@@ -152,8 +157,10 @@ async fn every_route_takes_ten_times_its_usual_body_and_refuses_one_past_its_lim
         assert!(answer.status < 500 && answer.status != 413, "{path}: {}", answer.text);
     }
 
+    // The last of those routes delete the organization.
+    let world = World::new().await;
     let mut visitor = Visitor::signed_in_as(&world.setup.org).await;
-    let id = org.get("/me").await.string("/organization/id");
+    let id = world.setup.org.get("/me").await.string("/organization/id");
     for page in
         read_routes(include_str!("../data/pages.txt")).iter().filter(|page| page.method == "POST")
     {

@@ -52,7 +52,8 @@ impl Browser {
                 .map(|cookie| cookie.value().to_owned())
         };
         let known = cookie(SESSION);
-        let (is_new, token) = (known.is_none(), known.unwrap_or_else(random_secret));
+        let is_new = known.is_none();
+        let token = known.unwrap_or_else(random_secret);
         let flash = cookie(FLASH).and_then(|sealed| {
             let json = plane
                 .settings
@@ -93,10 +94,8 @@ impl Browser {
 
     /// The flash opens only for this session, on that page.
     pub fn redirect(&self, target: &str, flash: &Flash) -> Response {
-        let (path, json) = (
-            target.split(['?', '#']).next().unwrap_or_default(),
-            serde_json::json!(flash).to_string(),
-        );
+        let path = target.split(['?', '#']).next().unwrap_or_default();
+        let json = serde_json::json!(flash).to_string();
         let sealed = self
             .plane
             .settings

@@ -35,8 +35,8 @@ fn ceiling(peak: f64) -> f64 {
 /// A slot with no calls breaks the line, and a slot that stands alone is a dot.
 fn line(slots: &[Slot], top: f64, value: fn(&Slot) -> Option<f64>) -> String {
     let point = |(index, slot): (usize, &Slot)| {
-        let (y, joins) =
-            (100.0 - 100.0 * value(slot)? / top, index > 0 && value(&slots[index - 1]).is_some());
+        let y = 100.0 - 100.0 * value(slot)? / top;
+        let joins = index > 0 && value(&slots[index - 1]).is_some();
         Some(if joins { format!("L{index}.5 {y:.1}") } else { format!("M{index}.2 {y:.1}h.3h.3") })
     };
     slots.iter().enumerate().filter_map(point).collect()

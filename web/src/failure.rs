@@ -30,7 +30,8 @@ impl Failure {
             _ => "That didn't work",
         };
         let person = browser.person().await.ok().flatten();
-        let (frame, message) = (Frame::new(browser, person.as_ref(), title), self.message);
+        let frame = Frame::new(browser, person.as_ref(), title);
+        let message = self.message;
         (self.status, page!("failure.html", frame, message: String)).into_response()
     }
 }

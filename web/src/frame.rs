@@ -129,10 +129,9 @@ impl Frame {
 
     /// This page, or one below it, with one parameter changed and starting from the top.
     pub fn with(&self, below: &str, name: &str, value: impl ToString) -> String {
-        let (kept, value) = (
-            Vec::from_iter(self.pairs().filter(|(known, _)| known != name && known != "cursor")),
-            value.to_string(),
-        );
+        let kept =
+            Vec::from_iter(self.pairs().filter(|(known, _)| known != name && known != "cursor"));
+        let value = value.to_string();
         let pairs = Vec::from_iter(
             kept.iter().map(|(name, value)| (&**name, &**value)).chain([(name, &*value)]),
         );

@@ -89,8 +89,8 @@ fn for_script(mut response: Response) -> Response {
 
 pub async fn guard(State(site): State<Site>, mut request: Request, next: Next) -> Response {
     let mut browser = Browser::read(&site.plane, request.headers(), request.uri().path());
-    let (is_script, is_post) =
-        (request.headers().contains_key(SCRIPT_HEADER), request.method() == Method::POST);
+    let is_script = request.headers().contains_key(SCRIPT_HEADER);
+    let is_post = request.method() == Method::POST;
     browser.flash.take_if(|_| is_script || is_post);
     request.extensions_mut().insert(browser.clone());
     let policy = content_policy(request.uri());

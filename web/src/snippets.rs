@@ -33,8 +33,9 @@ fn client_name(server: &str) -> String {
 
 /// With no token, the client's user signs in.
 pub fn for_clients(server: &str, url: &str, token: Option<&str>) -> Vec<Snippet> {
-    let (name, address, bearer) =
-        (client_name(server), shell_word(url), token.map(|token| format!("Bearer {token}")));
+    let name = client_name(server);
+    let address = shell_word(url);
+    let bearer = token.map(|token| format!("Bearer {token}"));
     let header = |flag| {
         bearer
             .as_ref()
@@ -54,10 +55,8 @@ pub fn for_clients(server: &str, url: &str, token: Option<&str>) -> Vec<Snippet>
     bridge.extend(url.starts_with("http:").then_some("--allow-http"));
     let mut desktop = json!({"command": "npx", "args": bridge});
     bearer.iter().for_each(|bearer| desktop["env"] = json!({"AUTHORIZATION": bearer}));
-    let (variable, codex) = (
-        format!("TOOLGATE_{}_TOKEN", name.to_uppercase().replace('-', "_")),
-        format!("[mcp_servers.{name}]\nurl = {}", json!(url)),
-    );
+    let variable = format!("TOOLGATE_{}_TOKEN", name.to_uppercase().replace('-', "_"));
+    let codex = format!("[mcp_servers.{name}]\nurl = {}", json!(url));
     let codex = match token {
         Some(token) => format!(
             "# In your shell: export {variable}={token}\n{codex}\nbearer_token_env_var = \"{variable}\""
@@ -119,7 +118,8 @@ pub fn for_clients(server: &str, url: &str, token: Option<&str>) -> Vec<Snippet>
 
 /// For a server that the client starts itself, under `toolgate wrap`.
 pub fn for_local(server: &str, url: &str, token: &str, package: Option<Package>) -> Vec<Snippet> {
-    let (name, mut args) = (client_name(server), vec!["wrap", "--url", url, "--"]);
+    let name = client_name(server);
+    let mut args = vec!["wrap", "--url", url, "--"];
     match package.as_ref().filter(|package| !package.name.starts_with('-')) {
         Some(Package { registry, name, .. }) if registry == "npm" => {
             args.extend(["npx", "-y", name])

@@ -93,8 +93,8 @@ impl Command {
                 print(format_args!("{site} vouches for that key."));
             }
         }
-        let (count, log) =
-            (checkpoint.last_seq.saturating_sub(checkpoint.after_seq), checkpoint.log);
+        let count = checkpoint.last_seq.saturating_sub(checkpoint.after_seq);
+        let log = checkpoint.log;
         print(format_args!(
             "Verified {count} records of {log} of the organization {}, as of {}.",
             checkpoint.organization_id,

@@ -99,7 +99,8 @@ impl Restore {
         );
         let tokens = if self.keep_tokens { Tokens::Keep } else { Tokens::End };
         let Restored { manifest, revived } = interruptible(async {
-            let (plane, owner_url) = (self.options.open_unbound()?, self.options.owner_url()?);
+            let plane = self.options.open_unbound()?;
+            let owner_url = self.options.owner_url()?;
             Ok(plane
                 .restore(owner_url, file.map(BufReader::new).as_mut(), self.replace, tokens)
                 .await?)

@@ -165,7 +165,9 @@ fn entries(path: &Path) -> anyhow::Result<Entries> {
 }
 
 async fn import(plane: &ControlPlane, paths: &[PathBuf]) -> anyhow::Result<()> {
-    let (mut written, mut unchanged, mut failed) = (0, 0, 0);
+    let mut written = 0;
+    let mut unchanged = 0;
+    let mut failed = 0;
     for path in paths {
         for (place, entry) in entries(path)? {
             let stored = match entry {

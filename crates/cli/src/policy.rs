@@ -71,7 +71,8 @@ impl Command {
             Self::Check(source) => return source.check(),
             Self::Test { files, policy } => return test(&files, policy.as_deref()),
             Self::Eval { source, tool, args, category } => {
-                let (policy, facts) = (source.read()?.policy, source.facts()?);
+                let policy = source.read()?.policy;
+                let facts = source.facts()?;
                 let now_ms = clock::now().timestamp_millis();
                 let trial =
                     Trial { tool: &tool, arguments: &args, category, now_ms, ..Trial::default() };
@@ -139,7 +140,9 @@ impl Source {
 }
 
 fn test(paths: &[PathBuf], policy: Option<&Path>) -> anyhow::Result<ExitCode> {
-    let (mut passed, mut failed, max_policy_bytes) = (0, 0, toolgate_policy::DEFAULT_MAX_BYTES);
+    let mut passed = 0;
+    let mut failed = 0;
+    let max_policy_bytes = toolgate_policy::DEFAULT_MAX_BYTES;
     for path in paths {
         let suite = Suite::read(&files::read(path, max_policy_bytes)?)
             .or_else(|invalid| refuse(path, &invalid))?;

@@ -193,7 +193,8 @@ impl Discovery {
         result: &Value,
         instructions: Option<ToolDefinition>,
     ) -> Self {
-        let (server_info, capabilities) = (server_info.clone(), result["capabilities"].clone());
+        let server_info = server_info.clone();
+        let capabilities = result["capabilities"].clone();
         Self {
             protocol_versions,
             server_info,
@@ -307,7 +308,9 @@ async fn list(
     warnings: &mut Vec<String>,
     limits: DiscoveryLimits,
 ) -> Result<Vec<ToolDefinition>, DiscoveryError> {
-    let (mut found, mut names, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut names = HashSet::new();
+    let mut cursors = HashSet::new();
     let mut params = json!({});
     let mut count = 0;
     for _ in 0..limits.max_pages {

@@ -70,7 +70,8 @@ impl Sink {
     ) -> Result<()> {
         let mut request = PageRequest::largest();
         loop {
-            let (page, mut chunk) = (list(request.clone()).await?, Vec::new());
+            let page = list(request.clone()).await?;
+            let mut chunk = Vec::new();
             page.items.into_iter().try_for_each(|item| write(item, &mut chunk))?;
             self.send(chunk).await?;
             request.cursor = page.next_cursor;

@@ -119,8 +119,9 @@ impl Jobs {
     ) where
         Round: Future<Output = Result<Next>> + Send,
     {
-        let (plane, stopping, warnings) =
-            (self.plane.clone(), self.stopping.clone(), self.warnings.clone());
+        let plane = self.plane.clone();
+        let stopping = self.stopping.clone();
+        let warnings = self.warnings.clone();
         self.tasks.spawn(async move {
             while !stopping.is_cancelled() {
                 // A round is safe to cut off, but gets a moment to finish.

@@ -82,8 +82,9 @@ impl Column {
 impl ControlPlane {
     /// Gives how many rows it met. One that changed meanwhile is left for the next pass.
     async fn reseal(&self, column: &Column, keys: &Keyring, tally: &mut Resealed) -> Result<u64> {
-        let (pool, Column { table, name, .. }, mut met) =
-            (self.database.across_tenants(), column, 0);
+        let pool = self.database.across_tenants();
+        let Column { table, name, .. } = column;
+        let mut met = 0;
         let stale =
             sqlx::query_as::<_, Row>(column.select(&format!("and substr({name}, 1, 2) <> $1")))
                 .bind(keys.current_version());

@@ -12,7 +12,8 @@ pub fn unified(before: &str, after: &str) -> String {
                 .map(|line| format!("{}\n", printable(&line.replace('\t', "    "), usize::MAX))),
         )
     };
-    let (before, after) = (shown(before), shown(after));
+    let before = shown(before);
+    let after = shown(after);
     let mut config = similar::TextDiff::configure();
     config.timeout(Duration::from_millis(50)).diff_lines(&before, &after).unified_diff().to_string()
 }

@@ -78,7 +78,8 @@ mod tests {
     use super::*;
 
     fn guard(listens_on_loopback: bool) -> HostGuard {
-        let (hosts, origins) = (vec!["gate.example".into()], vec!["https://gate.example".into()]);
+        let hosts = vec!["gate.example".into()];
+        let origins = vec!["https://gate.example".into()];
         HostGuard { hosts, origins, listens_on_loopback }
     }
 

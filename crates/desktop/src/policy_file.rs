@@ -30,7 +30,8 @@ pub fn render(path: &Path, text: &str, found: &Diagnostic) -> String {
                 source.chars().skip(from).take(length).map(|c| if c == '\t' { ' ' } else { c });
             printable(&chars.collect::<String>(), length).into_owned()
         };
-        let (before, after) = (part(start, offset - start), part(offset, CONTEXT_CHARS));
+        let before = part(start, offset - start);
+        let after = part(offset, CONTEXT_CHARS);
         shown += &format!("  | {before}{after}\n  | {}^\n", " ".repeat(before.chars().count()));
     }
     shown + &fix.as_ref().map(|fix| format!("  fix: {fix}\n")).unwrap_or_default()

@@ -38,7 +38,8 @@ impl Client {
         path: &str,
         body: Option<Value>,
     ) -> anyhow::Result<T> {
-        let (site, body) = (&self.site, body.map(|body| body.to_string()).unwrap_or_default());
+        let site = &self.site;
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
         let exchange = async {
             let response = self
                 .egress
@@ -68,7 +69,8 @@ impl Client {
 
     /// Every page, oldest first.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Vec<T>> {
-        let (mut items, mut cursor) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut cursor = String::new();
         loop {
             let mut page: Value =
                 self.send(Method::GET, &format!("{path}?limit=1000&cursor={cursor}"), None).await?;

@@ -103,17 +103,15 @@ impl Options {
     async fn supervise(self) -> anyhow::Result<ExitCode> {
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true)?;
-        let (mut child_ended, mut terminate) =
-            (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let mut child_ended = signal(SignalKind::child())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let server = std::process::Command::new(&self.command[0])
             .args(&self.command[1..])
             .process_group(0)
             .spawn();
         let server = server.with_context(|| format!("cannot run {}", self.command[0].display()))?;
-        let (mut family, nothing) = (
-            Family { server: Pid::from_raw(server.id() as i32), code: None },
-            std::fs::File::open("/dev/null")?,
-        );
+        let mut family = Family { server: Pid::from_raw(server.id() as i32), code: None };
+        let nothing = std::fs::File::open("/dev/null")?;
         // So that the pipes end when the server closes them.
         dup2_stdin(&nothing).and(dup2_stdout(&nothing))?;
         while family.reap() && family.code.is_none() && getppid().as_raw() == self.parent {

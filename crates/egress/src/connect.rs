@@ -86,7 +86,8 @@ where
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let (attempt, limit) = (self.0.call(uri), self.1);
+        let attempt = self.0.call(uri);
+        let limit = self.1;
         Box::pin(
             async move { timeout(limit, attempt).await.unwrap_or_else(|_| Err(timed_out(limit))) },
         )

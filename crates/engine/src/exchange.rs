@@ -105,6 +105,7 @@ impl<L: Ledger> Exchange<L> {
         if self.plan.status == Some(StatusCode::UNAUTHORIZED) && Box::pin(upstream.renew()).await? {
             Box::pin(self.send(upstream)).await?;
         }
+        self.plan.request.forget_headers();
         Ok(())
     }
 

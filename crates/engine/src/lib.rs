@@ -35,7 +35,6 @@ mod values;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolgate_core::effort;
 use toolgate_policy::{Code, Refusal};
 use toolgate_workload::Overloaded;
 
@@ -119,7 +118,7 @@ async fn propose(request: &Request, context: &Arc<Context>) -> Result<Proposal, 
 
 /// Pure, so it can run on any thread. `None` if it was stopped.
 fn read_and_decide(request: &Request, context: &Arc<Context>) -> Option<Proposal> {
-    effort::spend(request.body_bytes()).then_some(())?;
+    request.may_be_read().then_some(())?;
     // Step 2: the message, strictly, and the sealed state that it carries.
     let message = request.read(context.settings.message_depth);
     let state = state::open(request, &message, context);

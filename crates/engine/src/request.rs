@@ -42,6 +42,11 @@ pub struct Request {
 /// `Ok(None)` for a request with no body.
 pub(crate) type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
 
+/// Spends the effort of reading this JSON. Long strings are quick, and many values are not.
+pub(crate) fn may_be_read(json: &[u8]) -> bool {
+    effort::spend(json.len() / 4) && effort::spend(memchr::memchr_iter(b',', json).count() * 100)
+}
+
 pub(crate) fn message_in<'r, 'a>(read: &'r Read<'a>) -> Option<&'r Message<'a>> {
     read.as_ref().ok()?.as_ref()
 }
@@ -82,8 +87,15 @@ impl Request {
         }
     }
 
-    pub(crate) fn body_bytes(&self) -> usize {
-        self.body.as_ref().map_or(0, Bytes::len)
+    /// They are slices of the connection's buffer, which an idle stream would keep from being used again.
+    pub(crate) fn forget_headers(&mut self) {
+        if let Transport::Http { headers, .. } = &mut self.transport {
+            *headers = HeaderMap::new();
+        }
+    }
+
+    pub(crate) fn may_be_read(&self) -> bool {
+        self.body.as_deref().is_none_or(may_be_read)
     }
 
     pub(crate) fn read(&self, max_depth: usize) -> Read<'_> {
@@ -92,7 +104,7 @@ impl Request {
 
     /// For refusing it under its id without judging it. `None` if the work was stopped.
     pub fn summary(&self) -> Option<Summary> {
-        effort::spend(self.body_bytes()).then(|| Summary::new(self, &self.read(ANY_DEPTH)))
+        self.may_be_read().then(|| Summary::new(self, &self.read(ANY_DEPTH)))
     }
 
     pub(crate) fn summary_if_short(&self) -> Summary {

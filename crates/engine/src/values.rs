@@ -15,11 +15,12 @@ const LEFT_OUT: &str = r#""[too long]""#;
 pub(crate) fn kept(arguments: &Object<'_>) -> Option<Values> {
     let names: usize =
         arguments.members().iter().map(|member| member.key.len() + LEFT_OUT.len()).sum();
-    let (mut room, mut members, mut withheld) =
-        (KEPT_BYTES.checked_sub(names)?, Vec::new(), Vec::new());
+    let mut room = KEPT_BYTES.checked_sub(names)?;
+    let mut members = Vec::new();
+    let mut withheld = Vec::new();
     for member in arguments.members() {
-        let (mut text, left) =
-            (format!("{}:", quote(&member.key)), room.checked_sub(member.value.raw().len()));
+        let mut text = format!("{}:", quote(&member.key));
+        let left = room.checked_sub(member.value.raw().len());
         room = left.unwrap_or(room);
         if left.is_none() {
             text += LEFT_OUT;

@@ -22,7 +22,8 @@ pub(crate) enum Accepts {
 
 impl Accepts {
     pub fn of(headers: &HeaderMap) -> Self {
-        let (mut json, mut events) = (false, false);
+        let mut json = false;
+        let mut events = false;
         let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
         for range in values.flat_map(|value| value.split(',')) {
             let range = range.split(';').next().unwrap_or_default().trim();

@@ -23,8 +23,8 @@ pub fn interruptible<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow
 
 fn stop_signal() -> anyhow::Result<CancellationToken> {
     let stopping = CancellationToken::new();
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let own = stopping.clone();
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }

@@ -64,15 +64,13 @@ pub struct Trouble {
 impl Ledger {
     /// Of many reports of the same trouble, one gets through.
     pub async fn report_trouble(&self, shard: Shard, trouble: &Trouble) -> Result<(), Error> {
-        let (name, json) = (
-            format!(
-                "{}/{}/{}",
-                trouble.connection,
-                trouble.version,
-                trouble.wanted_scope.is_some()
-            ),
-            to_json(trouble),
+        let name = format!(
+            "{}/{}/{}",
+            trouble.connection,
+            trouble.version,
+            trouble.wanted_scope.is_some()
         );
+        let json = to_json(trouble);
         let reporting = self.call(&self.scripts().trouble, shard, QUICK, |command| {
             command.arg(&name).arg(&json);
         });

@@ -117,10 +117,9 @@ impl Nodes {
         if let Some(link) = lock(&self.known).by_address.get(&address) {
             return Ok(link.clone());
         }
-        let (client, config) = (
-            Client::open(info).map_err(Error::Url)?,
-            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None),
-        );
+        let client = Client::open(info).map_err(Error::Url)?;
+        let config =
+            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let mut connection = client
             .get_multiplexed_async_connection_with_config(&config)
             .await
@@ -179,7 +178,8 @@ impl Nodes {
         let members = Vec::from_iter(
             lock(&self.known).members.iter().map(|member| moved_to(&self.seeds[0], member)),
         );
-        let (all, mut failure) = ([&self.seeds[..], &members].concat(), Error::Timeout);
+        let all = [&self.seeds[..], &members].concat();
+        let mut failure = Error::Timeout;
         for _ in 0..all.len() {
             let asked = &all[self.turn.fetch_add(1, Relaxed) % all.len()];
             match timeout(

@@ -64,7 +64,8 @@ impl Record {
     /// Reads what the scripts' `record` function wrote.
     pub(crate) fn read(at_ms: i64, heading: &str, body: &[u8]) -> Option<Self> {
         let mut words = heading.split(' ');
-        let (org, kind) = (words.next()?.parse().ok()?, words.next()?);
+        let org = words.next()?.parse().ok()?;
+        let kind = words.next()?;
         let approval = match kind {
             "pending" | "joined" | "rejected" | "approved" => Some(words.next()?.parse().ok()?),
             _ => None,

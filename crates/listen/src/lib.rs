@@ -81,8 +81,9 @@ pub async fn serve<H: Handler>(
     timeouts: Timeouts,
     stopping: CancellationToken,
 ) {
-    let (mut connections, closing, is_closing) =
-        (JoinSet::new(), CancellationToken::new(), Arc::new(AtomicBool::new(false)));
+    let mut connections = JoinSet::new();
+    let closing = CancellationToken::new();
+    let is_closing = Arc::new(AtomicBool::new(false));
     let serve_one = |stream, peer| {
         connection(stream, handler(peer), timeouts, is_closing.clone(), closing.child_token())
     };

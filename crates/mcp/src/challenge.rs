@@ -20,7 +20,8 @@ fn value(text: &str) -> (String, &str) {
         let (value, rest) = text.split_at(text.find([',', ' ']).unwrap_or(text.len()));
         return (value.to_owned(), rest);
     };
-    let (mut value, mut chars) = (String::new(), quoted.chars());
+    let mut value = String::new();
+    let mut chars = quoted.chars();
     while let Some(c) = chars.next().filter(|c| *c != '"') {
         value.extend(if c == '\\' { chars.next() } else { Some(c) });
     }
@@ -34,10 +35,8 @@ impl Challenge {
             headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|line| line.to_str().ok())
         {
             while let Some((before, after)) = rest.split_once('=') {
-                let (name, found) = (
-                    before.trim_end().rsplit([',', ' ']).next().unwrap_or_default(),
-                    value(after.trim_start()),
-                );
+                let name = before.trim_end().rsplit([',', ' ']).next().unwrap_or_default();
+                let found = value(after.trim_start());
                 rest = found.1;
                 match &*name.to_ascii_lowercase() {
                     _ if found.0.len() > VALUE_BYTES => {}

@@ -58,7 +58,8 @@ pub fn read_tools(bytes: &[u8]) -> Result<Vec<ToolDefinition>, NotAList> {
 }
 
 pub fn tools_in(pages: Vec<Value>) -> Result<Vec<ToolDefinition>, NotAList> {
-    let (mut listed, mut has_list) = (Vec::new(), false);
+    let mut listed = Vec::new();
+    let mut has_list = false;
     for mut page in pages {
         if let Some(message) = page["error"]["message"].as_str() {
             return Err(NotAList::Error(printable(message, 200).into_owned()));

@@ -228,30 +228,34 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 2000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                cases: 2000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default()
+            })]
 
-        #[test]
-        fn framing_does_not_depend_on_chunk_boundaries(stream in streams(), sizes in prop::collection::vec(1..6usize, 1..8)) {
-            let (mut reader, mut items, mut rest) = (Reader::new(1000), Vec::new(), &stream[..]);
-            for size in sizes.iter().cycle().take(stream.len()) {
-                let (chunk, after) = rest.split_at((*size).min(rest.len()));
-                items.extend(reader.push(chunk));
-                rest = after;
+            #[test]
+            fn framing_does_not_depend_on_chunk_boundaries(stream in streams(), sizes in prop::collection::vec(1..6usize, 1..8)) {
+                let mut reader = Reader::new(1000);
+    let mut items = Vec::new();
+    let mut rest = &stream[..];
+                for size in sizes.iter().cycle().take(stream.len()) {
+                    let (chunk, after) = rest.split_at((*size).min(rest.len()));
+                    items.extend(reader.push(chunk));
+                    rest = after;
+                }
+                prop_assert_eq!(items, Reader::new(1000).push(&stream));
             }
-            prop_assert_eq!(items, Reader::new(1000).push(&stream));
-        }
 
-        #[test]
-        fn a_relayed_stream_has_the_same_events_even_when_they_overflow(stream in streams(), limit in 0..8usize, size in 1..9usize) {
-            let (mut reader, mut writer, mut relayed) = (Reader::new(limit), Writer::default(), Vec::new());
-            for item in stream.chunks(size).flat_map(|chunk| reader.push(chunk)) {
-                writer.write(&item, &mut relayed);
+            #[test]
+            fn a_relayed_stream_has_the_same_events_even_when_they_overflow(stream in streams(), limit in 0..8usize, size in 1..9usize) {
+                let mut reader = Reader::new(limit);
+    let mut writer = Writer::default();
+    let mut relayed = Vec::new();
+                for item in stream.chunks(size).flat_map(|chunk| reader.push(chunk)) {
+                    writer.write(&item, &mut relayed);
+                }
+                prop_assert_eq!(events(Reader::new(1000).push(&relayed)), events(Reader::new(1000).push(&stream)));
             }
-            prop_assert_eq!(events(Reader::new(1000).push(&relayed)), events(Reader::new(1000).push(&stream)));
         }
-    }
 
     #[test]
     fn fields_are_read_as_the_standard_says() {

@@ -65,7 +65,8 @@ impl Limit {
 
     /// The name of this limit's count. It leaves out the policy's version, so a save resets nothing.
     pub fn key(&self, owners: &Owners<'_>) -> String {
-        let (window, name) = (self.window.code(), &self.counter);
+        let window = self.window.code();
+        let name = &self.counter;
         let key = match (self.scope, owners.user, owners.session) {
             (Scope::User, Some(user), _) => format!("u:{}/{user}:{window}:{name}", owners.server),
             (Scope::Session, _, Some(session)) => {
@@ -159,7 +160,8 @@ impl Charge<'_> {
     /// What the agent is told when this charge doesn't fit.
     pub fn refusal(&self, tool: &str, retry_after_seconds: u64) -> Refusal {
         let Limit { max, window, increment, on_deny, .. } = self.limit;
-        let (tool, period) = (printable(tool, NAME_SHOWN), window.in_words());
+        let tool = printable(tool, NAME_SHOWN);
+        let period = window.in_words();
         let why = on_deny.clone().unwrap_or_else(|| match increment {
             Increment::Constant(Amount::ONE) if *max == Amount::ONE => {
                 format!("{tool} is limited to 1 call {period}.")

@@ -269,7 +269,8 @@ fn follow<'a, 'p>(tool: &'a ToolDefinition, path: &'p Path) -> Followed<'a, 'p> 
             schema = part("items");
             continue;
         };
-        let (properties, others) = (part("properties"), part("additionalProperties"));
+        let properties = part("properties");
+        let others = part("additionalProperties");
         let is_open = others.kind() == Kind::Object || others.as_bool() == Some(true);
         let described = properties.get(key);
         if properties.kind() != Kind::Object || (is_open && described.is_none()) {
@@ -292,11 +293,13 @@ fn exclude_each_other(first: &Condition, second: &Condition) -> bool {
     }
     let excludes = |lower: &Condition, upper: &Condition| match (lower.op, upper.op) {
         (Op::Gt | Op::Gte, Op::Lt | Op::Lte) => {
-            let (low, high) = (lower.value.as_decimal(), upper.value.as_decimal());
+            let low = lower.value.as_decimal();
+            let high = upper.value.as_decimal();
             low > high || (low == high && (lower.op, upper.op) != (Op::Gte, Op::Lte))
         }
         (Op::Eq, Op::Eq) => {
-            let (left, right) = (&lower.value, &upper.value);
+            let left = &lower.value;
+            let right = &upper.value;
             let same_number =
                 left.as_decimal().is_some() && left.as_decimal() == right.as_decimal();
             left != right && !same_number && !lower.ignore_case && !upper.ignore_case

@@ -141,7 +141,8 @@ impl<'p> Replayer<'p> {
 
     /// Calls must come in order of time. `None` where the decision depends on what isn't known.
     pub fn call(&mut self, past: &Past<'_>) -> Option<Replayed<'p>> {
-        let (policy, call) = (self.policy, &past.call);
+        let policy = self.policy;
+        let call = &past.call;
         let rules = policy
             .applicable(call.tool, call.facts)
             .map(|applicable| applicable.rules)
@@ -160,7 +161,8 @@ impl<'p> Replayer<'p> {
             return None;
         }
 
-        let (decision, mut surely_fits) = (policy.decide(call), true);
+        let decision = policy.decide(call);
+        let mut surely_fits = true;
         let charges = if past.continues { &[] } else { &decision.charges[..] };
         for charge in charges {
             let Bounds { least, most, .. } = *self.bounds(charge.limit, past)?;

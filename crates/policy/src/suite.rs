@@ -81,7 +81,8 @@ impl Suite {
 
     pub fn run(&self, policy: &Policy, tools: &HashMap<String, ToolFacts>) -> Vec<CaseResult> {
         let run_case = |case: &Case| {
-            let (mut simulator, mut now_ms) = (Simulator::new(policy, tools), START_MS);
+            let mut simulator = Simulator::new(policy, tools);
+            let mut now_ms = START_MS;
             let failure = case.steps.iter().find_map(|step| {
                 now_ms += i64::from(step.after_seconds) * 1000;
                 step.run(&mut simulator, now_ms).err()
@@ -121,8 +122,8 @@ impl Step {
                 } else {
                     String::new()
                 };
-                let (expected, got) =
-                    (describe(self.expect, self.code, &self.rule), describe(decision, code, &rule));
+                let expected = describe(self.expect, self.code, &self.rule);
+                let got = describe(decision, code, &rule);
                 return Err(format!(
                     "line {}{which}: expected {expected}, got {got}: {message}",
                     self.line

@@ -77,8 +77,8 @@ pub(crate) fn name_words(name: &str) -> Vec<String> {
     let chars: Vec<char> = name.chars().take(300).collect();
     let mut words = vec![String::new()];
     for (index, &c) in chars.iter().enumerate() {
-        let (before, after) =
-            (index.checked_sub(1).map(|index| chars[index]), chars.get(index + 1));
+        let before = index.checked_sub(1).map(|index| chars[index]);
+        let after = chars.get(index + 1);
         let starts_word = c.is_uppercase()
             && before.is_some_and(|before| {
                 !before.is_uppercase()
@@ -138,7 +138,9 @@ pub(crate) fn sentences(text: &str) -> impl Iterator<Item = Sentence<'_>> {
 }
 
 fn prose_words(text: &str) -> Vec<String> {
-    let (mut words, mut word, mut closer) = (Vec::new(), String::new(), None);
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut closer = None;
     let closers = Vec::from_iter(['>', ']'].into_iter().filter(|closer| text.contains(*closer)));
     for c in text.chars().chain([' ']) {
         if closer.is_none()

@@ -22,7 +22,8 @@ pub(crate) fn takes(name: &str, schema: &Value, reading: &Reading<'_>) -> Option
     }
     let words = name_words(name);
     let (last, before) = words.split_last()?;
-    let (last, before) = (last.as_str(), before.last().map_or("", String::as_str));
+    let last = last.as_str();
+    let before = before.last().map_or("", String::as_str);
     let about = schema["description"].as_str().unwrap_or_default();
     let says = |list: &str| {
         about

@@ -119,11 +119,13 @@ pub fn compare(
         .chain(siblings.map(|tool| &tool.definition));
     let ratings = rate_pinned(kind, &Vec::from_iter(shown.cloned()));
 
-    let (mut tools, mut changes) = (stored.to_vec(), Vec::new());
+    let mut tools = stored.to_vec();
+    let mut changes = Vec::new();
     let mut places: HashMap<String, usize> =
         stored.iter().map(|tool| tool.definition.name().to_owned()).zip(0..).collect();
     for (index, (sighting, rated)) in sightings.into_iter().zip(ratings).enumerate() {
-        let (definition, count) = (sighting.tool, tools.len());
+        let definition = sighting.tool;
+        let count = tools.len();
         let known = places.get(definition.name()).map(|&place| &mut tools[place]);
         let pin = known.as_deref().map(StoredTool::pin);
         let is_accepted =

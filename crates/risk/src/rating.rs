@@ -111,8 +111,8 @@ pub fn rate_all(tools: &[ToolDefinition]) -> Vec<Rating> {
         let placement = category::place(reading, trusts_hints);
         let mut findings = findings::of_tool(reading, placement.unhinted);
         findings.extend(lookalikes.finding(reading.tool.name()));
-        let (category, reach) =
-            (placement.category, reach::of(reading, placement.category, &findings));
+        let category = placement.category;
+        let reach = reach::of(reading, placement.category, &findings);
         let is_placed = placement.unhinted.is_some() || placement.confidence > Confidence::Low;
         Rating {
             category,

@@ -39,7 +39,8 @@ pub(crate) fn of(reading: &Reading<'_>, category: Category, findings: &[Finding]
     let pairs =
         || reading.topic.windows(2).map(|pair| (pair[0].as_str(), pair[1].trim_end_matches('s')));
     let takes_code = has(FindingKind::CodeParameter) || has(FindingKind::SqlParameter);
-    let (reads, runs) = (category == Category::Read, category == Category::Execute);
+    let reads = category == Category::Read;
+    let runs = category == Category::Execute;
     let sends = says(
         "send sends post posts reply forward publish share comment tweet notify upload create add",
     );

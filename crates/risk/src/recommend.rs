@@ -25,7 +25,9 @@ pub fn recommended_policy<'a>(tools: impl IntoIterator<Item = (&'a str, &'a Rati
 }
 
 fn policy_of<'a>(tools: impl IntoIterator<Item = (&'a str, Category, bool)>) -> Value {
-    let (mut hidden, mut rules, mut counters) = (Vec::new(), Map::new(), HashSet::new());
+    let mut hidden = Vec::new();
+    let mut rules = Map::new();
+    let mut counters = HashSet::new();
     let mut suffixes = HashMap::<String, usize>::new();
     for (name, category, is_poisoned) in
         tools.into_iter().filter(|(name, ..)| toolgate_policy::is_plain_name(name))

@@ -144,7 +144,8 @@ impl Options {
     }
 
     pub fn open(&self, address: SocketAddr) -> anyhow::Result<ControlPlane> {
-        let (tuning, origin) = (&self.tuning, |url: &Url| url.origin().ascii_serialization());
+        let tuning = &self.tuning;
+        let origin = |url: &Url| url.origin().ascii_serialization();
         let database = Database::new(&self.database_url, &self.jobs_database_url)
             .context("a database URL is not valid")?;
         let public_url =

@@ -31,7 +31,8 @@ fn is_unknown(name: &str, known: &BTreeSet<String>) -> bool {
 }
 
 fn load_file(path: &Path, known: &BTreeSet<String>) -> anyhow::Result<()> {
-    let (text, shown) = (files::read_text(path)?, path.display());
+    let text = files::read_text(path)?;
+    let shown = path.display();
     // The message leaves the line out, since it may hold a secret.
     let line_form = Regex::new(r"^\s*($|#|(export\s+)?[\w.-]+\s*=[^\x00]*$)")?;
     if let Some(index) = text.lines().position(|line| !line_form.is_match(line)) {

@@ -105,7 +105,8 @@ impl Options {
         listener: TcpListener,
         stopping: CancellationToken,
     ) -> anyhow::Result<()> {
-        let (address, tuning) = (listener.local_addr()?, &self.tuning);
+        let address = listener.local_addr()?;
+        let tuning = &self.tuning;
         let public_url = self.gateway_url.map_or_else(|| settings::url_of(address), Ok)?;
         let settings = Settings {
             ledger: self.shared.ledger(&self.redis_url)?,

@@ -59,8 +59,8 @@ impl Options {
         fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
         let passwords =
             files::read_json(&dir.join("secrets.json"))?.unwrap_or_else(Passwords::generate);
-        let (settings, none) =
-            (passwords.settings(&self.postgres, &self.redis), ArgMatches::default());
+        let settings = passwords.settings(&self.postgres, &self.redis);
+        let none = ArgMatches::default();
         let roles =
             String::from_iter(passwords.of_roles().map(|(role, password)| {
                 format!("create role {role} login password '{password}';\n")

@@ -104,7 +104,8 @@ impl Shared {
     }
 
     pub fn hosts(&self, listening: SocketAddr, public_url: &Url) -> HostGuard {
-        let (mut hosts, mut origins) = (items(&self.allowed_hosts), items(&self.allowed_origins));
+        let mut hosts = items(&self.allowed_hosts);
+        let mut origins = items(&self.allowed_origins);
         hosts.extend(public_url.host_str().map(str::to_owned));
         hosts.push(listening.to_string());
         origins.push(public_url.origin().ascii_serialization());

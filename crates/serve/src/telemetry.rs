@@ -41,7 +41,8 @@ impl std::fmt::Debug for Collector {
 #[async_trait::async_trait]
 impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (egress, (request, body)) = (self.0.clone(), request.into_parts());
+        let egress = self.0.clone();
+        let (request, body) = request.into_parts();
         let sending = async move {
             let (head, body) =
                 egress.send(request.method, request.uri, request.headers, body).await?.into_parts();
@@ -74,10 +75,8 @@ pub fn serve_metrics(settings: &Shared) -> anyhow::Result<()> {
         let _ = encode(&mut text, &registry);
         ([(CONTENT_TYPE, OPENMETRICS)], text)
     };
-    let (listener, router) = (
-        listen::bind(address).context("TOOLGATE_METRICS_LISTEN can't be used")?,
-        Router::new().route("/metrics", get(scrape)),
-    );
+    let listener = listen::bind(address).context("TOOLGATE_METRICS_LISTEN can't be used")?;
+    let router = Router::new().route("/metrics", get(scrape));
     tokio::spawn(listen::serve(
         listener,
         move |_| router.clone(),

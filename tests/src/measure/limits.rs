@@ -47,10 +47,10 @@ async fn control_plane_rows() {
         "0]}]}]}}",
     ];
     row(
-        "A policy that is one list of digits, 2 MiB",
+        "A policy that is one list, 262,144 values",
         CONTROL,
-        2 << 20,
-        |size| fill(size, ends, |_| "1,".repeat(50)),
+        262_144,
+        |count| [ends[0], &"123456,".repeat(count - 3), ends[1]].concat(),
         check,
     )
     .await;

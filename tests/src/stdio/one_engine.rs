@@ -45,8 +45,8 @@ fn cases() -> Vec<(Value, Vec<(Value, &'static str)>)> {
                 (call("get_secret", json!({})), "-32602"),
                 (call("Get_Secret", json!({})), "not_listed /hide/0"),
                 (list(), "get_message delete_everything"),
-                (request("resources/read", json!({"uri": "a"})), "rule /resources"),
-                (request("tasks/list", json!({})), "not_listed -"),
+                (request("resources/read", json!({"uri": "a"})), "-31403"),
+                (request("tasks/list", json!({})), "-32601"),
                 (request("tools/call", json!({"name": "get_message", "Arguments": {}})), "-32600"),
             ],
         ),
@@ -239,4 +239,27 @@ async fn a_wrap_asks_a_modern_client_in_a_round_and_the_answer_covers_only_that_
     let mut swapped = answered(&mut wrap, json!({"action": "accept"})).await;
     swapped["params"]["arguments"]["to"] = "eve".into();
     assert_eq!(outcome(&wrap.ask(swapped).await), "asks");
+}
+
+#[tokio::test]
+async fn each_sdks_client_is_asked_for_approval_and_gives_it() {
+    let server = ["python".to_owned(), in_sdk("notes_server.py")];
+    for client in crate::sdks::CLIENTS {
+        let wrapped = Wrapped::by_file(
+            &json!({"default": "allow", "tools": {"get_note": {"action": "require_approval"}}}),
+            &server,
+        );
+        let report = crate::sdks::drive(
+            client,
+            &json!(wrapped.words).to_string(),
+            "unused",
+            &json!([["get_note", {}]]),
+        )
+        .await;
+        assert_eq!(report["results"][0]["text"], "a note", "{client:?}: {report}");
+        assert_contains(
+            std::fs::read_to_string(wrapped.file("calls.jsonl")).unwrap(),
+            "approval_pending",
+        );
+    }
 }

@@ -19,7 +19,8 @@ pub struct Choice {
 }
 
 pub async fn inbox(member: Member, Query(paging): Query<Paging>) -> Reply {
-    let (plane, actor) = (&member.plane, member.actor.clone());
+    let plane = &member.plane;
+    let actor = member.actor.clone();
     let mut pending = plane
         .list_approvals(
             &actor,
@@ -37,7 +38,8 @@ pub async fn inbox(member: Member, Query(paging): Query<Paging>) -> Reply {
 }
 
 pub async fn show(member: Member, Id(id): Id<ApprovalId>) -> Reply {
-    let (approval, actor) = (member.plane.approval(&member.actor, id).await?, member.actor.clone());
+    let approval = member.plane.approval(&member.actor, id).await?;
+    let actor = member.actor.clone();
     page!("app/approval.html", member.frame("Request for approval"), approval: Approval, actor: Actor)
 }
 

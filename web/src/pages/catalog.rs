@@ -41,8 +41,8 @@ pub async fn search(
 
 pub async fn server(visitor: Visitor, params: Params) -> Reply {
     let record = visitor.plane.record(params.text("slug")).await?;
-    let (policy, setup) =
-        (code(&record.recommended_policy), setup_link(&visitor, &record.summary.slug, ""));
+    let policy = code(&record.recommended_policy);
+    let setup = setup_link(&visitor, &record.summary.slug, "");
     page!("public/server.html", visitor.frame(&record.summary.name), record: Record, policy: String, setup: String)
 }
 

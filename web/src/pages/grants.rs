@@ -93,9 +93,10 @@ pub async fn show(member: Member, Id(id): Id<GrantId>, Query(pick): Query<Pick>)
     let calls = plane.list_calls(actor, &filter, &PageRequest::first(RECENT_CALLS)).await?.items;
     // The page must open while Redis is away, since that may be when someone needs to revoke.
     let counters = plane.list_counters(actor, id, &PageRequest::largest()).await.ok().map(|page| {
-        let (mut counters, share) = (page.items, |counter: &Counter| {
+        let mut counters = page.items;
+        let share = |counter: &Counter| {
             Some(counter.used.as_f64()? / counter.max.as_f64()?.max(f64::MIN_POSITIVE))
-        });
+        };
         counters
             .sort_by(|a, b| share(b).unwrap_or_default().total_cmp(&share(a).unwrap_or_default()));
         counters.truncate(COUNTERS_SHOWN);

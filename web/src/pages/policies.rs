@@ -105,7 +105,8 @@ pub async fn show(member: Member, Id(id): Id<PolicyId>) -> Reply {
         member.plane.policy(&member.actor, id).await?;
     let server = member.plane.server(&member.actor, policy.server_id).await?;
     let own_calls = Some((format!("policy_id={id}"), "Calls under this policy"));
-    let (editor, server) = (Editor { own_calls, ..Editor::new(&server, text) }, server.summary);
+    let editor = Editor { own_calls, ..Editor::new(&server, text) };
+    let server = server.summary;
     page!("app/policy.html", member.frame(&policy.name), policy: PolicySummary, server: ServerSummary, editor: Editor, misreadings: Vec<toolgate_policy::Diagnostic>)
 }
 

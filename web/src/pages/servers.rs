@@ -55,8 +55,9 @@ pub async fn list(member: Member, Query(paging): Query<Paging>) -> Reply {
 }
 
 pub async fn show(member: Member, Id(id): Id<ServerId>) -> Reply {
-    let (Member { plane, actor, .. }, server_id, first) =
-        (&member, Some(id), PageRequest::first(ROWS));
+    let Member { plane, actor, .. } = &member;
+    let server_id = Some(id);
+    let first = PageRequest::first(ROWS);
     let mut server = plane.server(actor, id).await?;
     server.tools.sort_by_key(|ServerTool { tool, .. }| {
         Reverse((tool.rating.is_poisoned(), tool.rating.category, tool.rating.blast_radius))

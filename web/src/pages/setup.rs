@@ -112,14 +112,16 @@ async fn limit_in_policies(
     tool: &Tool,
     choice: &Choice,
 ) -> Result<Option<Reply>, Failure> {
-    let (Member { plane, actor, .. }, id) = (member, server.summary.id);
+    let Member { plane, actor, .. } = member;
+    let id = server.summary.id;
     let filter = PolicyFilter { server_id: Some(id) };
     if plane.list_policies(actor, &filter, &PageRequest::first(1)).await?.items.is_empty() {
         return Ok(None);
     }
     let max = choice.max.unwrap_or(calls_a_minute(tool));
     let saved = plane.limit_tool(actor, id, &tool.name, max).await?;
-    let (name, policies) = (tool.name.brief(80), saved.value.join(", ").brief(300));
+    let name = tool.name.brief(80);
+    let policies = saved.value.join(", ").brief(300);
     let message = match policies.is_empty() {
         true => format!("You already have this server, and none of its policies allows `{name}`."),
         false => format!(
@@ -236,10 +238,8 @@ pub async fn policy_form(
 
 pub async fn suggestion(member: Member, Id(id): Id<GrantId>) -> Reply {
     member.actor.require(Action::WritePolicies)?;
-    let (grant, policy) = (
-        member.plane.grant(&member.actor, id).await?,
-        member.plane.suggest_policy(&member.actor, id, &Since::default()).await?,
-    );
+    let grant = member.plane.grant(&member.actor, id).await?;
+    let policy = member.plane.suggest_policy(&member.actor, id, &Since::default()).await?;
     let own_calls = Some((format!("grant_id={id}"), "This grant's calls"));
     let editor = Editor {
         own_calls,

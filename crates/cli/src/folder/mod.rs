@@ -59,10 +59,8 @@ pub async fn pull(mut folder: Folder, force: bool) -> anyhow::Result<()> {
             .get(name)
             .cloned()
             .unwrap_or_else(|| folder.dir.join(format!("{name}.{extension}")));
-        let (own, theirs) = (
-            path.exists().then(|| read(&path)).transpose()?.map(|text| digest(&text)),
-            digest(&remote.text),
-        );
+        let own = path.exists().then(|| read(&path)).transpose()?.map(|text| digest(&text));
+        let theirs = digest(&remote.text);
         let base = folder.lock.policies.get(name).map(|locked| &locked.digest);
         if own.as_ref() == Some(&theirs) {
             print(format_args!("{}: up to date", path.display()));
@@ -104,11 +102,14 @@ async fn steps(folder: &Folder, force: bool) -> anyhow::Result<Vec<Step>> {
         "{} has no policies; they go in SERVER/NAME.yaml or .json, and `toolgate pull` writes those that exist",
         folder.dir.display()
     );
-    let (mut steps, mut drifted) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut drifted = Vec::new();
     for (name, path) in &folder.local {
-        let (text, shown) = (read(path)?, path.display());
-        let (own, remote, locked) =
-            (digest(&text), folder.remote.get(name), folder.lock.policies.get(name));
+        let text = read(path)?;
+        let shown = path.display();
+        let own = digest(&text);
+        let remote = folder.remote.get(name);
+        let locked = folder.lock.policies.get(name);
         let is_edited = force || locked.is_none_or(|locked| locked.digest != own);
         match remote {
             Some(remote) if digest(&remote.text) == own => continue,
@@ -169,10 +170,8 @@ fn print_report(Report { calls, changed, undetermined, differences, .. }: &Repor
     for Difference { tool, grant_name, from, to, rule, calls, examples, .. } in
         differences.iter().take(DIFFERENCES_SHOWN)
     {
-        let (to, rule) = (
-            to.map_or("undetermined", |to| to.as_str()),
-            rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default(),
-        );
+        let to = to.map_or("undetermined", |to| to.as_str());
+        let rule = rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default();
         let example = examples.first().map(|id| format!(", such as {id}")).unwrap_or_default();
         print(printable(
             &format!("  {calls} of {tool} from {grant_name}: {from} -> {to}{rule}{example}"),

@@ -182,7 +182,8 @@ impl Folder {
     }
 
     pub fn server_of(&self, name: &str) -> anyhow::Result<ServerId> {
-        let (server, known) = (name.split('/').next().unwrap_or_default(), &self.lock.servers);
+        let server = name.split('/').next().unwrap_or_default();
+        let known = &self.lock.servers;
         known.get(server).copied().with_context(|| {
             format!(
                 "no server goes by `{server}`; there are: {}",

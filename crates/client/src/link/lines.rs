@@ -34,7 +34,8 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 return (!self.line.is_empty())
                     .then(|| Line::Whole(std::mem::take(&mut self.line)));
             }
-            let (end, was_skipping) = (memchr::memchr(b'\n', chunk), self.is_skipping);
+            let end = memchr::memchr(b'\n', chunk);
+            let was_skipping = self.is_skipping;
             let length = end.unwrap_or(chunk.len());
             if !was_skipping {
                 self.line.extend_from_slice(&chunk[..length]);

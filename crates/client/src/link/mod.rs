@@ -75,8 +75,9 @@ struct Ends {
 
 impl Link {
     fn new(max_bytes: usize) -> (Self, Ends) {
-        let ((to_server, outgoing), (heard, from_server), (stop, stopped)) =
-            (mpsc::channel(64), mpsc::channel(8), oneshot::channel());
+        let (to_server, outgoing) = mpsc::channel(64);
+        let (heard, from_server) = mpsc::channel(8);
+        let (stop, stopped) = oneshot::channel();
         (
             Self { to_server, from_server, stop },
             Ends { outgoing, sorter: Sorter { heard, max_bytes, suspect: None }, stopped },

@@ -116,8 +116,9 @@ impl Link {
         let opening = timeout(OPEN_TIME, open(egress, uri, credentials.clone(), max_bytes));
         let (mut events, endpoint) =
             opening.await.map_err(|_| DiscoveryError::Timeout(OPEN_TIME))??;
-        let (egress, mut all, (link, Ends { mut outgoing, mut sorter, stopped })) =
-            (egress.clone(), credentials.clone(), Self::new(max_bytes));
+        let egress = egress.clone();
+        let mut all = credentials.clone();
+        let (link, Ends { mut outgoing, mut sorter, stopped }) = Self::new(max_bytes);
         all.extend([(CONTENT_TYPE, headers::JSON), (USER_AGENT, headers::USER_AGENT)]);
         tokio::spawn(async move {
             let posting = async {

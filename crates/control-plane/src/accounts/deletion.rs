@@ -17,7 +17,8 @@ impl ControlPlane {
     /// Only ids remain, as tombstones. The call log may be large, so a job removes it.
     pub async fn delete_organization(&self, actor: &Actor, request: Deletion) -> Result<Saved<()>> {
         actor.require(Action::ManageOrganization)?;
-        let (org, mut db) = (actor.org.0, self.database.across_tenants().begin().await?);
+        let org = actor.org.0;
+        let mut db = self.database.across_tenants().begin().await?;
         let locking = sqlx::query_scalar!(
             "select name from organizations where id = $1 for no key update",
             org

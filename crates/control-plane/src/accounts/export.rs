@@ -23,7 +23,8 @@ impl ControlPlane {
     pub async fn export_organization(&self, actor: &Actor) -> Result<Download> {
         let deed = Deed::new("organization.exported", actor.org.0, "Exported the organization");
         self.change(actor, Action::ManageOrganization).await?.commit(deed, ()).await?;
-        let (plane, actor) = (self.clone(), actor.clone());
+        let plane = self.clone();
+        let actor = actor.clone();
         Ok(Download::start("toolgate-organization.jsonl", |sink| async move {
             plane.write_export(&actor, &sink).await
         }))
@@ -69,15 +70,13 @@ impl ControlPlane {
         for (id, version) in
             policies.into_iter().flat_map(|(id, last)| (1..=last).map(move |version| (id, version)))
         {
-            let (saved, mut text) = (
-                crate::policies::load_version(
-                    &mut *self.authorize(actor, Action::ManageOrganization).await?,
-                    id,
-                    version,
-                )
-                .await?,
-                Vec::new(),
-            );
+            let saved = crate::policies::load_version(
+                &mut *self.authorize(actor, Action::ManageOrganization).await?,
+                id,
+                version,
+            )
+            .await?;
+            let mut text = Vec::new();
             json_line(
                 &json!({"type": "policy_version", "policy_id": id, "policy_version": saved}),
                 &mut text,

@@ -75,9 +75,10 @@ impl ControlPlane {
             expires_at: clock::now() + LIFETIME,
         };
         self.throttle(&format!("invitations {}", actor.user), 3600, INVITATIONS_AN_HOUR).await?;
-        let (token, is_mailed) = (Token::generate(TokenKind::Link), self.settings.mailer.is_some());
-        let (Invitation { id, email, role, .. }, mut change) =
-            (&invitation, self.change(actor, Action::ManagePeople).await?);
+        let token = Token::generate(TokenKind::Link);
+        let is_mailed = self.settings.mailer.is_some();
+        let Invitation { id, email, role, .. } = &invitation;
+        let mut change = self.change(actor, Action::ManagePeople).await?;
         if sqlx::query_scalar!("select id from users where email = $1", email)
             .fetch_optional(change.db())
             .await?

@@ -146,10 +146,8 @@ impl ControlPlane {
         actor: &Actor,
         request: OrganizationName,
     ) -> Result<Organization> {
-        let (mut change, name) = (
-            self.change(actor, Action::ManageOrganization).await?,
-            input::name("name", &request.name)?,
-        );
+        let mut change = self.change(actor, Action::ManageOrganization).await?;
+        let name = input::name("name", &request.name)?;
         sqlx::query!("update organizations set name = $1", name).execute(change.db()).await?;
         let deed = Deed::new(
             "organization.renamed",

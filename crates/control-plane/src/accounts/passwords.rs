@@ -32,7 +32,8 @@ impl Passwords {
     /// With no hash it takes as long, so that the time doesn't say who has an account.
     pub async fn verify(&self, password: SecretString, hash: Option<String>) -> Result<bool> {
         self.in_turn(move || {
-            let (argon2, password) = (Argon2::default(), password.expose_secret().as_bytes());
+            let argon2 = Argon2::default();
+            let password = password.expose_secret().as_bytes();
             match hash {
                 Some(hash) => argon2.verify_password(password, hash.as_str()).is_ok(),
                 None => argon2.hash_password(password).is_ok_and(|_| false),

@@ -65,10 +65,8 @@ impl ControlPlane {
         if !self.check_password(&person.email, request.current_password, current, client).await? {
             return Err(Error::invalid("current_password", "The current password is wrong."));
         }
-        let (hash, mut db) = (
-            self.passwords.hash(request.password, &person.email).await?,
-            self.database.across_tenants().begin().await?,
-        );
+        let hash = self.passwords.hash(request.password, &person.email).await?;
+        let mut db = self.database.across_tenants().begin().await?;
         set_password(&mut db, person.id, &hash, &person.session.0).await?;
         Ok(db.commit().await?)
     }
@@ -123,10 +121,8 @@ impl ControlPlane {
     /// This is how a stolen account is taken back, so it ends every way in but the session that it gives.
     pub async fn reset_password(&self, request: PasswordReset) -> Result<Session> {
         let address = self.reset_address(&request.token).await?;
-        let (hash, mut db) = (
-            self.passwords.hash(request.password, &address).await?,
-            self.database.across_tenants().begin().await?,
-        );
+        let hash = self.passwords.hash(request.password, &address).await?;
+        let mut db = self.database.across_tenants().begin().await?;
         let user = sqlx::query_scalar!(
             "with used as (delete from password_resets where token_hash = $1 returning user_id, is_mailed)
              update users set verified_at = coalesce(verified_at, case when is_mailed then now() end)

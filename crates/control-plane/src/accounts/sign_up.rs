@@ -201,7 +201,8 @@ impl ControlPlane {
             return self.admit_founder(founder, false, in_browser).await.map(Some);
         }
         self.throttle_mail(&founder.email, client).await?;
-        let (token, site) = (Token::generate(TokenKind::Link), &self.settings.public_url);
+        let token = Token::generate(TokenKind::Link);
+        let site = &self.settings.public_url;
         let inserted = sqlx::query!(
             "insert into pending_sign_ups (token_hash, email, password_hash, organization, next, expires_at)
              select $1, $2, $3, $4, $5, now() + interval '1 day' where not exists (select from users where email = $2)",

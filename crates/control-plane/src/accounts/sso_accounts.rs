@@ -107,7 +107,8 @@ impl ControlPlane {
         actor: &Actor,
         role: Option<Role>,
     ) -> Result<()> {
-        let (org, user) = (actor.org.0, actor.user.0);
+        let org = actor.org.0;
+        let user = actor.user.0;
         let locking = sqlx::query_scalar!(
             "select id from organizations where id = $1 and deleted_at is null for no key update",
             org
@@ -157,11 +158,9 @@ impl ControlPlane {
         claims: &Value,
         linking: Option<&Person>,
     ) -> Result<Session> {
-        let (subject, role, mut db) = (
-            claims["sub"].as_str().unwrap_or_default(),
-            provider.role_in(claims, &self.settings.sign_up),
-            self.database.across_tenants().begin().await?,
-        );
+        let subject = claims["sub"].as_str().unwrap_or_default();
+        let role = provider.role_in(claims, &self.settings.sign_up);
+        let mut db = self.database.across_tenants().begin().await?;
         // One at a time for a provider, so that its organization is made once.
         sqlx::query!("select from pg_advisory_xact_lock(hashtext($1))", provider.issuer)
             .execute(&mut *db)

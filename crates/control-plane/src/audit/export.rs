@@ -100,7 +100,8 @@ impl Lines<'_> {
 
     async fn add_calls(&mut self, rows: Vec<CallRow>) -> Result<()> {
         for row in rows {
-            let (id, at) = (row.id, row.at);
+            let id = row.id;
+            let at = row.at;
             let (Some(grant_id), Some(server_id), Some(method)) =
                 (row.grant_id, row.server_id, &row.method)
             else {
@@ -225,8 +226,8 @@ impl ControlPlane {
             "toolgate-activity-signed.jsonl"
         };
         Ok(Download::start(name, |sink| async move {
-            let (_turn, mut lines) =
-                (turn, Lines { sink: &sink, previous: after_hash, text: Vec::new() });
+            let _turn = turn;
+            let mut lines = Lines { sink: &sink, previous: after_hash, text: Vec::new() };
             let declaring = sqlx::query(if log == Log::Calls { CALLS } else { ACTIVITY });
             declaring.bind(after_seq).bind(head.seq).execute(&mut db).await?;
             db.execute("commit").await?;

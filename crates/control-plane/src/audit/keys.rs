@@ -32,8 +32,8 @@ impl<'a> Witness<'a> {
 impl ControlPlane {
     /// Fails if this replica can't add to the logs. Stores the witness where there is none yet.
     pub(crate) async fn check_audit_keys(&self) -> Result<Next> {
-        let (keys, mut db) =
-            (&self.settings.audit_keys, self.database.across_tenants().acquire().await?);
+        let keys = &self.settings.audit_keys;
+        let mut db = self.database.across_tenants().acquire().await?;
         if Witness::read(&mut db, keys).await?.is_proven {
             return Ok(Next::Later);
         }
@@ -61,8 +61,8 @@ impl ControlPlane {
 
     /// For when an audit key is lost for good. The logs that it sealed go on, and are never signed again.
     pub async fn abandon_unreadable_seals(&self) -> Result<u64> {
-        let (keys, mut db) =
-            (&self.settings.audit_keys, self.database.across_tenants().begin().await?);
+        let keys = &self.settings.audit_keys;
+        let mut db = self.database.across_tenants().begin().await?;
         let heads = sqlx::query!(
             r#"select seal as "seal!", format('head %s %s %s %s', org_id, log, seq, encode(hash, 'hex')) as "subject!"
                from log_heads where seal is not null"#

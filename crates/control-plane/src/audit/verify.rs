@@ -113,7 +113,8 @@ fn check_ends(
 
 /// Gives the checkpoint. Whether its key is the right one is for the caller to say.
 pub fn verify(export: impl BufRead) -> Result<Checkpoint, Flaw> {
-    let (mut lines, mut ends) = (Lines(export, 0), None::<(Link, Link)>);
+    let mut lines = Lines(export, 0);
+    let mut ends = None::<(Link, Link)>;
     while let Some((line, text)) = lines.next()? {
         if text.starts_with(r#"{"type":"checkpoint""#) {
             let checkpoint = Checkpoint::read_signed(&text).ok_or(Flaw::Unsigned(line))?;

@@ -130,7 +130,8 @@ impl ControlPlane {
     ) -> Result<Restored, BackupError> {
         let mut connection = connect(owner_url).await?;
         let mut db = connection.begin().await?;
-        let (mut manifest, mut still_good) = (None, Vec::new());
+        let mut manifest = None;
+        let mut still_good = Vec::new();
         if let Some(backup) = backup {
             if sqlx::query_scalar!("select to_regclass('organizations') is not null")
                 .fetch_one(&mut *db)

@@ -68,7 +68,8 @@ impl ControlPlane {
                 table.column_list(),
                 quoted(&table.name)
             );
-            let (mut chunks, mut rows) = (db.copy_out_raw(&statement).await?, 0);
+            let mut chunks = db.copy_out_raw(&statement).await?;
+            let mut rows = 0;
             while let Some(chunk) = chunks.try_next().await? {
                 rows += chunk.iter().filter(|byte| **byte == b'\n').count() as i64;
                 out.write_all(&chunk)?;

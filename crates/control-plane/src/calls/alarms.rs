@@ -10,7 +10,8 @@ use toolgate_policy::Code;
 use crate::notices::Notice;
 
 pub(super) async fn raise(db: &mut PgConnection, records: &[Record]) -> sqlx::Result<()> {
-    let (mut full, mut refused) = (HashMap::new(), Vec::new());
+    let mut full = HashMap::new();
+    let mut refused = Vec::new();
     for record in records {
         match &record.fact {
             Fact::Decision(decision)

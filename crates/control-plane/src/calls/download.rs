@@ -61,12 +61,15 @@ impl ControlPlane {
     ) -> Result<Download> {
         // A filter that names nothing fails here, while the answer can still say so.
         self.list_calls(actor, &filter, &PageRequest::first(1)).await?;
-        let (plane, actor, is_csv) =
-            (self.clone(), actor.clone(), choice.format == Some(Format::Csv));
+        let plane = self.clone();
+        let actor = actor.clone();
+        let is_csv = choice.format == Some(Format::Csv);
         Ok(Download::start(
             if is_csv { "toolgate-calls.csv" } else { "toolgate-calls.jsonl" },
             |sink| async move {
-                let (plane, actor, filter) = (&plane, &actor, &filter);
+                let plane = &plane;
+                let actor = &actor;
+                let filter = &filter;
                 let list = |page| async move { plane.list_calls(actor, filter, &page).await };
                 if !is_csv {
                     return sink.send_all(list, |call, text| json_line(&call, text)).await;

@@ -62,7 +62,8 @@ impl ControlPlane {
 
     /// Gives the calls that have been made so far a moment to be stored.
     pub(crate) async fn let_log_catch_up(&self, shard: Shard) {
-        let (ledger, now_ms) = (&self.settings.ledger, clock::now().timestamp_millis());
+        let ledger = &self.settings.ledger;
+        let now_ms = clock::now().timestamp_millis();
         let catching_up = async {
             while let Ok(Backlog { oldest_ms: Some(since_ms), .. }) = ledger.backlog(shard).await
                 && since_ms <= now_ms
@@ -173,7 +174,8 @@ async fn store(
     mut heads: HashMap<OrgId, Head>,
     records: &[Record],
 ) -> sqlx::Result<()> {
-    let (mut rows, mut sums) = (Rows::default(), Sums::default());
+    let mut rows = Rows::default();
+    let mut sums = Sums::default();
     for record in records {
         // An organization with no head has been deleted.
         if let Some(head) = heads.get_mut(&record.org) {

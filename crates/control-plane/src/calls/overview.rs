@@ -212,10 +212,8 @@ impl ControlPlane {
             start: from_millis((first + index) * step_seconds * 1000),
             ..Slot::default()
         };
-        let (span, mut db) = (
-            Span { start: slot(0).start, step_seconds, by_minute: period == Period::Hour },
-            self.authorize(actor, Action::Read).await?,
-        );
+        let span = Span { start: slot(0).start, step_seconds, by_minute: period == Period::Hour };
+        let mut db = self.authorize(actor, Action::Read).await?;
         sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
         let mut overview = Overview {
             period,

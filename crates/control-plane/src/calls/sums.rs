@@ -139,7 +139,8 @@ impl<'a> Sums<'a> {
     }
 
     pub async fn store(&self, db: &mut PgConnection) -> sqlx::Result<()> {
-        let (slices, tallies) = (|| self.rollups.keys(), || self.rollups.values());
+        let slices = || self.rollups.keys();
+        let tallies = || self.rollups.values();
         sqlx::query!(
             "with new (org_id, minute, grant_id, tool, decision, calls, last_at) as (
                  select * from unnest($1::uuid[], $2::timestamptz[], $3::uuid[], $4::text[], $5::text[], $6::bigint[], $7::timestamptz[])
@@ -177,7 +178,8 @@ impl<'a> Sums<'a> {
         .execute(&mut *db)
         .await?;
 
-        let (owners, deltas) = (|| self.counters.keys(), || self.counters.values());
+        let owners = || self.counters.keys();
+        let deltas = || self.counters.values();
         sqlx::query!(
             "insert into counter_totals as t (org_id, key, window_code, since_ms, used, ends_at, grant_id, max)
              select * from unnest($1::uuid[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::timestamptz[], $7::uuid[], $8::bigint[])

@@ -10,7 +10,8 @@ const DAYS_AHEAD: i32 = 3;
 
 impl ControlPlane {
     pub(crate) async fn keep_call_log(&self) -> Result<Next> {
-        let (db, now) = (self.database.across_tenants(), clock::now());
+        let db = self.database.across_tenants();
+        let now = clock::now();
         sqlx::query!(
             "select from generate_series(0, $2) as ahead, add_call_partitions($1::date + ahead)",
             now.date_naive(),

@@ -235,10 +235,8 @@ impl ControlPlane {
     /// from the ledger's, so the search widens.
     pub async fn call(&self, actor: &Actor, id: CallId) -> Result<Call> {
         let seconds = id.0.get_timestamp().map_or(0, |made| made.to_unix().0 as i64);
-        let (made, mut db) = (
-            from_millis((seconds * 1000).min(END_OF_TIME_MS)),
-            self.authorize(actor, Action::Read).await?,
-        );
+        let made = from_millis((seconds * 1000).min(END_OF_TIME_MS));
+        let mut db = self.authorize(actor, Action::Read).await?;
         for margin in [TimeDelta::seconds(3), TimeDelta::minutes(5)] {
             let around = CallFilter {
                 since: Some(made - margin),

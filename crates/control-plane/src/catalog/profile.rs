@@ -172,8 +172,8 @@ fn identity_is_verified_only_on_evidence() {
         ("https://example.com/mcp", true, Some("com/tools"), false),
         ("https://mcp.example.com/mcp", true, None, false),
     ] {
-        let (url, claim) =
-            (url.parse().unwrap(), serde_json::json!({"name": "The official server"}));
+        let url = url.parse().unwrap();
+        let claim = serde_json::json!({"name": "The official server"});
         let observed = Observed {
             url: Some(&url),
             has_answered,

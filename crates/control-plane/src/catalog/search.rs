@@ -81,10 +81,8 @@ impl ControlPlane {
         query: &CatalogQuery,
         page: &PageRequest,
     ) -> Result<Page<RecordSummary>> {
-        let (text, start) = (
-            query.q.as_deref().unwrap_or_default().to_lowercase(),
-            i64::from(page.cursor::<u32>()?.unwrap_or(0)),
-        );
+        let text = query.q.as_deref().unwrap_or_default().to_lowercase();
+        let start = i64::from(page.cursor::<u32>()?.unwrap_or(0));
         let wanted: Vec<String> = words(&text).take(QUERY_WORDS).map(str::to_owned).collect();
         if wanted.is_empty() && !text.trim().is_empty() {
             return Ok(Page { items: Vec::new(), next_cursor: None });

@@ -64,10 +64,8 @@ impl ControlPlane {
             registry.as_str()
         );
         let mut cursor = saved.fetch_optional(db).await?.filter(|_| !restarts);
-        let (mut progress, mut cursors) = (
-            SyncProgress { is_resumed: cursor.is_some(), ..SyncProgress::default() },
-            HashSet::new(),
-        );
+        let mut progress = SyncProgress { is_resumed: cursor.is_some(), ..SyncProgress::default() };
+        let mut cursors = HashSet::new();
         loop {
             let page = self.registry_page(registry, cursor.as_deref()).await?;
             let entries = page["servers"].as_array().ok_or_else(|| {
@@ -120,7 +118,8 @@ impl ControlPlane {
 
     /// Whether its tools were listed; `None` if it was skipped.
     async fn sync_entry(&self, entry: &Value) -> Result<Option<bool>> {
-        let (server, official) = (&entry["server"], &entry["_meta"][OFFICIAL_META]);
+        let server = &entry["server"];
+        let official = &entry["_meta"][OFFICIAL_META];
         let Some(name) = server["name"]
             .as_str()
             .filter(|name| is_registry_name(name) && official["isLatest"] != false)

@@ -124,10 +124,8 @@ impl ControlPlane {
         body: Option<String>,
     ) -> Result<(StatusCode, Value), String> {
         all.extend([(ACCEPT, headers::JSON), (USER_AGENT, headers::USER_AGENT)]);
-        let (method, uri) = (
-            if body.is_some() { Method::POST } else { Method::GET },
-            url.as_str().parse().map_err(|_| "its URL is not valid")?,
-        );
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let uri = url.as_str().parse().map_err(|_| "its URL is not valid")?;
         let asking = async {
             let response = self
                 .settings
@@ -135,10 +133,8 @@ impl ControlPlane {
                 .send(method, uri, all, body.unwrap_or_default().into())
                 .await
                 .map_err(|error| error.to_string())?;
-            let (status, body) = (
-                response.status(),
-                Limited::new(response.into_body(), ANSWER_BYTES).collect().await,
-            );
+            let status = response.status();
+            let body = Limited::new(response.into_body(), ANSWER_BYTES).collect().await;
             Ok((
                 status,
                 serde_json::from_slice(
@@ -165,7 +161,8 @@ impl ControlPlane {
     pub(crate) async fn authority(&self, issuer: &str) -> Result<Authority, String> {
         let base = Url::parse(issuer).map_err(|_| "its issuer is no URL")?;
         self.vet(&base).await?;
-        let (path, mut failure) = (base.path().trim_end_matches('/'), String::new());
+        let path = base.path().trim_end_matches('/');
+        let mut failure = String::new();
         let mut places = vec![
             format!("/.well-known/oauth-authorization-server{path}"),
             format!("/.well-known/openid-configuration{path}"),

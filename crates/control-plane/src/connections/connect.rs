@@ -156,10 +156,8 @@ impl ControlPlane {
             .fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?)
             .await?
             .ok_or(Error::NotFound("server"))?;
-        let (current, is_client_only) = (
-            stored.connection_mode.map(|mode| mode.parse()).transpose()?,
-            request.grant_type == Some(GrantType::ClientCredentials),
-        );
+        let current = stored.connection_mode.map(|mode| mode.parse()).transpose()?;
+        let is_client_only = request.grant_type == Some(GrantType::ClientCredentials);
         let mode =
             request.mode.or(current).filter(|_| !is_client_only).unwrap_or(ConnectionMode::Shared);
         if mode == ConnectionMode::Shared
@@ -216,18 +214,16 @@ impl ControlPlane {
     }
 
     async fn begin(&self, actor: &Actor, attempt: &Attempt) -> Result<String> {
-        let (state, Source { authority, client, resource, scopes, .. }) =
-            (Token::generate(TokenKind::OAuth), &attempt.source);
+        let state = Token::generate(TokenKind::OAuth);
+        let Source { authority, client, resource, scopes, .. } = &attempt.source;
         let pairs = [
             ("redirect_uri", &*self.callback_url()),
             ("state", state.reveal()),
             ("resource", resource),
             ("scope", &scopes.join(" ")),
         ];
-        let (url, mut db) = (
-            authority.sign_in_url(client, &attempt.verifier, &pairs).map_err(failed)?,
-            self.authorize(actor, Action::ActForOneself).await?,
-        );
+        let url = authority.sign_in_url(client, &attempt.verifier, &pairs).map_err(failed)?;
+        let mut db = self.authorize(actor, Action::ActForOneself).await?;
         sqlx::query!(
             "insert into upstream_sign_ins (state_hash, org_id, user_id, sealed_attempt, expires_at) values ($1, $2, $3, $4, now() + interval '15 minutes')",
             &state.hash().0,

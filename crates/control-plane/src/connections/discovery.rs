@@ -143,8 +143,8 @@ impl ControlPlane {
                 self.callback_url()
             )
         };
-        let (endpoint, mut metadata) =
-            (authority.registration_endpoint.as_ref().ok_or_else(by_hand)?, self.client_metadata());
+        let endpoint = authority.registration_endpoint.as_ref().ok_or_else(by_hand)?;
+        let mut metadata = self.client_metadata();
         let mut methods = ["none", "client_secret_basic", "client_secret_post"].into_iter();
         metadata["token_endpoint_auth_method"] = methods
             .find(|method| lists(&authority.token_endpoint_auth_methods_supported, method))

@@ -30,8 +30,8 @@ impl ControlPlane {
         attempt: &Attempt,
         tokens: Tokens,
     ) -> Result<()> {
-        let (Attempt { server, mode, sets_mode, source, .. }, issuer) =
-            (attempt, &attempt.source.authority.issuer);
+        let Attempt { server, mode, sets_mode, source, .. } = attempt;
+        let issuer = &attempt.source.authority.issuer;
         let user = Some(actor.user).filter(|_| *mode == ConnectionMode::Personal);
         let mut change = self
             .change(
@@ -52,10 +52,8 @@ impl ControlPlane {
         );
         let moved =
             || Error::Conflict("The server was changed meanwhile. Connect it again.".to_owned());
-        let (name, id) = (
-            setting.fetch_optional(change.db()).await?.ok_or_else(moved)?,
-            ConnectionId::of(*server, user),
-        );
+        let name = setting.fetch_optional(change.db()).await?.ok_or_else(moved)?;
+        let id = ConnectionId::of(*server, user);
         sqlx::query!(
             "with client as (
                  insert into upstream_clients (org_id, server_id, issuer, sealed_client) values ($2, $3, $6, $10)
@@ -123,11 +121,11 @@ impl ControlPlane {
         let row = taking.fetch_optional(self.database.across_tenants()).await?.ok_or(
             Error::NotFound("sign-in under way: it may have expired, or be someone else's"),
         )?;
-        let (actor, attempt) = (
-            person.acting_in(&self.memberships(person).await?, Some(row.org_id.into()))?,
-            self.open_for::<Attempt>("attempt", person.id.0, &row.sealed_attempt)?,
-        );
-        let (plane, server, consent) = (self.clone(), attempt.server, attempt.consent.clone());
+        let actor = person.acting_in(&self.memberships(person).await?, Some(row.org_id.into()))?;
+        let attempt = self.open_for::<Attempt>("attempt", person.id.0, &row.sealed_attempt)?;
+        let plane = self.clone();
+        let server = attempt.server;
+        let consent = attempt.consent.clone();
         let redeeming = self.errands.spawn(async move {
             let Source { authority, client, resource, .. } = &attempt.source;
             let code = authority.code_in(&callback).map_err(failed)?;

@@ -57,8 +57,8 @@ impl ControlPlane {
         version: i64,
         outcome: &Result<Tokens, Denied>,
     ) -> Result<()> {
-        let (tokens, mut db) =
-            (outcome.as_ref().ok(), self.database.across_tenants().begin().await?);
+        let tokens = outcome.as_ref().ok();
+        let mut db = self.database.across_tenants().begin().await?;
         let row = sqlx::query!(
             r#"with changed as (
                    update connections set version = version + 1, sealed_tokens = $3, renew_at = $4, problem = coalesce($5, problem), claimed_at = null
@@ -129,12 +129,10 @@ impl ControlPlane {
 
     /// The next sign-in asks for these scopes as well.
     pub(crate) async fn want_scope(&self, id: ConnectionId, wanted: &str) -> Result<()> {
-        let (wanted, mut db) = (
-            Vec::from_iter(
-                wanted.split_whitespace().filter(|word| is_scope(word)).take(MOST_SCOPES),
-            ),
-            self.database.across_tenants().begin().await?,
+        let wanted = Vec::from_iter(
+            wanted.split_whitespace().filter(|word| is_scope(word)).take(MOST_SCOPES),
         );
+        let mut db = self.database.across_tenants().begin().await?;
         let row = sqlx::query!(
             "update connections c set scopes = array(select distinct unnest(c.scopes || $2::text[]) limit 200), problem = 'The server wants more access than was granted.'
              from servers s where c.id = $1 and s.id = c.server_id and c.sealed_tokens is not null and not c.scopes @> $2

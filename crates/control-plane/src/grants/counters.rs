@@ -130,8 +130,8 @@ impl ControlPlane {
         id: GrantId,
         page: &PageRequest,
     ) -> Result<Page<Counter>> {
-        let (start, (_, slots)) =
-            (page.cursor()?.unwrap_or(0_usize), self.counter_slots(actor, id).await?);
+        let start = page.cursor()?.unwrap_or(0_usize);
+        let (_, slots) = self.counter_slots(actor, id).await?;
         let slots: Vec<_> = slots.into_iter().skip(start).take(page.rows()? as usize).collect();
         let counts = self.settings.ledger.read_counters(actor.org, &keys(&slots)).await?;
         let end = start.saturating_add(page.rows()? as usize - 1);

@@ -128,10 +128,8 @@ impl ControlPlane {
         let access = new.access.unwrap_or(Access::Token);
         let members = check_members(change.db(), access, new.members).await?;
         self.check_grant_quota(change.db()).await?;
-        let (id, token) = (
-            GrantId::generate_for(actor.org),
-            (access == Access::Token).then(|| Token::generate(TokenKind::Grant)),
-        );
+        let id = GrantId::generate_for(actor.org);
+        let token = (access == Access::Token).then(|| Token::generate(TokenKind::Grant));
         sqlx::query!(
             "insert into grants (id, org_id, server_id, policy_id, name, token_hash, token_hint, issued_by, expires_at, mode, members)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
@@ -228,8 +226,8 @@ impl ControlPlane {
     /// The old token stops working at once. The URL and the counters stay.
     pub async fn rotate_grant(&self, actor: &Actor, id: GrantId) -> Result<Saved<IssuedGrant>> {
         let mut change = self.revocation(actor, Action::ManageGrants).await?;
-        let (before, token) =
-            (self.unrevoked_grant(change.db(), id).await?, Token::generate(TokenKind::Grant));
+        let before = self.unrevoked_grant(change.db(), id).await?;
+        let token = Token::generate(TokenKind::Grant);
         if before.access == Access::Team {
             return Err(Error::Conflict(
                 "A team's grant has no token. Disconnect a member's client instead.".to_owned(),

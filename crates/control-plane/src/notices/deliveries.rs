@@ -127,8 +127,8 @@ impl ControlPlane {
     pub async fn test_channel(&self, actor: &Actor, channel: ChannelId) -> Result<Delivery> {
         actor.require(Action::ManageChannels)?;
         self.throttle(&format!("tests {}", actor.org), 60, TESTS_A_MINUTE).await?;
-        let (id, mut db) =
-            (ids::generate::<Uuid>(), self.authorize(actor, Action::ManageChannels).await?);
+        let id = ids::generate::<Uuid>();
+        let mut db = self.authorize(actor, Action::ManageChannels).await?;
         let inserting = sqlx::query_as!(
             Due,
             r#"insert into deliveries (id, org_id, channel_id, event, key, summary, path, data, state)

@@ -97,8 +97,8 @@ impl ControlPlane {
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok())
             .ok_or("its address can't be decrypted")?;
-        let (summary, link) =
-            (&due.summary, format!("{}/o/{}{}", self.settings.public_url, due.org_id, due.path));
+        let summary = &due.summary;
+        let link = format!("{}/o/{}{}", self.settings.public_url, due.org_id, due.path);
         match target.kind {
             ChannelKind::Email => {
                 let mailer = self.settings.mailer.as_ref().ok_or("this service sends no mail")?;

@@ -110,10 +110,8 @@ impl ControlPlane {
             .into_iter()
             .find(|method| metadata.token_endpoint_auth_method.as_deref() == Some(method))
             .unwrap_or(AUTH_METHODS[0]);
-        let (id, secret) = (
-            random_secret(),
-            (method != AUTH_METHODS[0]).then(|| Token::generate(TokenKind::OAuth)),
-        );
+        let id = random_secret();
+        let secret = (method != AUTH_METHODS[0]).then(|| Token::generate(TokenKind::OAuth));
         sqlx::query!(
             "insert into oauth_clients (id, name, redirect_uris, secret_hash) values ($1, $2, $3, $4)",
             id,

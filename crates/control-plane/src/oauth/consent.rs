@@ -60,7 +60,8 @@ pub enum Reviewed {
 impl ControlPlane {
     /// The grant whose proxy URL this is. On one machine, each gateway has a port of its own.
     pub(super) fn grant_at(&self, resource: &str) -> Option<GrantId> {
-        let (url, own) = (Url::parse(resource).ok()?, &self.settings.gateway_url);
+        let url = Url::parse(resource).ok()?;
+        let own = &self.settings.gateway_url;
         let is_on_this_machine =
             |origin: &str| origin.strip_prefix("http://").is_some_and(is_local);
         let origin = url.origin().ascii_serialization();
@@ -74,10 +75,8 @@ impl ControlPlane {
     }
 
     fn answer(&self, consent: &Consent, pairs: &[(&str, &str)]) -> String {
-        let (mut url, state) = (
-            consent.redirect.clone(),
-            consent.request.state.as_deref().map(|state| ("state", state)),
-        );
+        let mut url = consent.redirect.clone();
+        let state = consent.request.state.as_deref().map(|state| ("state", state));
         url.query_pairs_mut()
             .extend_pairs(pairs)
             .extend_pairs(state)
@@ -183,10 +182,8 @@ impl ControlPlane {
                 .connect_for_consent(&actor, offer.server, (consent.request.clone(), grant))
                 .await;
         }
-        let (code, mut db) = (
-            Token::generate(TokenKind::OAuth),
-            self.authorize(&actor, Action::ActForOneself).await?,
-        );
+        let code = Token::generate(TokenKind::OAuth);
+        let mut db = self.authorize(&actor, Action::ActForOneself).await?;
         sqlx::query!(
             "insert into oauth_codes (code_hash, org_id, grant_id, user_id, client_id, client_name, redirect_uri, challenge, pass_id, expires_at)
              values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + interval '2 minutes')",

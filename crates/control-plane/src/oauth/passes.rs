@@ -112,8 +112,9 @@ impl ControlPlane {
     ) -> Result<Saved<IssuedPass>> {
         let mut change = self.change(actor, Action::ActForOneself).await?;
         require_grant(change.db(), grant).await?;
-        let (id, name, expires_at) =
-            (ids::generate(), input::name("name", &new.name)?, input::expiry(new.expires_at)?);
+        let id = ids::generate();
+        let name = input::name("name", &new.name)?;
+        let expires_at = input::expiry(new.expires_at)?;
         let token = Token::personal(id);
         let enforced = add(
             change,

@@ -195,11 +195,9 @@ impl ControlPlane {
                 ));
             }
         };
-        let (refresh, now, lifetime) = (
-            Token::generate(TokenKind::OAuth),
-            clock::now().timestamp(),
-            self.settings.access_token_lifetime.as_secs() as i64,
-        );
+        let refresh = Token::generate(TokenKind::OAuth);
+        let now = clock::now().timestamp();
+        let lifetime = self.settings.access_token_lifetime.as_secs() as i64;
         sqlx::query!(
             "with spent as (update refresh_tokens set used_at = now() where token_hash = $3 and pass_id = $2 and used_at is null),
              client as (update oauth_clients set is_used = true where id = $4 and not is_used),

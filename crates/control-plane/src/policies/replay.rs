@@ -97,8 +97,8 @@ struct Judge<'p> {
 
 impl<'p> Judge<'p> {
     fn tool_call(&mut self, row: &Row, tool: &str, is_approved: bool) -> Option<Replayed<'p>> {
-        let (values, named) =
-            (open_values(self.keys, row.id, row.sealed_values.as_deref()), &mut String::new());
+        let values = open_values(self.keys, row.id, row.sealed_values.as_deref());
+        let named = &mut String::new();
         let (text, known) = match &values {
             Some(values) => (values.arguments.get(), Known::ValuesExcept(&values.withheld)),
             None => match argument_names(row.arguments.as_deref()) {
@@ -116,8 +116,8 @@ impl<'p> Judge<'p> {
         let mut document = json::Document::parse(text.as_bytes(), Rules::strict(ARGUMENTS_DEPTH))
             .ok()
             .filter(|_| is_as_sent(tool))?;
-        let (arguments, grant) =
-            (document.take_object(document.root())?, &mut Uuid::encode_buffer());
+        let arguments = document.take_object(document.root())?;
+        let grant = &mut Uuid::encode_buffer();
         self.replayer.call(&Past {
             call: Call {
                 tool,
@@ -222,8 +222,8 @@ impl ControlPlane {
             }
         };
 
-        let ((sender, mut chunks), keys) =
-            (mpsc::channel::<Vec<Row>>(2), self.settings.storage_keys.clone());
+        let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(2);
+        let keys = self.settings.storage_keys.clone();
         let judging = turn.compute(REPLAY_TIME, move || {
             let mut judge = Judge {
                 policy: &policy,

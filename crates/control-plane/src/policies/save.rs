@@ -71,7 +71,8 @@ impl ControlPlane {
 
     pub async fn create_policy(&self, actor: &Actor, new: NewPolicy) -> Result<Saved<Policy>> {
         actor.require(Action::WritePolicies)?;
-        let (id, name) = (ids::generate::<PolicyId>(), input::name("name", &new.name)?);
+        let id = ids::generate::<PolicyId>();
+        let name = input::name("name", &new.name)?;
         let checked = self.check_for_server(actor, new.server_id, new.document).await?;
 
         let mut change = self.slow_change(actor, Action::WritePolicies).await?;
@@ -109,8 +110,8 @@ impl ControlPlane {
         let server = require_policy(&mut *self.authorize(actor, Action::WritePolicies).await?, id)
             .await?
             .server_id;
-        let (name, note) =
-            (input::optional_name("name", &edit.name)?, input::note("note", &edit.note)?);
+        let name = input::optional_name("name", &edit.name)?;
+        let note = input::note("note", &edit.note)?;
         let checked = self.check_for_server(actor, server, edit.document).await?;
 
         let mut change = self.slow_change(actor, Action::WritePolicies).await?;

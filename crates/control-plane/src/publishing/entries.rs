@@ -63,7 +63,9 @@ impl ControlPlane {
             .await?;
         let mut all = Publications::default();
         for row in rows {
-            let (id, org, settings) = (ServerId(row.id), OrgId(row.org_id), &self.settings);
+            let id = ServerId(row.id);
+            let org = OrgId(row.org_id);
+            let settings = &self.settings;
             let entry = match Endpoint::open(
                 &settings.storage_keys,
                 org,

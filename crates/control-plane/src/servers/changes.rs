@@ -272,14 +272,13 @@ impl ControlPlane {
                 false => format!("The change is not on hold: it is {}.", found.state),
             }));
         }
-        let (is_blocking, mut updated_policies) = (acceptance.is_none(), Vec::new());
+        let is_blocking = acceptance.is_none();
+        let mut updated_policies = Vec::new();
         let (state, action, verb) = if let Some(Acceptance { update_policies }) = acceptance {
             let definition = found.definition.clone();
             let stored = load_all_tools(change.db(), found.server_id, found.kind).await?;
-            let (count, known) = (
-                stored.len(),
-                stored.into_iter().find(|tool| tool.definition.name() == found.tool),
-            );
+            let count = stored.len();
+            let known = stored.into_iter().find(|tool| tool.definition.name() == found.tool);
             let mut tool = known.unwrap_or_else(|| {
                 StoredTool::new(definition.clone(), found.rating.clone(), count)
             });

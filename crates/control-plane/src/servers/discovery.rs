@@ -62,13 +62,16 @@ impl ControlPlane {
         let mut bare = Endpoint { headers: Default::default(), ..endpoint.clone() };
         // A key may be in the query.
         bare.url.set_query(None);
-        let (plane, uri, bare_uri, headers) =
-            (self.clone(), endpoint.uri()?, bare.uri()?, endpoint.headers.clone());
+        let plane = self.clone();
+        let uri = endpoint.uri()?;
+        let bare_uri = bare.uri()?;
+        let headers = endpoint.headers.clone();
         let caller = std::sync::Arc::new(());
         let is_awaited = std::sync::Arc::downgrade(&caller);
         // In a task of its own, so that its sessions are closed even if the caller leaves.
         let surveying = tokio::spawn(async move {
-            let (egress, limits) = (&plane.settings.egress, plane.settings.limits.discovery);
+            let egress = &plane.settings.egress;
+            let limits = plane.settings.limits.discovery;
             let _turn = turn;
             let short =
                 DiscoveryLimits { max_bytes: limits.max_bytes.min(SHORT_LIST_BYTES), ..limits };
@@ -129,10 +132,8 @@ impl ControlPlane {
         endpoint: &Endpoint,
     ) -> Result<Survey> {
         let mut endpoint = endpoint.clone();
-        let (used, survey) = (
-            self.authorize_discovery(id, &mut endpoint).await?,
-            self.survey(owner, &endpoint).await?,
-        );
+        let used = self.authorize_discovery(id, &mut endpoint).await?;
+        let survey = self.survey(owner, &endpoint).await?;
         let (Some((connection, version)), Err(DiscoveryError::Unauthorized { status, challenge })) =
             (used, &survey.discovery)
         else {
@@ -160,7 +161,8 @@ impl ControlPlane {
         id: ServerId,
         survey: Survey,
     ) -> Result<Noticed> {
-        let (failure, found) = (survey.discovery.as_ref().err(), survey.discovery.as_ref().ok());
+        let failure = survey.discovery.as_ref().err();
+        let found = survey.discovery.as_ref().ok();
         if failure.map(Health::of) == Some(Health::Unauthorized) {
             let working = sqlx::query_scalar!(
                 "select name from servers where id = $1 and health <> 'unauthorized' and pinned_at is not null and connection_mode is null",
@@ -187,8 +189,8 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         let Ok(found) = survey.discovery else { return Ok(Noticed::default()) };
-        let (mut noticed, max_tools) =
-            (Noticed::default(), self.settings.limits.discovery.max_tools);
+        let mut noticed = Noticed::default();
+        let max_tools = self.settings.limits.discovery.max_tools;
         // Tools come last, since they end a server's first showing.
         let lists = [
             (Pinned::Instructions, Some(Vec::from_iter(found.instructions))),

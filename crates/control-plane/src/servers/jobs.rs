@@ -56,7 +56,8 @@ impl ControlPlane {
         .fetch_all(self.database.across_tenants())
         .await?;
         let checks = due.iter().map(async |row| {
-            let (actor, id) = (Actor::system(row.org_id.into()), ServerId(row.id));
+            let actor = Actor::system(row.org_id.into());
+            let id = ServerId(row.id);
             let (mut change, noticed) = self.discover_again(&actor, id).await?;
             let name = server_name(change.db(), id).await?;
             conclude(change, id, &name, noticed).await
@@ -116,8 +117,8 @@ impl ControlPlane {
     ) -> Result<bool> {
         let actor = Actor::system(org);
         let mut change = self.slow_change(&actor, Action::ManageServers).await?;
-        let (name, max_tools) =
-            (server_name(change.db(), id).await?, self.settings.limits.discovery.max_tools);
+        let name = server_name(change.db(), id).await?;
+        let max_tools = self.settings.limits.discovery.max_tools;
         let mut noticed = Noticed::default();
         // Tools come last, since they end a server's first showing.
         for &kind in Pinned::ALL.iter().rev() {

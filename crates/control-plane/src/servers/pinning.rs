@@ -35,14 +35,17 @@ pub(super) async fn observe(
     id: ServerId,
     showing: Showing,
 ) -> Result<Noticed> {
-    let (org, is_whole, max_tools) = (change.org(), showing.is_whole, showing.max_tools);
+    let org = change.org();
+    let is_whole = showing.is_whole;
+    let max_tools = showing.max_tools;
     let server =
         sqlx::query!("select name, on_change, pinned_at, auth from servers where id = $1", id.0)
             .fetch_one(change.db())
             .await?;
     // Nobody can ask a local server, so what is first reported of it has to do.
     let is_first = (is_whole || server.auth == "local") && server.pinned_at.is_none();
-    let (kind, on_change) = (showing.kind, server.on_change.parse()?);
+    let kind = showing.kind;
+    let on_change = server.on_change.parse()?;
     let stored = load_all_tools(change.db(), id, kind).await?;
     let comparing = change.compute(move || {
         let wanted = showing.sightings.iter().take_while(|sighting| {

@@ -113,7 +113,8 @@ impl ControlPlane {
 
     pub async fn register_server(&self, actor: &Actor, new: NewServer) -> Result<Saved<Server>> {
         actor.require(Action::ManageServers)?;
-        let (id, name) = (ids::generate::<ServerId>(), input::name("name", &new.name)?);
+        let id = ids::generate::<ServerId>();
+        let name = input::name("name", &new.name)?;
         let endpoint = match (new.local, &new.url) {
             (true, None) if new.headers.is_none() => Endpoint::local()?,
             (true, _) => {

@@ -188,7 +188,8 @@ impl ControlPlane {
         request: Override,
     ) -> Result<Saved<Rerated<Server>>> {
         let mut change = self.slow_change(actor, Action::ManageServers).await?;
-        let (server, tool) = (server_name(change.db(), id).await?, printable(&request.tool, 200));
+        let server = server_name(change.db(), id).await?;
+        let tool = printable(&request.tool, 200);
         let summary = match (request.category, input::note("reason", &request.reason)?) {
             (Some(category), Some(reason)) => {
                 format!("Rated {tool} on {server} as {category}: {reason}")

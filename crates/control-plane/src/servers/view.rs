@@ -170,7 +170,8 @@ pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<S
     )
     .fetch_one(&mut *db)
     .await?;
-    let (url, listing) = (row.url.parse().ok(), listing_of(db, &row.url).await?);
+    let url = row.url.parse().ok();
+    let listing = listing_of(db, &row.url).await?;
     let own: Value = serde_json::from_str(row.self_description.as_deref().unwrap_or("{}"))?;
     let observed = Observed {
         url: url.as_ref().filter(|_| !summary.local),

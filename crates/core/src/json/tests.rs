@@ -138,7 +138,8 @@ fn edits_that_overlap_keep_the_outer_one_and_of_two_to_one_value_the_later() {
         Vec::from_iter(object.strings().filter_map(Json::as_str)),
         ["a", "b", "x", "b", "y\"", "c"]
     );
-    let (outer, mut edits) = (object.get("a").unwrap(), Edits::new(&nested));
+    let outer = object.get("a").unwrap();
+    let mut edits = Edits::new(&nested);
     outer.all("b").for_each(|inner| edits.replace(inner, "0".to_owned()));
     for (value, json) in [(outer, "1"), (object.get("c").unwrap(), "2"), (outer, "3")] {
         edits.replace(value, json.to_owned());

@@ -191,7 +191,8 @@ fn string_length(bytes: &[u8]) -> usize {
 }
 
 fn container_length(bytes: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     while let Some(byte) = bytes.get(at) {
         at += if *byte == b'"' { string_length(&bytes[at..]) } else { 1 };
         match byte {

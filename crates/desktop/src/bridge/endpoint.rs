@@ -71,7 +71,9 @@ impl Bridge {
         let link = self.backend.start(self.limits.max_reply_bytes).await.map_err(|error| {
             (StatusCode::BAD_GATEWAY, format!("The bridge can't start a session: {error}."))
         })?;
-        let (id, (orders, taken), bridge) = (random_secret(), mpsc::channel(16), self.clone());
+        let id = random_secret();
+        let (orders, taken) = mpsc::channel(16);
+        let bridge = self.clone();
         self.sessions.lock().await.insert(id.clone(), orders.clone());
         let own = id.clone();
         tokio::spawn(async move {

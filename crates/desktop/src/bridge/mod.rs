@@ -91,8 +91,8 @@ impl Options {
                 ))),
                 None => Backend::Command(self.command),
             };
-            let (listener, token) =
-                (listen::bind(self.listen)?, self.token.clone().unwrap_or_else(random_secret));
+            let listener = listen::bind(self.listen)?;
+            let token = self.token.clone().unwrap_or_else(random_secret);
             let bridge = Arc::new(Bridge {
                 backend,
                 token: TokenHash::of(&token),

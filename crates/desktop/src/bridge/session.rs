@@ -38,8 +38,8 @@ pub(super) enum Order {
 
 impl Order {
     pub fn request(message: &Message<'_>, stream: Stream, takes_events: bool) -> Self {
-        let (id, progress_key) =
-            (message.id.unwrap_or(Json::NULL), message.meta.get("progressToken").map(key_of));
+        let id = message.id.unwrap_or(Json::NULL);
+        let progress_key = message.meta.get("progressToken").map(key_of);
         Self::Request(
             message.text.to_owned(),
             Open { id: id.raw().to_owned(), key: key_of(id), progress_key, stream, takes_events },
@@ -161,12 +161,11 @@ pub(super) async fn run(
     mut orders: mpsc::Receiver<Order>,
     bridge: &Bridge,
 ) {
-    let (mut streams, mut ticks, silence) = (
-        Streams::default(),
-        interval(Duration::from_millis(500)),
-        bridge.limits.upstream_silence_seconds,
-    );
-    let (mut last_used, mut last_traffic) = (Instant::now(), Instant::now());
+    let mut streams = Streams::default();
+    let mut ticks = interval(Duration::from_millis(500));
+    let silence = bridge.limits.upstream_silence_seconds;
+    let mut last_used = Instant::now();
+    let mut last_traffic = Instant::now();
     let why = loop {
         let step = tokio::select! {
             biased;

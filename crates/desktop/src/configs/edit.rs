@@ -63,10 +63,8 @@ impl Edit {
         match self {
             Self::Set(key, Value::Null) => drop(server.remove(key)),
             Self::Set(key, value) => {
-                let (mut value, item) = (
-                    value.serialize(toml_edit::ser::ValueSerializer::new()).ok()?,
-                    server.entry(key).or_insert(Item::None),
-                );
+                let mut value = value.serialize(toml_edit::ser::ValueSerializer::new()).ok()?;
+                let item = server.entry(key).or_insert(Item::None);
                 item.as_value().inspect(|old| old.decor().clone_into(value.decor_mut()));
                 *item = Item::Value(value);
             }

@@ -36,7 +36,8 @@ fn text(value: &Value, key: &str) -> anyhow::Result<String> {
 
 /// Fills in `${NAME}`, `${NAME:-default}`, `${env:NAME}` and VS Code's own. With `bare`, also a `$NAME` that is set.
 fn expand(text: &str, project: &Path, bare: bool) -> anyhow::Result<String> {
-    let (mut expanded, mut copied) = (String::new(), 0);
+    let mut expanded = String::new();
+    let mut copied = 0;
     for found in Regex::new(r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}|\$(\w+)")?.captures_iter(text) {
         let value = match found.get(1).map(|name| name.as_str()) {
             Some("workspaceFolder") => project.display().to_string(),

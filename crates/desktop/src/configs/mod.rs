@@ -97,7 +97,8 @@ impl Config {
         } else {
             json?
         };
-        let (mut entries, mut has_section) = (Vec::new(), false);
+        let mut entries = Vec::new();
+        let mut has_section = false;
         for (root, section) in roots
             .iter()
             .flat_map(|root| sections(root).into_iter().map(move |section| (root, section)))
@@ -133,10 +134,8 @@ impl Config {
 
     /// The folder that the client starts this server in, as far as can be told.
     pub fn project(&self, entry: &Entry) -> PathBuf {
-        let (path, here) = (
-            std::path::absolute(&self.path).unwrap_or_default(),
-            std::env::current_dir().unwrap_or_default(),
-        );
+        let path = std::path::absolute(&self.path).unwrap_or_default();
+        let here = std::env::current_dir().unwrap_or_default();
         let depth = IN_A_PROJECT
             .iter()
             .find(|file| path.ends_with(file) && !self.is_private())

@@ -18,7 +18,8 @@ fn id(thing: &Value) -> &str {
 impl Plan<'_> {
     /// A server that an earlier run or a teammate has registered is used again, with its policy as it stands.
     async fn server(&self, client: &Client) -> anyhow::Result<Value> {
-        let (name, known) = (&self.entry.name, client.list::<Value>("/servers").await?);
+        let name = &self.entry.name;
+        let known = client.list::<Value>("/servers").await?;
         let body = match &self.target {
             Target::Command { .. } => json!({"name": name, "local": true, "tools": self.tools}),
             Target::Remote { url, headers, .. } => {
@@ -80,10 +81,8 @@ impl Plan<'_> {
             }
         }
         let grant: Value = client.send(Method::POST, "/grants", Some(new)).await?;
-        let (url, token) = (
-            grant["url"].as_str().context("the grant has no URL")?.to_owned(),
-            grant["token"].as_str().map(str::to_owned),
-        );
+        let url = grant["url"].as_str().context("the grant has no URL")?.to_owned();
+        let token = grant["token"].as_str().map(str::to_owned);
         if matches!(self.target, Target::Command { .. }) {
             Credentials::edit(|saved| {
                 saved.tokens.extend(token.clone().map(|token| (url.clone(), token)))

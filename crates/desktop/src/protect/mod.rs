@@ -103,7 +103,9 @@ impl Options {
             return Ok(0);
         };
         print(format!("== {}", path.display()));
-        let (mut plans, mut failures, mut preview) = (Vec::new(), 0, config.clone());
+        let mut plans = Vec::new();
+        let mut failures = 0;
+        let mut preview = config.clone();
         for entry in &config.entries {
             match Plan::make(&config, entry, asker, client.is_some(), self.yes).await {
                 Ok(Ok(plan)) => {

@@ -44,16 +44,15 @@ impl Entry {
     /// What reaching it does that its reader must agree to: a config may come from anyone's repository.
     pub fn hazard(&self) -> Option<String> {
         let Some(key) = self.url_key() else {
-            let (words, names) = (
-                self.wrapped().or_else(|| self.words().ok())?,
-                self.fields["env"].as_object().into_iter().flatten(),
-            );
+            let words = self.wrapped().or_else(|| self.words().ok())?;
+            let names = self.fields["env"].as_object().into_iter().flatten();
             let names = String::from_iter(names.map(|(name, _)| format!("{name}=… ")));
             let words = Vec::from_iter(words.iter().map(|word| self.masked(word)));
             let line = shlex::try_join(words.iter().map(|word| &**word)).ok()?;
             return Some(printable(&format!("start {names}{line}"), 4000).into_owned());
         };
-        let (url, headers) = (self.fields[key].as_str()?, self.headers().ok()?);
+        let url = self.fields[key].as_str()?;
+        let headers = self.headers().ok()?;
         let uses_variables =
             url.contains('$') || headers.iter().any(|(_, value)| value.contains('$'));
         uses_variables.then(|| {
@@ -86,7 +85,8 @@ impl Entry {
 
 /// Passes on what a child says, with no escape codes and none of its config's secrets.
 async fn relay_stderr(pipe: pipe::Receiver, entry: Option<Entry>) {
-    let (mut reader, mut line) = (BufReader::new(pipe), Vec::new());
+    let mut reader = BufReader::new(pipe);
+    let mut line = Vec::new();
     while (&mut reader)
         .take(STDERR_LINE_BYTES)
         .read_until(b'\n', &mut line)
@@ -132,7 +132,8 @@ impl Asker {
                     .context("it can't be started in its folder")?
             }
             Target::Remote { url, is_sse, .. } => {
-                let (uri, headers) = (url.as_str().parse()?, target.header_map()?);
+                let uri = url.as_str().parse()?;
+                let headers = target.header_map()?;
                 if !is_sse {
                     match discover(&self.egress, &uri, &headers, self.limits).await {
                         Err(DiscoveryError::OldTransport(_)) => {}

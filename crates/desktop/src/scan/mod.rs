@@ -113,10 +113,8 @@ impl Scan {
                     .with_context(|| format!("cannot scan {program}"))?
             }
             (Some(url), _) if url.contains("://") => {
-                let (url, given) = (
-                    web_url(url).map_err(anyhow::Error::msg)?,
-                    toolgate_host::flags::headers(&self.header)?,
-                );
+                let url = web_url(url).map_err(anyhow::Error::msg)?;
+                let given = toolgate_host::flags::headers(&self.header)?;
                 let headers = given
                     .iter()
                     .map(|(name, value)| {
@@ -135,8 +133,8 @@ impl Scan {
                     !looks_like_url || Path::new(file).exists(),
                     "there is no file {file}; a URL starts with https:// or http://"
                 );
-                let (bytes, unusable) =
-                    (read_limited(Path::new(file))?, || format!("cannot use {file}"));
+                let bytes = read_limited(Path::new(file))?;
+                let unusable = || format!("cannot use {file}");
                 match read_tools(&bytes) {
                     Ok(tools) => Report::of(&tools),
                     Err(not_a_list) => {
@@ -207,7 +205,8 @@ impl Scan {
     }
 
     async fn scan_configs(&self, configs: Vec<anyhow::Result<Config>>) -> anyhow::Result<()> {
-        let (asker, mut tally) = (self.asker()?, Tally::default());
+        let asker = self.asker()?;
+        let mut tally = Tally::default();
         for config in configs {
             match config {
                 Ok(config) => self.scan_config(&asker, &config, &mut tally).await,

@@ -128,7 +128,8 @@ impl Gateway {
 
     async fn report(&self, report: &Report) -> anyhow::Result<Receipt> {
         let response = self.send(SETTLE, Some(serde_json::to_string(report)?)).await?;
-        let (status, body) = (response.status(), whole(response).await?);
+        let status = response.status();
+        let body = whole(response).await?;
         match serde_json::from_slice::<Value>(&body)?["error"]["message"].as_str() {
             None if status == StatusCode::OK => Ok(serde_json::from_slice(&body)?),
             words => bail!("{}", words.unwrap_or(status.as_str())),

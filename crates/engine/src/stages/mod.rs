@@ -19,7 +19,7 @@ use toolgate_mcp::{Method, rpc};
 use crate::context::Context;
 use crate::frame::{Failure, Frame, Released};
 use crate::ledger::{Continuation, Ending, Outcome};
-use crate::request::{Request, Summary};
+use crate::request::{Request, Summary, may_be_read};
 use crate::sealing::{Origin, Task};
 use crate::state::State;
 
@@ -201,7 +201,7 @@ fn valid_utf8(bytes: &Bytes) -> Bytes {
 /// The error is why the exchange's own response can't be shown.
 pub(crate) fn run(plan: &Plan, messages: &Bytes) -> Result<Staged, Failure> {
     let mut staged = Staged { may_have_run: plan.may_have_run, ..Staged::default() };
-    if !effort::spend(messages.len()) {
+    if !may_be_read(messages) {
         return Ok(staged);
     }
     let messages = valid_utf8(messages);

@@ -133,7 +133,7 @@ pub(super) fn seal_round(passing: &mut Passing<'_, '_>) -> Result<(), Stop> {
     let Passing { plan, reply, .. } = *passing;
     let goes_on = passing.outcome == Some(Outcome::InputRequired)
         && passing.answers.is_some_and(Method::may_take_rounds);
-    if !goes_on || !effort::spend(plan.request.body_bytes()) {
+    if !goes_on || !plan.request.may_be_read() {
         return Ok(());
     }
     let read = plan.request.read(usize::MAX);

@@ -64,7 +64,11 @@ impl Relay {
     }
 
     async fn respond(mut self: Box<Self>) -> Response {
-        let is_stream = headers::has_media_type(&self.upstream.headers, &headers::EVENT_STREAM);
+        // Kept, they would hold on to the connection's buffer.
+        let is_stream = headers::has_media_type(
+            &std::mem::take(&mut self.upstream.headers),
+            &headers::EVENT_STREAM,
+        );
         let is_request = self.exchange.asked().is_some();
         let expects_reply = is_request || self.client_used(Method::GET);
         match self.upstream.status {

@@ -21,17 +21,19 @@ if operation == 'report' then
   while position < #ARGV do
     local name, digest, is_held, event = take(), take(), take() == '1', take()
     local seen = prefix .. 'seen:' .. holds_id .. redis.sha1hex(name)
-    if is_held and redis.call('HGET', holds, name) ~= digest or not is_held and redis.call('GET', seen) ~= digest then
+    local needs_hold = is_held and redis.call('HGET', holds, name) ~= digest
+    -- What the control plane hasn't taken over is reported again each minute.
+    if needs_hold or redis.call('GET', seen) ~= digest then
       if budget.used + #event <= allowance then
         budget.used, budget.changed = budget.used + #event, true
         reported[#reported + 1] = event
         redis.call('SET', seen, digest, 'EX', 60)
-        if is_held then
+        if needs_hold then
           redis.call('HSET', holds, name, digest)
           bump()
         end
       else
-        lacks_hold = lacks_hold or is_held
+        lacks_hold = lacks_hold or needs_hold
       end
     end
   end

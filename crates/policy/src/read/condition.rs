@@ -77,8 +77,8 @@ impl Reader {
         let path =
             self.required(&fields, "path", "\"args.amount\"").and_then(|place| self.path(place));
         let op = self.required(&fields, "op", "\"eq\"").and_then(|place| self.operator(place));
-        let (optional, ignore_case) =
-            (self.flag(&fields, "optional"), self.flag(&fields, "ignore_case"));
+        let optional = self.flag(&fields, "optional");
+        let ignore_case = self.flag(&fields, "ignore_case");
         if let Some(null) = fields.written("value").filter(|value| value.is_null()) {
             let error = Diagnostic::error(
                 &null.origin,

@@ -40,7 +40,8 @@ impl Reader {
         let tools = self.tools(&fields, &mut all_tools);
         let categories = self.categories(&fields);
         let mut stance = |key| fields.get(key).and_then(|place| self.word(place, Stance::WORDS));
-        let (resources, prompts) = (stance("resources"), stance("prompts"));
+        let resources = stance("resources");
+        let prompts = stance("prompts");
         Some(Policy {
             schema: self.optional_text(&fields, "$schema"),
             description: self.optional_text(&fields, "description"),

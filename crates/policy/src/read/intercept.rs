@@ -113,7 +113,8 @@ impl Reader {
         let state = self.fields(place, &["counter", "window", "increment", "increment_from"])?;
         let counter =
             self.required(&state, "counter", "\"spend\"").and_then(|place| self.name_at(place));
-        let (window, increment) = (self.window(&state), self.increment(&state));
+        let window = self.window(&state);
+        let increment = self.increment(&state);
         let counter = counter?;
         let expected = |owner: &str| format!("state.{owner}.{counter}");
         let fix = format!(

@@ -79,7 +79,8 @@ impl Reader {
         let fields = self.fields(place, LIMIT_KEYS)?;
         let counter =
             self.required(&fields, "counter", "\"calls\"").and_then(|place| self.name_at(place));
-        let (window, max) = (self.window(&fields), self.max(&fields));
+        let window = self.window(&fields);
+        let max = self.max(&fields);
         let scope = match fields.get("scope") {
             None => Some(Scope::Grant),
             Some(place) => match &place.node.value {
@@ -107,8 +108,10 @@ impl Reader {
         let (max, window, scope) = match &place.node.value {
             Value::Map(_) => {
                 let fields = self.fields(place, &["max", "window"])?;
-                let (window, max) = (self.window(&fields), self.max(&fields));
-                let (window, max) = (window?, max?);
+                let window = self.window(&fields);
+                let max = self.max(&fields);
+                let window = window?;
+                let max = max?;
                 let note = "this limit counts for each session, so reconnecting restarts it";
                 let fix =
                     format!("for a limit that lasts, write \"rate_limit\": \"{max}/{window}\"");

@@ -6,10 +6,18 @@ use super::tree::Node;
 use super::{json, yaml};
 use crate::diagnostic::{Diagnostic, Position};
 
+const BYTES_A_VALUE: usize = 8;
+
 /// The text without a byte-order mark, with every line ending in LF.
 pub(super) fn decode(bytes: &[u8], max_bytes: usize) -> Result<String, Diagnostic> {
     if bytes.len() > max_bytes {
         let message = format!("the document is larger than the limit of {}", byte_size(max_bytes));
+        return Err(Diagnostic::syntax(Position::START, message));
+    }
+    // A value takes hundreds of bytes while it is read, however short it is.
+    let most = max_bytes.max(super::DEFAULT_MAX_BYTES) / BYTES_A_VALUE;
+    if bytes.iter().filter(|byte| matches!(byte, b',' | b'\n')).count() > most {
+        let message = format!("the document has more than the limit of {most} lines and commas");
         return Err(Diagnostic::syntax(Position::START, message));
     }
     decode_unicode(bytes).map_err(|readable| {

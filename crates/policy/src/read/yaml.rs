@@ -138,7 +138,8 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Vec<Entry>, Diagnostic> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
         loop {
             let (key, is_plain, position) = match self.next()? {
                 (Event::MappingEnd, _) => break,

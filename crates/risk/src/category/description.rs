@@ -121,7 +121,8 @@ pub(super) fn signals(
 }
 
 fn of_lead(lead: &Lead<'_>, reads_by_name: bool) -> Option<Signal> {
-    let (category, word) = (lead.category?, &lead.sentence.words[lead.at]);
+    let category = lead.category?;
+    let word = &lead.sentence.words[lead.at];
     let is_figurative = is_among(
         lead.verb,
         "create send apply connect navigate join manage compose improve optimize enable allow",
@@ -155,8 +156,10 @@ fn of_lead(lead: &Lead<'_>, reads_by_name: bool) -> Option<Signal> {
 
 /// "Create, update or delete a label"; "Reads the message and then deletes it".
 fn joined_verbs(lead: &Lead<'_>, reading: &Reading<'_>, reads: bool) -> Vec<Signal> {
-    let (words, mut signals) = (&lead.sentence.words, Vec::new());
-    let (mut is_in_run, mut is_aside) = (true, false);
+    let words = &lead.sentence.words;
+    let mut signals = Vec::new();
+    let mut is_in_run = true;
+    let mut is_aside = false;
     for (at, word) in words.iter().enumerate().skip(lead.at + 1) {
         if is_among(word, NEGATIONS) {
             break;
@@ -206,7 +209,8 @@ fn joined_verbs(lead: &Lead<'_>, reading: &Reading<'_>, reads: bool) -> Vec<Sign
 /// "This permanently deletes…" or "- delete: …". An imperative there is advice, and doesn't count.
 fn later_statement(sentence: &Sentence<'_>, reading: &Reading<'_>, reads: bool) -> Option<Signal> {
     let lead = opening(sentence, reading).filter(|lead| matches!(lead.kind, Verb::Sure(_)))?;
-    let (before, word) = (&sentence.words[..lead.at], &sentence.words[lead.at]);
+    let before = &sentence.words[..lead.at];
+    let word = &sentence.words[lead.at];
     let is_plain_start = before.iter().all(|word| {
         is_among(word, "this tool it also will then note warning , :") || word.ends_with("ly")
     });

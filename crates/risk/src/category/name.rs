@@ -99,10 +99,8 @@ fn of_part<'w>(
     let informs = words
         .last()
         .filter(|last| is_a("information", last) && !is_among(last, "data content api database"));
-    let (first, last) = (
-        verbs.first().filter(|(at, ..)| *at == 0),
-        verbs.last().filter(|(at, ..)| at + 1 == words.len()),
-    );
+    let first = verbs.first().filter(|(at, ..)| *at == 0);
+    let last = verbs.last().filter(|(at, ..)| at + 1 == words.len());
     let is_listing = last.is_some_and(|(_, word, _)| {
         is_plain_read(word) || is_among(word, "status info scan preview diff")
     });

@@ -133,7 +133,8 @@ fn first_invisible(text: &str) -> Option<usize> {
 }
 
 fn after_padding(text: &str) -> Option<&str> {
-    let (mut run, mut lines) = (0, 0);
+    let mut run = 0;
+    let mut lines = 0;
     for (at, c) in text.char_indices() {
         if c.is_whitespace() {
             (run, lines) = (run + 1, lines + usize::from(c == '\n'));

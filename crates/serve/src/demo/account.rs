@@ -68,10 +68,8 @@ impl Server {
         actor: &Actor,
         known: Option<ServerId>,
     ) -> anyhow::Result<ServerId> {
-        let (url, headers) = (
-            format!("http://{}/mcp", self.address),
-            json!({"Authorization": format!("Bearer {}", self.credential)}),
-        );
+        let url = format!("http://{}/mcp", self.address);
+        let headers = json!({"Authorization": format!("Bearer {}", self.credential)});
         let known = match known {
             Some(id) => plane.server(actor, id).await.ok(),
             None => None,
@@ -103,7 +101,8 @@ impl Server {
 }
 
 async fn sign_up(plane: &ControlPlane) -> anyhow::Result<Account> {
-    let (mut email, password) = ("demo@example.com".to_owned(), random_secret()[..16].to_owned());
+    let mut email = "demo@example.com".to_owned();
+    let password = random_secret()[..16].to_owned();
     loop {
         match plane
             .create_account(request(

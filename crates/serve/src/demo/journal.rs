@@ -85,8 +85,8 @@ impl Journal {
 
     /// `None` if there is no such tool.
     pub fn call(&mut self, tool: &str, arguments: &str) -> Option<anyhow::Result<String>> {
-        let (contents, arguments) =
-            (&mut self.contents, serde_json::from_str::<Value>(arguments).unwrap_or_default());
+        let contents = &mut self.contents;
+        let arguments = serde_json::from_str::<Value>(arguments).unwrap_or_default();
         let text = |name: &str| {
             arguments[name].as_str().with_context(|| format!("`{name}` must be a string."))
         };
@@ -124,8 +124,8 @@ impl Contents {
 
     fn log(&mut self, text: &str, habit: Option<&str>) -> String {
         self.last_id += 1;
-        let (day, text) =
-            (clock::now().date_naive().to_string(), text.chars().take(ENTRY_CHARS).collect());
+        let day = clock::now().date_naive().to_string();
+        let text = text.chars().take(ENTRY_CHARS).collect();
         let habit = self.habits.iter().find(|known| Some(known.as_str()) == habit).cloned();
         self.entries.push(Entry { id: self.last_id, day, habit, text });
         self.entries.drain(..self.entries.len().saturating_sub(ENTRIES_KEPT));

@@ -90,7 +90,8 @@ impl Demo {
     }
 
     fn call(&self, message: &Message<'_>) -> Result<Value, Fault> {
-        let (tool, arguments) = (message.tool().unwrap_or_default(), message.arguments_json.raw());
+        let tool = message.tool().unwrap_or_default();
+        let arguments = message.arguments_json.raw();
         let outcome =
             self.journal.lock().unwrap_or_else(PoisonError::into_inner).call(tool, arguments);
         let outcome = outcome

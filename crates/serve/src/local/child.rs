@@ -147,8 +147,8 @@ impl Launcher {
 impl Supervised {
     /// Returns once the program accepts connections on this loopback port.
     pub async fn start(program: Program, dir: &DataDir, port: u16) -> anyhow::Result<Self> {
-        let (name, log) =
-            (program.name, dir.path().join(format!("{}.log", program.name.to_lowercase())));
+        let name = program.name;
+        let log = dir.path().join(format!("{}.log", program.name.to_lowercase()));
         tracing::debug!(dir = %program.dir.name.display(), "starting {name}");
         let launcher = Launcher { program, user: dir.store_user, log };
         let mut running = launcher.launch().await?;

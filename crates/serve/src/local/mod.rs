@@ -132,7 +132,8 @@ impl Up {
         let demo = if self.demo { Some(demo::Server::start(dir.path())?) } else { None };
         let (control, gateway) =
             self.env_files(matches, secrets, demo.as_ref().map(|demo| demo.address))?;
-        let (control_options, gateway_options) = (control.parse()?, gateway.parse()?);
+        let control_options = control.parse()?;
+        let gateway_options = gateway.parse()?;
         gateway.write(&dir.path().join("gateway.env"))?;
         control.write(&dir.path().join("control-plane.env"))?;
         let Some(listeners) = listeners else {
@@ -196,8 +197,8 @@ async fn run_planes(
     dir: &DataDir,
     stopping: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (plane, jobs_stopping) =
-        (control.open(control_listener.local_addr()?)?, CancellationToken::new());
+    let plane = control.open(control_listener.local_addr()?)?;
+    let jobs_stopping = CancellationToken::new();
     let serving = async {
         let _then_the_jobs = jobs_stopping.drop_guard_ref();
         gateway.run_on(gateway_listener, stopping.clone()).await

@@ -32,7 +32,8 @@ impl Secrets {
             path.display()
         );
         let mut secrets = stored.unwrap_or_else(Self::generate);
-        let (postgres, redis) = (reserve(secrets.postgres_port)?, reserve(secrets.redis_port)?);
+        let postgres = reserve(secrets.postgres_port)?;
+        let redis = reserve(secrets.redis_port)?;
         (secrets.postgres_port, secrets.redis_port) =
             (postgres.local_addr()?.port(), redis.local_addr()?.port());
         files::write_json(&path, &secrets)?;

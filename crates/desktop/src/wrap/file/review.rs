@@ -22,7 +22,7 @@ const ID_CHARS: usize = 12;
   toolgate pins --accept 3fa9c1d2e07b")]
 pub struct Review {
     /// Accept the change that is listed with this id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     accept: Option<String>,
     /// The folder that the wrap was given [default: every one in ~/.local/state/toolgate]
     #[arg(long, env = "TOOLGATE_STATE_DIR", value_name = "DIR")]
