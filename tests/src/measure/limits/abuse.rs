@@ -107,6 +107,25 @@ impl Abuser {
         ]
     }
 
+    /// Those whose cost is measured or tested elsewhere.
+    async fn slower_abuses(&self) -> [Abuse; 3] {
+        let org = &self.setup.org;
+        let tools: Value = serde_json::from_str(&list(5000, 1_000_000, tool_of_prose)).unwrap();
+        let server = org
+            .post("/servers", json!({"name": "Many", "local": true, "tools": tools["tools"]}))
+            .await
+            .expect(201)
+            .id();
+        let recommended = org.get(&format!("/servers/{server}/recommended-policy")).await.json;
+        let save = |document: Value| {
+            org.request(Method::POST, "/policies")
+                .json(&json!({"server_id": server, "name": "Unused", "document": document}))
+        };
+        let unused = save(format!("default: deny\n#{}", "x".repeat(2_000_000)).into());
+        [unused, save(recommended), org.request(Method::GET, "/calls/export")]
+            .map(|request| Abuse { name: "", plane: "control-plane", request, times: 1 })
+    }
+
     /// Each is one byte short, and as long as a stranger's may be.
     async fn unfinished_bodies(&self) {
         let body = format!(
@@ -143,7 +162,7 @@ async fn each_alone() {
 }
 
 /// The median and the 99th percentile in milliseconds, from a thread that does nothing else.
-async fn latency(gateway: &str) -> [f64; 2] {
+fn latency(gateway: &str) -> tokio::task::JoinHandle<[f64; 2]> {
     let gateway = gateway.to_owned();
     let measuring = async move {
         let setup = Setup::new(limited(1_000_000)).await;
@@ -165,15 +184,27 @@ async fn latency(gateway: &str) -> [f64; 2] {
             .unwrap()
             .block_on(measuring)
     };
-    tokio::task::spawn_blocking(on_own_thread).await.unwrap()
+    tokio::task::spawn_blocking(on_own_thread)
 }
 
 #[tokio::test]
 #[ignore = "a measurement"]
 async fn all_at_once() {
     let abuser = Abuser::new().await;
-    let abuses = abuser.abuses();
-    let quiet = latency(&abuser.gateway.url).await;
+    let abuses = Vec::from_iter(abuser.abuses().into_iter().chain(abuser.slower_abuses().await));
+    let quiet = latency(&abuser.gateway.url).await.unwrap();
+    let measuring = latency(&abuser.gateway.url);
+    // This thread plays the abuser and its server, which would have machines of their own.
+    let thread = std::fs::read_link("/proc/thread-self").unwrap();
+    assert!(
+        std::process::Command::new("renice")
+            .args(["-n", "19", "-p"])
+            .arg(thread.file_name().unwrap())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     let repeating = join_all(abuses.iter().map(async |abuse| {
         loop {
             tokio::join!(abuse.commit(), sleep(Duration::from_secs(1)));
@@ -187,7 +218,7 @@ async fn all_at_once() {
     let spent = || cpu_ms(&abuser.control.process) + cpu_ms(&abuser.gateway.process);
     let before = (Instant::now(), spent());
     let disturbed = tokio::select! {
-        disturbed = latency(&abuser.gateway.url) => disturbed,
+        disturbed = measuring => disturbed.unwrap(),
         _ = futures_util::future::join(repeating, unfinished) => panic!("the abuse has ended"),
     };
     let cores = (spent() - before.1) / 1000.0 / before.0.elapsed().as_secs_f64();
