@@ -9,7 +9,7 @@ files['crates/ledger/src/scripts/common.lua'] = {
 }
 files['crates/ledger/src/scripts'] = {
   read_globals = {
-    'prefix', 'run_id', 'position', 'fields', 'epoch_in', 'period', 'count_of', 'save_counts', 'record',
+    'prefix', 'run_id', 'position', 'fields', 'epoch_in', 'period', 'count_of', 'DAY', 'save_counts', 'record',
     'save_records', 'take', 'approval_under', 'open_approval', 'save_approval', 'expiring', 'recall', 'remember',
     'is_intact', 'LASTING_HASHES', 'LASTING_STREAMS',
   },
