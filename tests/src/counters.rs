@@ -108,6 +108,39 @@ impl Redis {
         redis
     }
 
+    /// A full shadow count stops nothing, and the real count beside it goes on.
+    async fn keeps_shadow_charges_apart(&self) {
+        let grant = GrantId::generate_for(self.org);
+        let admitter = self.admitter.for_grant(self.org, grant, 0, &[]);
+        let keys = ["shadow/", ""].map(|start| (format!("{start}{grant}"), Window::Month));
+        let charges = Vec::from_iter(keys.iter().zip([1, 3]).map(|((key, window), max)| {
+            CounterCharge { key: key.clone(), window: *window, max: Amount(max), amount: Amount(1) }
+        }));
+        // Whether the shadow layers let the call through, and the counts after it.
+        for (counts_in_shadow, expected) in
+            [(false, [0, 1]), (true, [1, 2]), (true, [1, 3]), (true, [1, 3])]
+        {
+            let before = self.ledger.read_counters(self.org, &keys).await.unwrap();
+            match admitter
+                .admit(&Admission {
+                    record: record(grant, &charges),
+                    effect: Effect::Forward,
+                    counts_in_shadow,
+                })
+                .await
+                .unwrap()
+            {
+                Admitted::Permitted(permit) if before[1].used < Amount(3) => {
+                    permit.settle(Ending::OK)
+                }
+                Admitted::Full(full) if before[1].used == Amount(3) => assert_eq!(full.index, 1),
+                other => panic!("{other:?}"),
+            }
+            let after = self.ledger.read_counters(self.org, &keys).await.unwrap();
+            assert_eq!([after[0].used.0, after[1].used.0], expected);
+        }
+    }
+
     async fn agrees_on(&self, mut now_ms: i64, max: u64, steps: Vec<Step>) {
         let grant = GrantId::generate_for(self.org);
         self.ledger
@@ -193,6 +226,7 @@ fn redis_and_memory_agree_on_charges_refunds_resets_and_windows() {
     .wait_for("Ready to accept");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let redis = runtime.block_on(Redis::open(&format!("redis://127.0.0.1:{port}")));
+    runtime.block_on(redis.keeps_shadow_charges_apart());
     let config = ProptestConfig {
         cases: 120,
         rng_seed: RngSeed::Fixed(7),
