@@ -240,6 +240,7 @@ const SHADOW_ONCE: &str = "~{limits: [{counter: c, window: day, max: 1}]}";
 async fn layers_shadow_mode_and_approvals_work_alike_over_every_transport() {
     // The layers, the person's answer, the server's, how three calls end, and the real and shadow counts after them.
     let cases: &[(&[&str], _, _, _, _)] = &[
+        (&[], None, RESULT, "no_policy no_policy no_policy", [0, 0]),
         (&["{}", "{}"], None, RESULT, "ran ran ran", [0, 0]),
         (&[DENY, ONCE], None, RESULT, "rule rule rule", [0, 0]),
         (&[ONCE, DENY], None, RESULT, "rule rule rule", [0, 0]),

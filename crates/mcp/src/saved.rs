@@ -11,7 +11,7 @@ pub const LIST_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotAList {
-    #[error("it is neither UTF-8 nor UTF-16; save it as UTF-8")]
+    #[error("it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8")]
     Encoding,
     #[error("it is not valid JSON: {0}")]
     Syntax(String),

@@ -136,8 +136,11 @@ pub fn decide<'p>(
 ) -> Judgement<'p> {
     let mut enforced = LayerVerdict { verdict: Verdict::Allow, layer: 0, rule: None };
     let mut shadow = enforced.clone();
+    let mut layers = layers.into_iter();
+    // No layer at all is no policy, and never a free pass.
+    let first = layers.next().unwrap_or(Layer { policy: None, name: "", is_shadow: false });
     let mut charges: Vec<CountedCharge<'p>> = Vec::new();
-    for (place, layer) in layers.into_iter().enumerate() {
+    for (place, layer) in std::iter::once(first).chain(layers).enumerate() {
         let decision = layer.decide(context);
         let owners = Owners { policy: layer.name, is_shadow: layer.is_shadow, ..context.owners };
         let of_earlier_layers = charges.len();

@@ -19,6 +19,14 @@ fn cpu_ms(process: &Process) -> f64 {
 
 /// A fresh replica that is ended if it asks for more than 2 GiB.
 fn capped(plane: &'static str) -> Replica {
+    // A control plane would take on the jobs that an earlier measurement left, and count them as its own.
+    let mut spent = f64::MIN;
+    while cpu_ms(&stack().control.process)
+        - std::mem::replace(&mut spent, cpu_ms(&stack().control.process))
+        > 20.0
+    {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
     let replica = stack().replica(plane, &[]).ready();
     let capping = Command::new("prlimit")
         .args(["--data=2147483648", "--pid", &replica.process.pid().to_string()])

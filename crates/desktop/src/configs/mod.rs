@@ -86,8 +86,9 @@ fn sections(root: &Value) -> Vec<Vec<String>> {
 impl Config {
     /// `None` if it is well formed but has no place for servers.
     pub fn parse(path: &Path, bytes: Vec<u8>) -> anyhow::Result<Option<Self>> {
-        let text = decode_unicode(&bytes)
-            .map_err(|_| anyhow!("it is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
+        let text = decode_unicode(&bytes).map_err(|_| {
+            anyhow!("it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8")
+        })?;
         ensure!(!text.trim().is_empty(), "it is empty");
         let json = read_values(&bytes);
         let is_toml = path.extension().is_some_and(|extension| extension == "toml")

@@ -23,7 +23,7 @@ pub(super) fn decode(bytes: &[u8], max_bytes: usize) -> Result<String, Diagnosti
     decode_unicode(bytes).map_err(|readable| {
         Diagnostic::syntax(
             Position::START.after(&readable),
-            "the text here is neither UTF-8 nor UTF-16",
+            "the text here is neither UTF-8 nor UTF-16 with a byte-order mark",
         )
         .fix("save the file as UTF-8")
     })
