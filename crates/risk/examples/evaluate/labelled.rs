@@ -25,11 +25,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// A third of the servers, chosen by their names alone.
-    pub fn is_held_out(&self) -> bool {
-        !self.is_made_up && sha256(self.slug.as_bytes())[0] % 3 == 1
-    }
-
+    /// Chosen by its name alone.
     pub fn fold(&self, folds: usize) -> Option<usize> {
         (!self.is_made_up).then(|| usize::from(sha256(self.slug.as_bytes())[1]) % folds)
     }

@@ -1,10 +1,11 @@
 //! Trains and measures the rater, and measures the `everyday` preset. `docs/ratings.md` describes the
 //! files in DIR and the method.
 //!
-//! Usage: evaluate DIR [tune | train]
-//!   alone  measures on the servers that are held out, and on AgentDojo's calls
-//!   tune   cross-validates on the other servers, and lists the mistakes
-//!   train  prints weights learned from all the labels, for `data/model.txt`
+//! Usage: evaluate DIR [tune | train | measure SCANS], with SCANS from `scripts/scan-packages`
+//!   alone    measures the preset on AgentDojo's calls
+//!   tune     cross-validates on the servers in DIR and SCANS, and lists the mistakes
+//!   train    prints weights learned from both, for `data/model.txt`
+//!   measure  measures the shipped rater on SCANS
 
 mod attacks;
 mod labelled;
@@ -25,17 +26,17 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const FOLDS: usize = 5;
 
-/// Learns from the other servers, and adds up how the measured ones are rated, without and with the model.
-fn measure(
-    servers: &[&Server],
-    is_measured: impl Fn(&Server) -> bool,
+const USAGE: &str = "usage: evaluate DIR [tune | train | measure SCANS]";
+
+/// Adds up how these are rated, without and with the model.
+fn measure<'s>(
+    model: &Model<'_>,
+    servers: impl Iterator<Item = &'s Server>,
     [rules, both]: &mut [Scores; 2],
 ) {
-    let weights = learning::learn(servers.iter().copied().filter(|server| !is_measured(server)));
-    let model = Model::read(&weights);
-    for server in servers.iter().filter(|server| is_measured(server)) {
+    for server in servers {
         let rated =
-            rate_all_by(&model, &server.tools).into_iter().zip(categories_by_rules(&server.tools));
+            rate_all_by(model, &server.tools).into_iter().zip(categories_by_rules(&server.tools));
         for ((tool, label), (rating, ruled)) in server.tools.iter().zip(&server.labels).zip(rated) {
             let Some(label) = label else { continue };
             rules.add_category(label, ruled);
@@ -65,28 +66,32 @@ fn print_speed_and_poisoning(servers: &[Server]) {
 
 fn main() -> Outcome<()> {
     let mut words = std::env::args().skip(1);
-    let dir = words.next().ok_or("usage: evaluate DIR [tune | train]")?;
-    let (real, made_up) =
-        (labelled::real(&Path::new(&dir).join("servers.jsonl"))?, labelled::made_up()?);
-    let mut all = Vec::from_iter(real.iter().chain(&made_up));
+    let dir = words.next().ok_or(USAGE)?;
+    let real = labelled::real(&Path::new(&dir).join("servers.jsonl"))?;
+    let Some(task) = words.next() else {
+        print_speed_and_poisoning(&real);
+        return attacks::print(&Path::new(&dir).join("agentdojo.json"));
+    };
+    let scanned = labelled::real(Path::new(&words.next().ok_or(USAGE)?))?;
+    let made_up = labelled::made_up()?;
+    let all = || real.iter().chain(&scanned).chain(&made_up);
     let mut scores = [Scores::default(), Scores::default()];
-    match words.next().as_deref() {
-        Some("train") => print!("{}", learning::learn(all.into_iter())),
-        Some("tune") => {
-            all.retain(|server| !server.is_held_out());
-            (0..FOLDS).for_each(|fold| {
-                measure(&all, |server| server.fold(FOLDS) == Some(fold), &mut scores)
-            });
+    match &*task {
+        "train" => print!("{}", learning::learn(all())),
+        "tune" => {
+            for fold in (0..FOLDS).map(Some) {
+                let weights = learning::learn(all().filter(|server| server.fold(FOLDS) != fold));
+                let measured = all().filter(|server| server.fold(FOLDS) == fold);
+                measure(&Model::read(&weights), measured, &mut scores);
+            }
             scores[1].mistakes.iter().for_each(|mistake| eprintln!("{mistake}"));
             scores::print(&scores);
         }
-        Some(other) => return Err(format!("{other} is neither `tune` nor `train`").into()),
-        None => {
-            print_speed_and_poisoning(&real);
-            measure(&all, Server::is_held_out, &mut scores);
+        "measure" => {
+            measure(Model::shipped(), scanned.iter(), &mut scores);
             scores::print(&scores);
-            attacks::print(&Path::new(&dir).join("agentdojo.json"))?;
         }
+        _ => return Err(USAGE.into()),
     }
     Ok(())
 }

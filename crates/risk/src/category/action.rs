@@ -130,6 +130,11 @@ pub(super) fn category(
             Read
         }
         "snapshot" if in_browser() => Read,
+        "simulate" if has(object, "press pressing click clicking typing tap keyboard mouse") => {
+            Execute
+        }
+        "fetch" if has(&reading.topic, "git") && has(&reading.topic, "remote") => Write,
+        "sort" if has(object, "range rows sheet table") => Write,
         "test" if has(&reading.topic, "webhook hook notification email alert") => Write,
         "convert" if has(object, "issue draft lead") => Write,
         "track" | "report" | "capture"

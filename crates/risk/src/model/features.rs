@@ -47,8 +47,8 @@ fn is_telling(word: &str) -> bool {
 /// The word that a person can look for, and whether it is in the name.
 pub(super) fn word_of(feature: &str) -> Option<(&str, bool)> {
     let (kind, word) = feature.split_once(':')?;
-    is_among(kind, "name first last lead says more")
-        .then(|| (word, is_among(kind, "name first last")))
+    is_among(kind, "name first last head lead says more")
+        .then(|| (word, is_among(kind, "name first last head")))
 }
 
 impl Siblings {
@@ -128,6 +128,9 @@ pub(super) fn visit(
     group("last", Vec::from_iter(name.last().copied()), 0.7);
     group("name-is", name.iter().flat_map(|word| kinds_of(word)).collect(), 1.2);
     group("name", name, 1.5);
+    let head = reading.head(|word| kinds_of(word).any(|kind| kind != "information"));
+    group("head", Vec::from_iter(head.map(singular)), 0.8);
+    group("head-is", head.into_iter().flat_map(kinds_of).collect(), 1.2);
     group("lead", Vec::from_iter(ruled.lead), 0.7);
 
     let first_length = reading.sentences.first().map_or(0, |first| first.words.len());

@@ -245,3 +245,25 @@ proptest! {
         prop_assert!(categories(rate(&tools)).into_iter().zip(categories(bare)).all(|(hinted, bare)| hinted >= bare));
     }
 }
+
+#[test]
+fn indirect_ways_out_are_found_and_what_stays_at_home_is_not() {
+    for (name, description, arguments, sends) in [
+        ("read_file", "Reads a file from the disk or a URL.", "path", true),
+        ("update_auto_forwarding", "Updates the setting.", "enabled", true),
+        ("add_delegate", "Adds one to the account.", "user", true),
+        ("convert", "Converts what an http: or file: URI names.", "uri", true),
+        ("api_request", "Makes a request to the API.", "method path", true),
+        ("comment_write", "Adds, edits or deletes a comment.", "body", true),
+        ("send_draft", "", "id", true),
+        ("create_draft", "Saves a draft.", "to body", false),
+        ("create_relations", "Relates entities in the graph.", "from to", false),
+    ] {
+        let properties =
+            Value::from_iter(arguments.split(' ').map(|name| (name, json!({"type": "string"}))));
+        let mut definition = tool(name, description);
+        definition["inputSchema"] = json!({"properties": properties});
+        let traits = rate_one(definition).traits;
+        assert_eq!(traits.contains(&toolgate_core::tool::Trait::SendsOut), sends, "{name}");
+    }
+}
