@@ -137,6 +137,14 @@ need_schemathesis() {
   "$TOOLS/schemathesis/bin/pip" install --quiet --disable-pip-version-check 'schemathesis>=4,<5' >&2
 }
 
+# deploy/nginx.conf uses `resolve`, which came in 1.27.3.
+need_recent_nginx() {
+  printf '%s\n' 1.27.3 "$(nginx -v 2>&1 | grep -oE '[0-9]+(\.[0-9]+)+')" | sort -CV && return
+  conda_tool >/dev/null || fail "nginx is older than 1.27.3. Install a newer one, or conda, then run this again."
+  [[ -d $TOOLS/nginx ]] || conda_install "$TOOLS/nginx" 'nginx>=1.27.3'
+  export PATH="$TOOLS/nginx/sbin:$PATH"
+}
+
 # Sets TOOLGATE_TEST_BINARY, unless that already names one.
 need_release_build() {
   [[ -n ${TOOLGATE_TEST_BINARY:-} ]] && return

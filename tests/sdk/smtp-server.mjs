@@ -1,4 +1,5 @@
-// An SMTP server on loopback that prints each mail as a line of JSON. Usage: node smtp-server.mjs PORT
+// An SMTP server on loopback that prints each mail as a line of JSON. Usage: node smtp-server.mjs PORT [CERT KEY]
+import { readFileSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { SMTPServer } from "smtp-server";
 
@@ -15,5 +16,9 @@ async function onData(stream, session, done) {
   done();
 }
 
-const options = { authOptional: true, disabledCommands: ["STARTTLS"], disableReverseLookup: true, onData };
-new SMTPServer(options).listen(Number(process.argv[2]), "127.0.0.1", () => console.log("listening"));
+const [cert, key] = process.argv.slice(3).map((path) => readFileSync(path));
+const tls = cert ? { cert, key } : { disabledCommands: ["STARTTLS"] };
+const server = new SMTPServer({ authOptional: true, disableReverseLookup: true, onData, ...tls });
+// A client that distrusts the certificate breaks the handshake off.
+server.on("error", console.error);
+server.listen(Number(process.argv[2]), "127.0.0.1", () => console.log("listening"));

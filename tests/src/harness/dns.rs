@@ -1,12 +1,16 @@
-//! A DNS server on loopback that knows only the TXT records that tests publish.
+//! A DNS server on loopback that knows only the records that tests publish.
 
 use std::collections::BTreeMap;
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::{LazyLock, Mutex};
 
 const HEADER_BYTES: usize = 12;
 
-static RECORDS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+const A: u8 = 1;
+const TXT: u8 = 16;
+
+/// Each one's data, by its name and type.
+static RECORDS: Mutex<BTreeMap<(String, u8), Vec<u8>>> = Mutex::new(BTreeMap::new());
 
 fn answer(query: &[u8]) -> Vec<u8> {
     let (mut labels, mut at) = (Vec::new(), HEADER_BYTES);
@@ -14,31 +18,18 @@ fn answer(query: &[u8]) -> Vec<u8> {
         labels.push(String::from_utf8_lossy(&query[at + 1..][..length]).to_lowercase());
         at += 1 + length;
     }
-    let text = RECORDS.lock().unwrap().get(&labels.join(".")).cloned();
+    let kind = query[at + 2];
+    let data = RECORDS.lock().unwrap().get(&(labels.join("."), kind)).cloned();
     let mut answer = [
         &query[..2],
-        &[0x85, 0x80, 0, 1, 0, text.is_some().into(), 0, 0, 0, 0],
+        &[0x85, 0x80, 0, 1, 0, data.is_some().into(), 0, 0, 0, 0],
         &query[HEADER_BYTES..at + 5],
     ]
     .concat();
-    if let Some(text) = text {
-        // The question's name, TXT, IN, no time to live, and two lengths.
-        answer.extend([
-            0xc0,
-            12,
-            0,
-            16,
-            0,
-            1,
-            0,
-            0,
-            0,
-            0,
-            0,
-            text.len() as u8 + 1,
-            text.len() as u8,
-        ]);
-        answer.extend(text.bytes());
+    if let Some(data) = data {
+        // The question's name and type, IN, no time to live, and the length.
+        answer.extend([0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 0, 0, data.len() as u8]);
+        answer.extend(data);
     }
     answer
 }
@@ -60,7 +51,13 @@ pub fn address() -> &'static str {
 
 /// Takes a domain as the API gives it.
 pub fn publish(domain: &super::Answer) {
-    RECORDS.lock().unwrap().insert(domain.string("/record_name"), domain.string("/record_value"));
+    let text = domain.string("/record_value");
+    let data = [&[text.len() as u8], text.as_bytes()].concat();
+    RECORDS.lock().unwrap().insert((domain.string("/record_name"), TXT), data);
+}
+
+pub fn point(name: &str, address: Ipv4Addr) {
+    RECORDS.lock().unwrap().insert((name.to_owned(), A), address.octets().into());
 }
 
 pub fn new_domain() -> String {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Process, eventually, repository};
+use super::{Certificate, Process, eventually, repository};
 
 pub struct Mailbox(Process);
 
@@ -14,8 +14,14 @@ impl Mailbox {
     }
 
     pub fn start(port: u16) -> Self {
+        Self::offering(port, None)
+    }
+
+    /// With a certificate, it offers STARTTLS.
+    pub fn offering(port: u16, certificate: Option<&Certificate>) -> Self {
         let mut node = Command::new("node");
         node.arg(repository().join("tests/sdk/smtp-server.mjs")).arg(port.to_string());
+        node.args(certificate.into_iter().flat_map(|own| [own.path(), own.key_path()]));
         Self(Process::start(&mut node).wait_for("listening"))
     }
 

@@ -22,8 +22,11 @@ impl Nginx {
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
                 .map(|kind| format!("{kind}_temp_path {kind};")),
         );
+        // Some builds assume a group that Debian lacks.
+        let group = Command::new("id").args(["-gn", "nobody"]).output().unwrap().stdout;
+        let group = String::from_utf8(group).unwrap();
         let text = format!(
-            "daemon off; pid pid; error_log stderr notice; worker_processes {workers}; events {{}} http {{ access_log off; {scratch}\n{http} }}"
+            "user nobody {group}; daemon off; pid pid; error_log stderr notice; worker_processes {workers}; events {{}} http {{ access_log off; {scratch}\n{http} }}"
         );
         std::fs::write(dir.path().join("nginx.conf"), text).unwrap();
         let process = Process::start(

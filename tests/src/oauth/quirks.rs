@@ -99,6 +99,27 @@ async fn a_registration_is_made_again_when_it_is_forgotten_or_an_admin_says_so()
 }
 
 #[tokio::test]
+async fn the_admin_or_the_operator_may_choose_registration_over_our_metadata_document() {
+    let document = "https://toolgate.internal/oauth/client.json";
+    for (switch, request, expected) in [
+        ("on", json!({}), document),
+        ("on", json!({"register": true}), "registered-1"),
+        ("off", json!({}), "registered-1"),
+    ] {
+        let settings =
+            [("TOOLGATE_CLIENT_METADATA_URL", document), ("TOOLGATE_OWN_CLIENT_DOCUMENT", switch)];
+        let plane = stack().replica("control-plane", &settings).ready();
+        let Guarded { org, issuer, path } = Guarded::start().await;
+        issuer.with(|issued| {
+            issued.metadata = vec![("client_id_metadata_document_supported", true.into())]
+        });
+        let begun = Org { control: plane.url.clone(), ..org }.post(&path, request).await;
+        let url: url::Url = begun.expect(200).string("/authorization_url").parse().unwrap();
+        assert_eq!(url.query_pairs().find(|(name, _)| name == "client_id").unwrap().1, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_parameter_may_be_repeated_with_the_same_value() {
     let setup = Setup::new(json!({"default": "allow"})).await;
     let (app, mut visitor) = (App::on(&setup).await, Visitor::signed_in_as(&setup.org).await);

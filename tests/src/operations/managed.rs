@@ -229,6 +229,17 @@ async fn doctor_greets_the_mail_server_by_the_public_name_and_fails_on_a_dead_on
 }
 
 #[tokio::test]
+async fn mail_trusts_the_ca_file() {
+    let (port, certificate) = (free_port(), Certificate::new());
+    let _server = Mailbox::offering(port, Some(&certificate));
+    let (url, trusted) = (format!("{}?tls=required", Mailbox::url(port)), certificate.path());
+    let settings = [("TOOLGATE_SMTP_URL", &*url), ("TOOLGATE_CA_FILE", trusted.to_str().unwrap())];
+    let (_, said) = stack().command(&["doctor"], &settings[..1]).await;
+    assert!(said.contains("FAILED   Mail") && said.contains("certificate"), "{said}");
+    assert_contains(stack().command(&["doctor"], &settings).await.1, "ok       Mail");
+}
+
+#[tokio::test]
 async fn the_switches_of_opentelemetry_are_obeyed_or_refused_by_name() {
     let collector = Upstream::start(Vec::new()).await;
     let grpc =

@@ -13,6 +13,35 @@ async fn a_cluster_fails_over_under_load() {
     super::faults::fail_over_a_cluster().await;
 }
 
+/// As when Compose makes a container anew. It needs nginx 1.27.3.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow"]
+async fn the_load_balancer_follows_a_gateway_to_another_address() {
+    let (stack, [site, front, behind]) = (stack(), [(); 3].map(|()| free_port()));
+    let config = include_str!("../../../deploy/nginx.conf")
+        .replace("127.0.0.11", dns::address())
+        .replace(":8081", &format!(":{behind}"))
+        .replace("control-plane:8080", stack.control.address())
+        .replace("listen 8080", &format!("listen 127.0.0.1:{site}"))
+        .replace("listen 8081", &format!("listen 127.0.0.1:{front}"));
+    let (setup, mut balancer) = (setup_on(stack).await, None);
+    let proxy = setup.proxy.through(&format!("http://127.0.0.1:{front}"));
+    for address in ["127.0.0.1", "127.0.0.2"] {
+        let mut gateway = toolgate();
+        gateway.args(["gateway", "--listen", &format!("{address}:{behind}"), "--env-file"]);
+        let _gateway = Process::start(gateway.arg(stack.dir.path().join("gateway.env")))
+            .wait_for("is listening");
+        for name in ["gateway-1", "gateway-2"] {
+            dns::point(name, address.parse().unwrap());
+        }
+        balancer.get_or_insert_with(|| Nginx::start("1", &config));
+        eventually(&format!("a call through {address}"), async || {
+            proxy.call("ok", json!({})).await.ran().then_some(())
+        })
+        .await;
+    }
+}
+
 #[tokio::test]
 #[ignore = "slow"]
 async fn schemathesis_finds_no_server_error_or_schema_violation() {
