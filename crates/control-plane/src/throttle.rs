@@ -41,9 +41,11 @@ impl ControlPlane {
         window_seconds: u32,
         max: u32,
     ) -> Result<()> {
+        // It doesn't wait for the disk, since a crash would forget only the last moment's attempts.
         let counting = sqlx::query!(
             r#"insert into attempts as a (subject, ends_at, count)
-               values ($1, date_bin($2 * interval '1 second', now(), 'epoch') + $2 * interval '1 second', 1)
+               select $1, date_bin($2 * interval '1 second', now(), 'epoch') + $2 * interval '1 second', 1
+               from set_config('synchronous_commit', 'off', true)
                on conflict (subject, ends_at) do update set count = least(a.count + 1, $3::bigint + 1)
                returning count, ceil(extract(epoch from ends_at - now()))::bigint as "seconds_left!""#,
             // A digest, since the subject may be an email address.
