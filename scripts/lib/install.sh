@@ -153,6 +153,11 @@ need_release_build() {
   export TOOLGATE_TEST_BINARY="${CARGO_TARGET_DIR:-$PWD/target}/release/toolgate"
 }
 
+need_profiled_build() {
+  TOOLGATE_TEST_BINARY=$(scripts/build-profiled)
+  export TOOLGATE_TEST_BINARY
+}
+
 need_test_tools() {
   mkdir -p "$TOOLS"
   need_node

@@ -1,5 +1,6 @@
 //! `scripts/bench`.
 
+mod floor;
 mod load;
 mod rig;
 mod streams;
@@ -9,6 +10,7 @@ use std::process::Command;
 use sqlx::{Connection, PgConnection};
 use tokio::net::TcpListener;
 
+use self::floor::start_floors;
 use self::load::{Run, SMALL, Shape, Target, family, middle, setting};
 use self::rig::{Rig, UPSTREAM, start_upstream};
 use crate::harness::*;
@@ -90,15 +92,22 @@ async fn compare() {
             of_peer("_PID").map(|pid| pid.parse().unwrap()),
         )
     });
-    if let Some(bare) = peer.as_ref().filter(|_| of_peer("_IS_BARE").is_some()) {
+    let mut rig = Rig::start();
+    if let (_running, floors) = start_floors(&rig.stack)
+        && let Some(bare) = floors.first()
+    {
         let (streams, kib) =
             streams::hold_open(bare, TcpListener::bind(UPSTREAM).await.unwrap()).await;
         println!("Each of the bare proxy's {streams} idle streams: {kib:.1} KiB");
     }
-    let (upstream, (_nginx, yardstick), mut rig) = (start_upstream(), start_nginx(), Rig::start());
+    let (upstream, (_nginx, yardstick)) = (start_upstream(), start_nginx());
+    let (_floors, floors) = start_floors(&rig.stack);
     rig.add(1, 0).await;
+    let mut names = vec!["Direct", "nginx"];
+    names.extend(floor::NAMES.iter().take(floors.len()));
+    names.extend(peer.as_ref().map(|_| "Peer").into_iter().chain(["Toolgate"]));
     let mut others = vec![Target::at(&format!("http://{UPSTREAM}/mcp"), "none", None), yardstick];
-    others.extend(peer);
+    others.extend(floors.into_iter().chain(peer));
 
     let small = rounds(&others, &rig, SMALL).await;
     let memory = rig.stack.gateways[0].process.memory_mib("VmHWM");
@@ -112,7 +121,9 @@ async fn compare() {
     for pid in everyone.flat_map(family) {
         Command::new("taskset").args(["-acp", "0", &pid.to_string()]).output().unwrap();
     }
-    // It sizes its threads by the cores that it starts with.
+    // These size their threads by the cores that they start with.
+    let (_floors, floors) = start_floors(&rig.stack);
+    others.splice(2..2 + floors.len(), floors);
     rig.stack.gateways[0].restart(&rig.stack.dir, nix::sys::signal::Signal::SIGTERM, &[]);
     rig.target.pid = Some(rig.stack.gateways[0].process.pid());
     let lone = rounds(&others, &rig, LONE).await;
@@ -126,9 +137,7 @@ async fn compare() {
         "| | Calls a second | CPU a call | Latency added | 1 MB calls a second |\n|---|---|---|---|---|"
     );
     println!("| Direct | {:.0} | | | {:.0} |", rate(&small, 0), rate(&large, 0));
-    for (name, index) in
-        ["nginx", "Peer"].into_iter().zip(1..others.len()).chain([("Toolgate", others.len())])
-    {
+    for (index, name) in names.into_iter().enumerate().skip(1) {
         let [of_cpu, of_latency, of_large] =
             [cpu(index) / cpu(1), added(index) / added(1), rate(&large, index) / rate(&large, 1)];
         println!(

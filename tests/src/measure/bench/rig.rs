@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
 use toolgate_core::clock;
 
@@ -50,6 +51,14 @@ pub struct Rig {
     pub target: Target,
     /// Of the policies that are added.
     pub all_tools: Value,
+}
+
+/// A build that counts what it runs writes its counts only at an orderly exit.
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.stack.gateways[0].process.stop(Signal::SIGTERM);
+        self.stack.control.process.stop(Signal::SIGTERM);
+    }
 }
 
 impl Rig {
