@@ -149,13 +149,10 @@ impl Rig {
                 },
             }
         };
-        while sqlx::query("update waiting_sums set at = '2000-01-01'")
-            .execute(&mut db)
-            .await
-            .unwrap()
-            .rows_affected()
-            > 0
-        {
+        // Waiting for rows that are being added up could deadlock.
+        let hurry = "with aged as (update waiting_sums set at = '2000-01-01' where id in (select id from waiting_sums for update skip locked))
+                     select exists (select from waiting_sums)";
+        while sqlx::query_scalar(hurry).fetch_one(&mut db).await.unwrap() {
             tokio::time::sleep(Duration::from_millis(300)).await;
         }
         let after = behind();
