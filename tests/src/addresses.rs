@@ -71,6 +71,23 @@ async fn a_server_that_rejects_every_call_is_not_ok() {
 }
 
 #[tokio::test]
+async fn health_follows_the_newest_calls_when_no_two_are_alike() {
+    let setup = Setup::new(limited(1000)).await;
+    let call = async |n: usize| setup.proxy.call("ok", json!({format!("argument{n}"): 1})).await;
+    for tens in 0..60 {
+        futures_util::future::join_all((0..10).map(|n| call(tens * 10 + n))).await;
+    }
+    setup.org.calls("", 600).await;
+    setup.upstream.on(|seen| seen.is("tools/call").then(|| raw(403, &[], "")));
+    for n in 600..603 {
+        call(n).await;
+    }
+    setup.org.calls("", 603).await;
+    let server = setup.org.get(&format!("/servers/{}", setup.server)).await;
+    assert_eq!(server["health"], "unauthorized");
+}
+
+#[tokio::test]
 async fn a_server_with_no_tools_has_no_grade() {
     let upstream = Upstream::start(Vec::new()).await;
     assert_eq!(stack().sign_up().await.register(&upstream.url).await["grade"], Value::Null);

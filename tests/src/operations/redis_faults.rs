@@ -114,13 +114,46 @@ async fn a_drain_that_races_a_recovery_logs_no_charge_that_goes_uncounted() {
     assert_eq!(setup.org.get("/calls?decision=allow").await.items().len(), 3);
 }
 
+/// A call changes too many rows for one batch to update.
+async fn with_sums_that_wait(stack: &Stack) -> Setup {
+    let limit = |n| json!({"counter": format!("c{n}"), "window": "month", "max": 3});
+    let policy = json!({"default": "allow", "tools": {"ok": {"limits": Vec::from_iter((0..250).map(limit))}}});
+    Setup::on(stack, policy, vec![tool("ok", "")]).await
+}
+
+#[tokio::test]
+async fn sums_that_are_being_added_up_do_not_outlive_their_organization() {
+    let stack = Stack::start(&[]);
+    let Setup { org, proxy, .. } = &with_sums_that_wait(&stack).await;
+    assert!(proxy.call("ok", json!({})).await.ran());
+    org.calls("", 1).await;
+    let connect = async || PgConnection::connect(&stack.superuser_url("toolgate")).await.unwrap();
+    let until = async |condition: &'static str| {
+        eventually(condition, async || {
+            let holds = sqlx::query_scalar(condition).fetch_one(&mut connect().await).await;
+            holds.is_ok_and(|holds: bool| holds).then_some(())
+        })
+        .await
+    };
+    let mut blocker = connect().await;
+    let stall =
+        "begin; update waiting_sums set at = '2000-01-01'; commit; begin; lock counter_totals";
+    sqlx::raw_sql(stall).execute(&mut blocker).await.unwrap();
+    until("select exists (select from pg_stat_activity where wait_event_type = 'Lock' and query like 'insert into counter_totals%')").await;
+
+    let deleting = org.request(reqwest::Method::DELETE, "/organization");
+    let (deleted, ()) = tokio::join!(send(deleting.json(&json!({"confirm": "Test"}))), async {
+        until("select exists (select from pg_stat_activity where wait_event_type = 'Lock' and query like 'delete from log_heads%')").await;
+        sqlx::raw_sql("commit").execute(&mut blocker).await.unwrap();
+    });
+    deleted.expect(204);
+    until("select not exists (table counter_totals) and not exists (table waiting_sums)").await;
+}
+
 #[tokio::test]
 async fn sums_that_wait_are_counted_once_by_a_recovery_and_by_the_overview() {
     let stack = Stack::start(&[]);
-    // Too many rows for one batch to update.
-    let limit = |n| json!({"counter": format!("c{n}"), "window": "month", "max": 3});
-    let policy = json!({"default": "allow", "tools": {"ok": {"limits": Vec::from_iter((0..250).map(limit))}}});
-    let setup = Setup::on(&stack, policy, vec![tool("ok", "")]).await;
+    let setup = with_sums_that_wait(&stack).await;
     for calls in 1..=2 {
         assert!(setup.proxy.call("ok", json!({})).await.ran());
         setup.org.calls("", calls).await;
