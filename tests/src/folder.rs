@@ -167,6 +167,66 @@ async fn an_organization_is_kept_as_files_with_no_secret_in_them() {
 }
 
 #[tokio::test]
+async fn a_job_undoes_no_rollback_or_deletion_and_sends_a_changed_header() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let (person, colleague) = (org.signed_in().await, org.member("viewer").await);
+    let server =
+        |region| format!("Notes: {{url: '{}', headers: {{X-Region: {region}}}}}", upstream.url);
+    let mut files = vec![
+        ("servers.yaml", server("eu")),
+        ("groups.yaml", "Finance: {}".to_owned()),
+        ("notes/open.yaml", "default: allow".to_owned()),
+    ];
+    let home = Home::new();
+    files
+        .iter()
+        .for_each(|(path, text)| home.write(&format!("project/policies/{path}"), text.as_bytes()));
+    let account = ["--url", &org.control, "--api-key", &org.key];
+    home.run(&[&["apply"][..], &account].concat()).await;
+    let lock = String::from_utf8(home.read("project/policies/toolgate.lock")).unwrap();
+
+    files[0].1 = server("us");
+    files[1].1 = format!("Finance: {{members: [{}]}}", colleague.email);
+    files[2].1 = "default: deny".to_owned();
+    files.extend([
+        ("toolgate.lock", lock),
+        ("grants.yaml", "notes/Staff: {policy: open}".to_owned()),
+        ("notes/spare.yaml", "default: deny".to_owned()),
+    ]);
+    assert_eq!(job(&org, &["apply"], &files).await.0, 0);
+    assert_eq!(upstream.take().pop().unwrap().headers["x-region"], "us");
+
+    let path = async |list: &str, name: &str| {
+        let all = org.get(list).await;
+        let found = all.items().iter().find(|item| item["name"] == name).unwrap();
+        format!("{list}/{}", found["id"].as_str().unwrap())
+    };
+    let is_refused = async |cause: &str| {
+        let (code, said) = job(&org, &["apply"], &files).await;
+        assert!(code == 1 && said.contains(cause), "{said}");
+        for words in [&["apply", "--force"][..], &["plan"]] {
+            let (code, said) = job(&org, words, &files).await;
+            assert_eq!(code, 0, "{said}");
+        }
+    };
+    let rollback = json!({"document": "default: allow"});
+    person.put(&path("/policies", "open").await, rollback).await.expect(200);
+    is_refused("saved version 3").await;
+    person.patch(&path("/groups", "Finance").await, json!({"members": []})).await.expect(200);
+    assert_contains(job(&org, &["pull"], &files).await.1, "changed both here and in Toolgate");
+    is_refused("changed it in the dashboard").await;
+    person.delete(&path("/grants", "Staff").await).await.expect(204);
+    is_refused("deleted or renamed it in the dashboard").await;
+    person.delete(&path("/policies", "spare").await).await.expect(204);
+    is_refused("changed or deleted in Toolgate").await;
+
+    person.patch(&path("/groups", "Finance").await, json!({"members": []})).await.expect(200);
+    home.run(&[&["pull"][..], &account].concat()).await;
+    home.write("project/policies/groups.yaml", files[1].1.as_bytes());
+    assert_contains(home.run(&[&["apply"][..], &account].concat()).await, "Finance: saved");
+}
+
+#[tokio::test]
 async fn a_whole_folder_is_checked_with_annotations_for_github() {
     let home = Home::new();
     home.write("project/a/good.yaml", b"default: deny");

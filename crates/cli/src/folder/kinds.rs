@@ -132,6 +132,19 @@ fn masked_url(url: &str, mask: impl Fn(&str) -> String) -> String {
     all.join("?").trim_end_matches('?').to_owned()
 }
 
+/// Whether a server's entry spells out a value that is stored as a secret, and so can't be compared.
+pub fn has_plain_values(written: &Value) -> bool {
+    let (url, separators) = (text(&written["url"]), ['/', '?', '&']);
+    let masked = masked_url(url, |_| MASKED.to_owned());
+    let parts = url.split(separators).zip(masked.split(separators));
+    let headers = written["headers"].as_object().into_iter().flat_map(|all| all.values().map(text));
+    parts
+        .filter(|(own, shown)| own != shown)
+        .map(|(own, _)| own)
+        .chain(headers)
+        .any(|value| !value.contains("${"))
+}
+
 impl Server {
     fn comparable(self) -> anyhow::Result<Self> {
         let query = self

@@ -1,6 +1,7 @@
 //! `toolgate pull`, `plan` and `apply`: an organization as files. No edit that was made in the
 //! dashboard is overwritten without `--force`, and nothing is deleted without `--prune`.
 
+mod history;
 mod kinds;
 mod layout;
 mod policies;

@@ -39,7 +39,7 @@ pub fn pull(folder: &mut Folder, force: bool) -> anyhow::Result<Vec<String>> {
         } else if force || own.is_none() || own.as_ref() == base {
             files::replace(&path, format!("{}\n", remote.text.trim_end()).as_bytes())?;
             print(format_args!("{}: version {}", path.display(), remote.version));
-        } else if base == Some(&theirs) {
+        } else if remote.is_as(folder.lock.policies.get(name)) {
             print(format_args!("{}: kept, with your edit", path.display()));
         } else {
             conflicts.push(path.display().to_string());
@@ -77,6 +77,12 @@ async fn came_from_a_file(
     Ok(saved["note"].as_str().is_some_and(|note| note.starts_with(APPLIED)))
 }
 
+fn was_deleted_in_dashboard(Folder { lock, history, .. }: &Folder, name: &str) -> bool {
+    let made = history.last_made("policy", name).map(str::to_owned);
+    let id = made.or(lock.policies.get(name).map(|locked| locked.id.to_string()));
+    id.is_some_and(|id| history.edit_in_dashboard(&id).is_some())
+}
+
 /// `new_folders` are those of servers and toolboxes that are yet to be made.
 pub async fn steps(
     folder: &Folder,
@@ -89,20 +95,22 @@ pub async fn steps(
         let text = read(path)?;
         let (shown, own) = (path.display(), digest(&text));
         let remote = folder.remote.get(name);
-        let base = folder.lock.policies.get(name).map(|locked| &locked.digest);
+        let locked = folder.lock.policies.get(name);
         match remote {
             Some(remote) if digest(&remote.text) == own => continue,
             _ if force => {}
-            Some(remote)
-                if base == Some(&digest(&remote.text))
-                    || came_from_a_file(folder, remote).await? => {}
-            _ if base == Some(&own) => {
+            Some(remote) if remote.is_as(locked) || came_from_a_file(folder, remote).await? => {}
+            _ if locked.is_some_and(|locked| locked.digest == own) => {
                 drifted.push(shown.to_string());
                 continue;
             }
             Some(Remote { version, updated_by, .. }) => anyhow::bail!(
                 "{shown}: {updated_by} saved version {version}, which this file didn't start from; pull it and redo the edit, or pass --force"
             ),
+            None if was_deleted_in_dashboard(folder, name) => {
+                drifted.push(shown.to_string());
+                continue;
+            }
             None => {}
         }
         toolgate_policy::read(text.as_bytes(), FILE_BYTES)
@@ -120,7 +128,7 @@ pub async fn steps(
     }
     ensure!(
         drifted.is_empty(),
-        "changed or deleted in Toolgate since it was pulled: {}; nothing was saved. `toolgate pull` takes Toolgate's, and `toolgate apply --force` puts yours back",
+        "changed or deleted in Toolgate since it was pulled: {}; nothing was saved. `toolgate pull` takes Toolgate's, removing the file accepts a deletion, and `toolgate apply --force` puts yours back",
         drifted.join(", ")
     );
     Ok(steps)

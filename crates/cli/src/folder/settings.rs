@@ -12,13 +12,11 @@ use toolgate_desktop::policy_file::refuse;
 use toolgate_host::files::{self, print};
 
 use super::Choices;
-use super::kinds::{Directory, Existing, Kind, secrets_filled};
+use super::history::Deed;
+use super::kinds::{Directory, Existing, Kind, has_plain_values, secrets_filled};
 use super::layout::{FILE_BYTES, digest, file_of, read, slug};
 use super::policies::extension_for;
 use super::state::Folder;
-
-const EDITS: [&str; 5] = ["created", "registered", "issued", "edited", "saved"];
-const PAGES_OF_ACTIVITY: usize = 50;
 
 /// An entry that is to be made, changed or deleted.
 pub struct Step {
@@ -59,6 +57,22 @@ fn place(path: &Path, name: &str) -> String {
     format!("{}: {}", path.display(), printable(name, 200))
 }
 
+/// If its last change was made there. One that is gone may have been deleted or renamed.
+fn edit_in_dashboard<'f>(
+    folder: &'f Folder,
+    kind: Kind,
+    name: &str,
+    found: Option<&Existing>,
+) -> Option<&'f Deed> {
+    let organization = folder.lock.organization.to_string();
+    let id = match found {
+        Some(found) => &found.id,
+        None if kind == Kind::Baseline => &organization,
+        None => folder.history.last_made(kind.noun(), name)?,
+    };
+    folder.history.edit_in_dashboard(id)
+}
+
 /// Gives the entries that were changed on both sides.
 pub async fn pull(
     folder: &mut Folder,
@@ -87,17 +101,21 @@ pub async fn pull(
                 entry.map(|entry| kind.comparable(entry).map(|entry| digest_of(&entry))).transpose()
             });
             let (ours, theirs) = (ours.with_context(|| place(&path, name))?, theirs?);
-            let base =
-                folder.lock.settings.get(&lock_key(kind, name)).filter(|_| file.is_some()).cloned();
+            let key = lock_key(kind, name);
+            let base = folder.lock.settings.get(&key).filter(|_| file.is_some()).cloned();
+            let edit = edit_in_dashboard(folder, kind, name, existing.get(name))
+                .map(|deed| deed.id.clone());
+            let is_news = edit.is_some() && edit.as_ref() != folder.lock.edits.get(&key);
             if ours != theirs && (force || ours == base) {
                 merged.shift_remove(name);
                 merged.extend(entry.map(|entry| (name.clone(), entry.clone())));
-            } else if ours != theirs && theirs != base {
+            } else if ours != theirs && (theirs != base || is_news) {
                 conflicts.push(place(&path, name));
                 continue;
             }
-            folder.lock.settings.remove(&lock_key(kind, name));
-            folder.lock.settings.extend(theirs.map(|theirs| (lock_key(kind, name), theirs)));
+            folder.lock.settings.remove(&key);
+            folder.lock.settings.extend(theirs.map(|theirs| (key.clone(), theirs)));
+            folder.lock.edits.extend(edit.map(|edit| (key, edit)));
         }
         match merged.values().next().and_then(Value::as_str) {
             _ if merged == own && (file.is_some() || kind == Kind::Baseline) => continue,
@@ -108,34 +126,6 @@ pub async fn pull(
         print(format_args!("{}: pulled", path.display()));
     }
     Ok(conflicts)
-}
-
-/// Who last edited it, unless that was a program with an API key, such as an earlier run of this.
-async fn editor_in_dashboard(
-    folder: &Folder,
-    kind: Kind,
-    id: &str,
-) -> anyhow::Result<Option<String>> {
-    let mut cursor = String::new();
-    for _ in 0..PAGES_OF_ACTIVITY {
-        let page: Value = folder
-            .client
-            .send(Method::GET, &format!("/activity?limit=1000&cursor={cursor}"), None)
-            .await?;
-        let is_edit = |deed: &&Value| {
-            deed["subject_id"] == id
-                && EDITS.iter().any(|verb| deed["action"] == format!("{}.{verb}", kind.noun()))
-        };
-        if let Some(deed) = page["items"].as_array().into_iter().flatten().find(is_edit) {
-            return Ok(deed["actor"]
-                .as_str()
-                .filter(|_| deed["api_key_id"].is_null())
-                .map(str::to_owned));
-        }
-        let Some(next) = page["next_cursor"].as_str() else { break };
-        cursor = next.to_owned();
-    }
-    Ok(Some("someone".to_owned()))
 }
 
 pub async fn steps(
@@ -157,8 +147,10 @@ pub async fn steps(
                 .transpose()?
                 .unwrap_or_default();
             let is_moved = ["url", "headers"].iter().any(|key| before[key] != after[key]);
-            let sends_secrets =
-                kind == Kind::Servers && after["local"] != true && (secrets || is_moved);
+            let may_differ = before != after || has_plain_values(&written);
+            let sends_secrets = kind == Kind::Servers
+                && after["local"] != true
+                && (secrets || is_moved || has_plain_values(&written));
             let step = Step {
                 kind,
                 name,
@@ -169,12 +161,12 @@ pub async fn steps(
                 existing: found,
                 sends_secrets,
             };
-            if step.before != step.after || sends_secrets {
-                let checking = async {
-                    step.check_names(folder, &directory, &steps, prune)?;
-                    if force { Ok(()) } else { step.check_drift(folder).await }
-                };
-                checking.await.with_context(|| place(&path, &step.name))?;
+            if may_differ || sends_secrets {
+                step.check_names(folder, &directory, &steps, prune)
+                    .and_then(
+                        |()| if may_differ && !force { step.check_drift(folder) } else { Ok(()) },
+                    )
+                    .with_context(|| place(&path, &step.name))?;
                 steps.push(step);
             }
         }
@@ -254,20 +246,22 @@ impl Step {
         Ok(())
     }
 
-    async fn check_drift(&self, folder: &Folder) -> anyhow::Result<()> {
+    fn check_drift(&self, folder: &Folder) -> anyhow::Result<()> {
         const ADVICE: &str = "nothing was saved. `toolgate pull` takes Toolgate's, and `toolgate apply --force` puts yours back";
-        match (&self.existing, folder.lock.settings.get(&lock_key(self.kind, &self.name))) {
-            (None, Some(_)) => {
+        let key = lock_key(self.kind, &self.name);
+        let base = folder.lock.settings.get(&key);
+        let is_as_pulled = base == self.existing.as_ref().map(|_| digest_of(&self.before)).as_ref();
+        let edit = edit_in_dashboard(folder, self.kind, &self.name, self.existing.as_ref())
+            .filter(|edit| !is_as_pulled || folder.lock.edits.get(&key) != Some(&edit.id));
+        match (edit, &self.existing) {
+            (Some(edit), Some(_)) => bail!("{} changed it in the dashboard; {ADVICE}", edit.actor),
+            (Some(edit), None) => {
+                bail!("{} deleted or renamed it in the dashboard; {ADVICE}", edit.actor)
+            }
+            (None, None) if !is_as_pulled => {
                 bail!("it was deleted or renamed in Toolgate since it was pulled; {ADVICE}")
             }
-            (Some(found), base)
-                if self.before != self.after && base != Some(&digest_of(&self.before)) =>
-            {
-                editor_in_dashboard(folder, self.kind, &found.id)
-                    .await?
-                    .map_or(Ok(()), |who| bail!("{who} changed it in the dashboard; {ADVICE}"))
-            }
-            _ => Ok(()),
+            (None, _) => Ok(()),
         }
     }
 
@@ -282,7 +276,9 @@ impl Step {
         let what = match &self.existing {
             None => "new",
             Some(_) if self.deletes() => "to be deleted, with whatever depends on it",
-            Some(_) if self.before == self.after => "its secrets are sent again",
+            Some(_) if self.before == self.after => {
+                "its URL and headers are sent again, since stored values can't be compared"
+            }
             Some(_) => "changed",
         };
         let [before, after] = [&self.before, &self.after].map(|entry| match entry {

@@ -12,6 +12,7 @@ use toolgate_core::ids::{OrgId, PolicyId, ServerId};
 use toolgate_desktop::rest::Client;
 use toolgate_host::files;
 
+use super::history::History;
 use super::layout::{digest, free_name, policy_files, slug};
 
 const LOCK_FILE: &str = "toolgate.lock";
@@ -33,6 +34,9 @@ pub struct Lock {
     /// The digest of each entry in the other files.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
+    /// For those entries, the dashboard's last edit that the file has taken in, by its id in the activity log.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub edits: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +61,7 @@ pub struct Folder {
     pub dir: PathBuf,
     pub client: Client,
     pub lock: Lock,
+    pub history: History,
     /// Both by their names in the lock.
     pub local: BTreeMap<String, PathBuf>,
     pub remote: BTreeMap<String, Remote>,
@@ -72,6 +77,7 @@ impl Folder {
             servers: BTreeMap::new(),
             policies: BTreeMap::new(),
             settings: BTreeMap::new(),
+            edits: BTreeMap::new(),
         };
         let lock = files::read_json(&dir.join(LOCK_FILE))?.unwrap_or(empty);
         ensure!(
@@ -86,8 +92,16 @@ impl Folder {
             "{LOCK_FILE} names a path outside its folder"
         );
         let local = if dir.exists() { policy_files(&dir)? } else { BTreeMap::new() };
-        let mut folder =
-            Self { dir, client, lock, local, remote: BTreeMap::new(), toolboxes: Vec::new() };
+        let history = History::fetch(&client).await?;
+        let mut folder = Self {
+            dir,
+            client,
+            lock,
+            history,
+            local,
+            remote: BTreeMap::new(),
+            toolboxes: Vec::new(),
+        };
         folder.fetch().await.map(|()| folder)
     }
 
@@ -162,6 +176,11 @@ impl Folder {
 }
 
 impl Remote {
+    /// An equal text isn't enough: a rollback in the dashboard brings that back.
+    pub fn is_as(&self, locked: Option<&Locked>) -> bool {
+        locked.is_some_and(|locked| (locked.id, locked.version) == (self.id, self.version))
+    }
+
     pub fn locked(&self) -> Locked {
         Locked { id: self.id, version: self.version, digest: digest(&self.text) }
     }
