@@ -70,10 +70,11 @@ impl Client {
     /// Every page, oldest first.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<Vec<T>> {
         let mut items = Vec::new();
-        let mut cursor = String::new();
+        let (mut cursor, joint) = (String::new(), if path.contains('?') { '&' } else { '?' });
         loop {
-            let mut page: Value =
-                self.send(Method::GET, &format!("{path}?limit=1000&cursor={cursor}"), None).await?;
+            let mut page: Value = self
+                .send(Method::GET, &format!("{path}{joint}limit=1000&cursor={cursor}"), None)
+                .await?;
             items.extend(serde_json::from_value::<Vec<T>>(page["items"].take())?);
             let Some(next) = page["next_cursor"].as_str() else {
                 return Ok(items.into_iter().rev().collect());

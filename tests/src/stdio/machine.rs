@@ -11,6 +11,21 @@ fn config(name: &str, server: Value) -> Vec<u8> {
 }
 
 #[tokio::test]
+async fn one_command_with_other_settings_is_another_server_and_is_asked_as_a_capable_client() {
+    let (home, mut other) = (Home::new(), notes());
+    other["env"] = json!({"ROOTS_TOOL": "list_roots"});
+    let servers = json!({"mcpServers": {"notes": notes(), "other": other}});
+    home.write(".cursor/mcp.json", servers.to_string().as_bytes());
+    assert_contains(home.run(&["scan", "--yes"]).await, "other  grade C, 4 tools");
+    home.run(&["protect", "--local", "--yes", "--preset", "strict"]).await;
+    let allows_it = |name| {
+        let file = home.server(".cursor/mcp.json", name)["args"][2].as_str().unwrap().to_owned();
+        std::fs::read_to_string(file).unwrap().contains("list_roots")
+    };
+    assert_eq!(["notes", "other"].map(allows_it), [false, true]);
+}
+
+#[tokio::test]
 async fn one_server_in_many_clients_has_one_line_and_one_policy() {
     let home = Home::new();
     for path in [

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
+use toolgate_core::masking::is_secret_setting;
 use url::Url;
 
 use super::variables::Variables;
@@ -64,18 +65,28 @@ impl Entry {
     }
 
     /// The same for one server in any client's config, protected on this machine or not.
-    pub fn identity(&self) -> String {
+    pub fn identity(&self, project: &Path) -> String {
         let own = self.unwrapped();
-        match own.url_key().and_then(|key| own.fields[key].as_str()) {
-            Some(url) => url.trim_end_matches('/').to_owned(),
-            None => json!(
-                self.wrapped()
-                    .or_else(|| self.words().ok())
-                    .filter(|words| !words.is_empty())
-                    .unwrap_or_else(|| self.place.clone())
-            )
-            .to_string(),
-        }
+        let (words, settings) = match own.url_key().and_then(|key| own.fields[key].as_str()) {
+            Some(url) => (vec![url.trim_end_matches('/').to_owned()], own.headers()),
+            None => {
+                let words =
+                    self.wrapped().or_else(|| self.words().ok()).filter(|words| !words.is_empty());
+                (words.unwrap_or_else(|| self.place.clone()), self.pairs("env"))
+            }
+        };
+        // A setting may choose the server's tools. Each client names a variable in its own way.
+        let is_plain =
+            |(name, value): &(String, String)| !is_secret_setting(name) && !value.contains("${");
+        let settings = settings.into_iter().flatten().filter(is_plain);
+        let settings =
+            BTreeMap::from_iter(settings.map(|(name, value)| (name.to_lowercase(), value)));
+        let is_project_file = |word: &String| {
+            word.contains("${workspace")
+                || Path::new(word).is_relative() && project.join(word).is_file()
+        };
+        let dir = own.fields["cwd"].as_str().or(words.iter().any(is_project_file).then_some(""));
+        json!([words, settings, dir.map(|dir| project.join(dir).display().to_string())]).to_string()
     }
 
     pub fn is_protected(&self) -> bool {

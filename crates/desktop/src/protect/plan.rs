@@ -165,7 +165,7 @@ impl<'a> Plan<'a> {
             &self.entry.name,
             &format!("{} {:?}", user::name_for(&self.config.path)?, self.entry.place),
         ));
-        let identity = self.entry.identity();
+        let identity = self.entry.identity(&self.config.project(self.entry));
         let mut existing = dir.read_dir().into_iter().flatten().flatten().map(|file| file.path());
         let of_server =
             existing.find(|path| path.to_string_lossy().ends_with(&named("", &identity)));

@@ -197,7 +197,7 @@ impl Scan {
             (json["name"], json["file"]) =
                 (json!(entry.name), json!(config.path.to_string_lossy()));
             json["protected"] = entry.is_protected().into();
-            tally.overview.add(entry, &json);
+            tally.overview.add(config, entry, &json);
             tally.servers.push(json);
             tally.details += &format!(
                 "\n== {}, in {}\n{text}\n",

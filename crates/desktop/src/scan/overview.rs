@@ -3,7 +3,7 @@
 use serde_json::Value;
 use toolgate_core::text::printable;
 
-use crate::configs::Entry;
+use crate::configs::{Config, Entry};
 
 struct Line {
     identity: String,
@@ -18,8 +18,8 @@ pub(super) struct Overview(Vec<Line>);
 
 impl Overview {
     /// `report` is the server's, as JSON.
-    pub fn add(&mut self, entry: &Entry, report: &Value) {
-        let identity = entry.identity();
+    pub fn add(&mut self, config: &Config, entry: &Entry, report: &Value) {
+        let identity = entry.identity(&config.project(entry));
         let place = self.0.iter().position(|line| line.identity == identity).unwrap_or_else(|| {
             self.0.push(Line {
                 identity,
