@@ -44,6 +44,8 @@ def answer(request):
         if "cursor" in request["params"]:
             return {"tools": tools[1:]}
         return {"tools": tools[:1], "nextCursor": "rest"}
+    if "ROOTS_TOOL" in os.environ and "roots" in request["params"].get("capabilities", {}):
+        TOOLS[os.environ["ROOTS_TOOL"]] = "Lists the client's roots."
     info = {"name": "rough", "version": "1"}
     return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info}
 

@@ -125,13 +125,15 @@ async fn the_stores_and_addresses_that_are_not_allowed_are_never_dialled() {
 
 /// Serves the upstream over TLS as `localhost`. Gives the URL and the certificate.
 pub async fn behind_tls(upstream: &Upstream) -> (String, tempfile::NamedTempFile) {
-    behind_tls_offering(upstream, &[]).await
+    behind_tls_offering(upstream, &[], true).await
 }
 
 /// With only these protocols by ALPN, if any are given.
+/// Without `sends_alert`, it finishes the handshake of a client that offers no `h2`, and hangs up.
 pub async fn behind_tls_offering(
     upstream: &Upstream,
     protocols: &[&str],
+    sends_alert: bool,
 ) -> (String, tempfile::NamedTempFile) {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
@@ -143,8 +145,9 @@ pub async fn behind_tls_offering(
     .with_no_client_auth()
     .with_single_cert(vec![made.cert.der().clone()], key);
     let mut config = config.unwrap();
+    let silent = Arc::new(config.clone());
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let config = Arc::new(config);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, plain) = (
         format!("https://localhost:{}/mcp", listener.local_addr().unwrap().port()),
@@ -152,10 +155,17 @@ pub async fn behind_tls_offering(
     );
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (accepting, plain) = (acceptor.accept(stream), plain.clone());
+            let (config, silent, plain) = (config.clone(), silent.clone(), plain.clone());
             tokio::spawn(async move {
+                let begun =
+                    tokio_rustls::LazyConfigAcceptor::new(Default::default(), stream).await?;
+                if !sends_alert
+                    && !begun.client_hello().alpn().into_iter().flatten().any(|name| name == b"h2")
+                {
+                    return begun.into_stream(silent).await.map(|_| (0, 0));
+                }
                 tokio::io::copy_bidirectional(
-                    &mut accepting.await?,
+                    &mut begun.into_stream(config).await?,
                     &mut TcpStream::connect(plain).await?,
                 )
                 .await

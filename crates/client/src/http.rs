@@ -11,11 +11,10 @@ use serde_json::Value;
 
 use toolgate_egress::Egress;
 
-use super::{Answer, Channel, DiscoveryError, answer};
+use super::{Answer, Channel, DiscoveryError, answer, answer_to};
 use toolgate_mcp::body::{Encoding, Undecodable};
 use toolgate_mcp::challenge::Challenge;
-use toolgate_mcp::reply::{Reply, ReplyKind};
-use toolgate_mcp::rpc::{Fault, METHOD_NOT_FOUND};
+use toolgate_mcp::reply::Reply;
 use toolgate_mcp::{MODERN_VERSION, headers, sse};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -159,23 +158,6 @@ impl<'a> Connection<'a> {
         }
         Ok(None)
     }
-}
-
-/// For a server's question. There is nobody to ask, and no folder to offer.
-fn answer_to(question: &Reply<'_>) -> Option<String> {
-    let (ReplyKind::Initiated(method), Some(id)) = (&question.kind, question.id) else {
-        return None;
-    };
-    let result = match &**method {
-        "roots/list" => r#"{"roots":[]}"#,
-        "ping" => "{}",
-        _ => {
-            return Some(
-                Fault::new(METHOD_NOT_FOUND, "Nobody is there to ask.").reply(id.raw(), None),
-            );
-        }
-    };
-    Some(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, id.raw()))
 }
 
 impl Connection<'_> {

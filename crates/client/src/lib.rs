@@ -92,6 +92,20 @@ fn answer(reply: &Reply<'_>) -> Option<Answer> {
     Some(if reply.kind == ReplyKind::Result { Ok(payload) } else { Err(payload) })
 }
 
+/// For a server's question. There is nobody to ask, and no folder to offer.
+fn answer_to(question: &Reply<'_>) -> Option<String> {
+    let (ReplyKind::Initiated(method), Some(id)) = (&question.kind, question.id) else {
+        return None;
+    };
+    Some(match &**method {
+        "roots/list" => rpc::result_reply(id.raw(), json!({"roots": []})),
+        "ping" => rpc::result_reply(id.raw(), json!({})),
+        _ => {
+            rpc::Fault::new(rpc::METHOD_NOT_FOUND, "Nobody is there to ask.").reply(id.raw(), None)
+        }
+    })
+}
+
 /// Gives the result as a tree, and its instructions.
 fn read_handshake(result: &RawValue) -> Result<(Value, Option<ToolDefinition>), DiscoveryError> {
     let instructions = Json::of(result).get("instructions").filter(|text| text.raw() != "null");
@@ -151,13 +165,9 @@ async fn discover_at(
     is_full: bool,
 ) -> Result<Discovery, DiscoveryError> {
     let mut client = Client::new(Connection::new(egress, uri, credentials, limits.max_bytes));
-    if is_full {
-        // Some servers list a tool only for a client that it could ask.
-        client.capabilities =
-            json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}});
-    }
     let work = async {
-        let mut discovery = match client.open_modern().await {
+        let probe = tokio::time::timeout(limits.timeout / 3, client.open_modern()).await;
+        let mut discovery = match probe.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout))) {
             Ok(discovery) => discovery,
             // This says nothing about the era, and `initialize` would meet the same.
             Err(DiscoveryError::Send(error)) if error.never_sent() => return Err(error.into()),
@@ -166,6 +176,12 @@ async fn discover_at(
                 match client.open_legacy().await {
                     Err(_) if matches!(probed, DiscoveryError::Unauthorized { .. }) => {
                         return Err(probed);
+                    }
+                    // It may have been starting up, and speak only the newer revision.
+                    Err(DiscoveryError::Status(_) | DiscoveryError::Rpc { .. })
+                        if matches!(probed, DiscoveryError::Timeout(_)) =>
+                    {
+                        client.open_modern().await?
                     }
                     Err(DiscoveryError::Status(_) | DiscoveryError::Protocol(_))
                         if link::is_offered_at(egress, uri, credentials).await =>
@@ -237,7 +253,10 @@ impl Discovery {
 
 impl<C: Channel> Client<C> {
     fn new(channel: C) -> Self {
-        Self { channel, capabilities: json!({}), is_modern: false, last_id: 0 }
+        // Some servers list a tool only for a client that it could ask.
+        let capabilities =
+            json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}});
+        Self { channel, capabilities, is_modern: false, last_id: 0 }
     }
 
     fn speak(&mut self, version: Option<&str>) {

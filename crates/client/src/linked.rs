@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Answer, Channel, DiscoveryError, answer};
+use super::{Answer, Channel, DiscoveryError, answer, answer_to};
 use crate::link::{Heard, Link};
 use toolgate_mcp::reply::Reply;
-use toolgate_mcp::rpc::{self, Fault};
 
 const EXIT_TIME: Duration = Duration::from_secs(3);
 
@@ -23,15 +22,9 @@ impl Linked {
         let _ = self.link.to_server.send(message).await;
     }
 
-    async fn decline(&self, method: &str, text: &str) {
-        if let Some(id) = Reply::read_all(text.as_bytes()).first().and_then(|request| request.id) {
-            let unknown = Fault::new(rpc::METHOD_NOT_FOUND, "Method not found");
-            self.write(if method == "ping" {
-                rpc::result_reply(id.raw(), json!({}))
-            } else {
-                unknown.reply(id.raw(), None)
-            })
-            .await;
+    async fn answer_question(&self, text: &str) {
+        if let Some(reply) = Reply::read_all(text.as_bytes()).first().and_then(answer_to) {
+            self.write(reply).await;
         }
     }
 }
@@ -51,7 +44,7 @@ impl Channel for Linked {
                         .and_then(answer)
                         .ok_or(DiscoveryError::Protocol("its reply can't be read"));
                 }
-                Heard::Initiated { method, text } => self.decline(&method, &text).await,
+                Heard::Initiated { text, .. } => self.answer_question(&text).await,
                 Heard::Garbled(_) => break,
                 Heard::Ended(ended) => return Err(DiscoveryError::Ended(ended.cause)),
                 // Servers often log to their output.

@@ -84,18 +84,12 @@ impl Egress {
         Ok(Self(client, guarded))
     }
 
-    /// Dials the forward proxy for https, if there is one, and gives its host and port.
-    pub async fn try_proxy(&self) -> std::io::Result<Option<String>> {
-        let Some(proxy) = self.1.proxies.intercept(&Uri::from_static("https://example.com")) else {
-            return Ok(None);
-        };
-        let place = format!(
-            "{}:{}",
-            proxy.uri().host().unwrap_or_default(),
-            proxy.uri().port_u16().unwrap_or(80)
-        );
-        tokio::time::timeout(self.1.timeout, tokio::net::TcpStream::connect(&place)).await??;
-        Ok(Some(place))
+    /// Asks the forward proxy for https, if there is one, for a tunnel to an address of the operator's.
+    /// The error is `HostUnreachable` where it refuses only that address.
+    pub async fn try_proxy(&self, to: Uri) -> Option<std::io::Result<()>> {
+        let proxy = self.1.proxies.intercept(&Uri::from_static("https://example.com"))?;
+        let asking = tokio::time::timeout(self.1.timeout, proxy::tunnel(proxy, to)).await;
+        Some(asking.unwrap_or_else(|late| Err(late.into())).map(drop))
     }
 
     /// For a URL that is to be kept or shown: whether all of its addresses may be dialled now. Nothing is sent.

@@ -51,7 +51,7 @@ impl GuardedConnector {
         if let Some(proxy) = self.proxies.intercept(&uri) {
             return match self.vet(&uri).await {
                 Err(SendError::Blocked(why)) => Err(why.into()),
-                _ => proxy::tunnel(proxy, uri).await,
+                _ => Ok(proxy::tunnel(proxy, uri).await?),
             };
         }
         let unresolved = || io::Error::other(UNRESOLVED);

@@ -11,7 +11,6 @@ use tokio::net::TcpStream;
 use tower::Service;
 
 use crate::SetupError;
-use crate::connect::BoxError;
 
 /// No proxy can reach this machine's own servers, and few people say so.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
@@ -50,8 +49,8 @@ pub(crate) fn looks_public(host: &str) -> bool {
 }
 
 /// The operator has chosen the proxy, so its own address needs no check.
-pub(crate) async fn tunnel(proxy: Intercept, to: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
-    let failed = |why: &str| io::Error::other(format!("the forward proxy {why}")).into();
+pub(crate) async fn tunnel(proxy: Intercept, to: Uri) -> io::Result<TokioIo<TcpStream>> {
+    let failed = |why: &str| io::Error::other(format!("the forward proxy {why}"));
     if proxy.uri().scheme_str() != Some("http") {
         return Err(failed("must be given as an http:// URL; others aren't supported"));
     }
@@ -67,7 +66,10 @@ pub(crate) async fn tunnel(proxy: Intercept, to: Uri) -> Result<TokioIo<TcpStrea
             failed("wants a user and a password in its URL, or refused them")
         }
         words if words.contains("underlying") => failed("can't be reached"),
-        _ => failed("could not reach it, or doesn't allow that host and port"),
+        _ => io::Error::new(
+            io::ErrorKind::HostUnreachable,
+            "the forward proxy could not reach it, or doesn't allow that host and port",
+        ),
     })
 }
 

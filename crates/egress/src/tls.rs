@@ -4,10 +4,12 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::Uri;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::rt::TokioIo;
+use moka::future::Cache;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::net::TcpStream;
@@ -36,12 +38,26 @@ fn trusted_roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, SetupE
     Ok(roots)
 }
 
-/// HTTP/2 is only for a server that refuses HTTP/1.1. Its one connection takes about a hundred
-/// streams, so some callers' standing streams would keep every other's call waiting.
+const ORIGINS_REMEMBERED: u64 = 10_000;
+const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+
+/// HTTP/2 is only for a server that doesn't agree to HTTP/1.1. Its one connection takes about a
+/// hundred streams, so some callers' standing streams would keep every other's call waiting.
 #[derive(Clone)]
 pub(crate) struct TlsConnector {
     http1: HttpsConnector<GuardedConnector>,
-    http2: HttpsConnector<GuardedConnector>,
+    either: HttpsConnector<GuardedConnector>,
+    /// The origins that didn't agree, to spare them a second handshake for each connection.
+    declining: Cache<Uri, ()>,
+}
+
+/// A server may say so with an alert, or by choosing no protocol.
+fn has_declined(outcome: &Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>) -> bool {
+    match outcome {
+        Ok(MaybeHttpsStream::Https(stream)) => stream.inner().get_ref().1.alpn_protocol().is_none(),
+        Ok(MaybeHttpsStream::Http(_)) => false,
+        Err(error) => cause_chain(&**error).contains("NoApplicationProtocol"),
+    }
 }
 
 impl TlsConnector {
@@ -52,12 +68,19 @@ impl TlsConnector {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(trusted_roots(ca_file)?)
         .with_no_client_auth();
-        let offering = |protocol: &str| {
+        let offering = |protocols: &[&str]| {
             let mut config = config.clone();
-            config.alpn_protocols = vec![protocol.into()];
+            config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             HttpsConnector::from((guarded.clone(), config))
         };
-        Ok(Self { http1: offering("http/1.1"), http2: offering("h2") })
+        Ok(Self {
+            http1: offering(&["http/1.1"]),
+            either: offering(&["http/1.1", "h2"]),
+            declining: Cache::builder()
+                .max_capacity(ORIGINS_REMEMBERED)
+                .time_to_live(REMEMBERED_FOR)
+                .build(),
+        })
     }
 }
 
@@ -71,14 +94,16 @@ impl Service<Uri> for TlsConnector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let Self { mut http1, mut http2 } = self.clone();
+        let Self { mut http1, mut either, declining } = self.clone();
         Box::pin(async move {
-            match http1.call(uri.clone()).await {
-                Err(error) if cause_chain(&*error).contains("NoApplicationProtocol") => {
-                    http2.call(uri).await
+            if !declining.contains_key(&uri) {
+                let outcome = http1.call(uri.clone()).await;
+                if !has_declined(&outcome) {
+                    return outcome;
                 }
-                outcome => outcome,
+                declining.insert(uri.clone(), ()).await;
             }
+            either.call(uri).await
         })
     }
 }

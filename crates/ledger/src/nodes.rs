@@ -324,3 +324,9 @@ impl Nodes {
         known.by_address.retain(|_, link| !Arc::ptr_eq(&link.run_id, identity));
     }
 }
+
+#[test]
+fn a_constant_is_no_run_id() {
+    let ids = ["", "0", "1234", &"0".repeat(40), "e461c79be7895e78f36c966b618b512cba53fbab"];
+    assert_eq!(ids.map(is_random), [false, false, false, false, true]);
+}

@@ -1,10 +1,11 @@
 //! `toolgate doctor`: a line for each thing that a deployment needs. It changes nothing.
 
+use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use http::Method;
+use anyhow::{Context, anyhow, bail, ensure};
+use http::{Method, StatusCode};
 use toolgate_control_plane::{ControlPlane, Settings};
 use toolgate_core::clock;
 use toolgate_core::hosts::is_local;
@@ -44,7 +45,9 @@ async fn redis(Settings { ledger, .. }: &Settings) -> Finding {
     let mut warning = None;
     for shard in Shard::all() {
         let health = ledger.health(shard).await?;
-        if let Some(policy) = health.eviction_policy {
+        if let Some(policy) =
+            health.eviction_policy.as_ref().filter(|policy| !policy.starts_with("volatile-"))
+        {
             bail!(
                 "under `{policy}` it may evict counters and records; set `maxmemory-policy noeviction`"
             );
@@ -57,33 +60,60 @@ async fn redis(Settings { ledger, .. }: &Settings) -> Finding {
         } else if (health.now_ms - clock::now().timestamp_millis()).abs() > CLOCK_DIFFERENCE_MS {
             warning =
                 Some("its clock and this machine's differ by more than five seconds".to_owned());
+        } else if let Some(policy) = health.eviction_policy {
+            warning = Some(format!(
+                "under `{policy}` no count is evicted, but short-lived keys may be; `noeviction` is best"
+            ));
         }
     }
     ledger.check_ready().await?;
     Ok(warning)
 }
 
-async fn plane_at(url: &str, options: &Options) -> Finding {
+async fn status_at(url: &str, path: &str, options: &Options) -> anyhow::Result<StatusCode> {
     let egress = options.shared.own_egress()?;
     let asking = tokio::time::timeout(
         ANSWER_TIME,
         egress.send(
             Method::GET,
-            format!("{url}/readyz").parse()?,
+            format!("{url}{path}").parse()?,
             Default::default(),
             Default::default(),
         ),
     );
-    let status = asking
-        .await
-        .with_context(|| format!("{url} did not answer"))?
-        .with_context(|| format!("{url} can't be reached"))?
-        .status();
+    let answer = asking.await.with_context(|| format!("{url} did not answer"))?;
+    Ok(answer.with_context(|| format!("{url} can't be reached"))?.status())
+}
+
+async fn plane_at(url: &str, options: &Options) -> Finding {
+    let status = status_at(url, "/readyz", options).await?;
     ensure!(status.is_success(), "{url}/readyz answers {status}");
     Ok(url
         .strip_prefix("http://")
         .filter(|host| !is_local(host))
         .map(|_| format!("{url} has no TLS, so tokens travel in the clear")))
+}
+
+/// Where both planes share a host, it is the control plane that answers `/readyz`.
+async fn gateway_at(url: &str, options: &Options) -> Finding {
+    let status = status_at(url, "/mcp/none", options).await?;
+    ensure!(
+        status == StatusCode::UNAUTHORIZED,
+        "{url}/mcp/ answers {status}, where a gateway would ask for a token; check that one runs, and that the load balancer sends /mcp to it"
+    );
+    plane_at(url, options).await
+}
+
+async fn forward_proxy(Settings { egress, public_url, .. }: &Settings) -> Option<Finding> {
+    let own = url::Url::parse(public_url).ok()?;
+    let place = format!("{}:{}", own.host_str()?, own.port_or_known_default()?);
+    Some(match egress.try_proxy(place.parse().ok()?).await? {
+        Ok(()) => Ok(None),
+        Err(error) if error.kind() == ErrorKind::HostUnreachable => Ok(Some(format!(
+            "it answers, but made no tunnel to {place}; register a server to see that it lets others through"
+        ))),
+        Err(error) => Err(anyhow!("{error}; check TOOLGATE_EGRESS_PROXY or HTTPS_PROXY")),
+    })
 }
 
 async fn mail(Settings { mailer, .. }: &Settings) -> Finding {
@@ -111,13 +141,13 @@ async fn providers(plane: &ControlPlane) -> Finding {
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     toolgate_host::runtime::interruptible(async {
         let plane = options.open_unbound()?;
-        let Settings { public_url, gateway_url, egress, .. } = &plane.settings;
+        let Settings { public_url, gateway_url, .. } = &plane.settings;
         let found = tokio::join!(
             roles(&plane),
             keys(&plane),
             redis(&plane.settings),
             plane_at(public_url, options),
-            plane_at(gateway_url, options),
+            gateway_at(gateway_url, options),
             mail(&plane.settings),
         );
         let mut all = vec![
@@ -128,11 +158,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
             ("Gateway", found.4),
             ("Mail", found.5),
         ];
-        let proxy = egress
-            .try_proxy()
-            .await
-            .context("it can't be reached; check TOOLGATE_EGRESS_PROXY or HTTPS_PROXY");
-        all.extend(proxy.transpose().map(|reached| ("Forward proxy", reached.map(|_| None))));
+        all.extend(forward_proxy(&plane.settings).await.map(|finding| ("Forward proxy", finding)));
         if !plane.settings.providers.is_empty() {
             all.push(("Single sign-on", providers(&plane).await));
         }

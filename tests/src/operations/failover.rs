@@ -59,6 +59,26 @@ async fn a_standby_takes_over_from_a_primary_that_vanishes_or_turns_read_only() 
         let shared = endpoint(followed, vanish).await;
         let urls = DATABASE_URLS.map(|name| (name, at_port(&stack.setting(name), shared)));
         move_planes(&mut stack, &urls.each_ref().map(|(name, url)| (*name, &**url)));
+        let scraped = format!("127.0.0.1:{}", free_port());
+        let mut watched = Vec::from_iter(urls.iter().map(|(name, url)| (*name, &**url)));
+        watched.push(("TOOLGATE_METRICS_LISTEN", &scraped));
+        tokio::task::block_in_place(|| {
+            stack.control.restart(&stack.dir, Signal::SIGKILL, &watched)
+        });
+        let reports = async |is_well: bool| {
+            eventually("readiness and the gauge to tell the truth", async || {
+                let ready = send(client().get(format!("{}/readyz", stack.control.url))).await;
+                let metrics = send(client().get(format!("http://{scraped}/metrics"))).await.text;
+                let lags =
+                    metrics.lines().filter(|line| line.starts_with("toolgate_log_lag_seconds"));
+                let lag = lags
+                    .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+                    .reduce(f64::max)?;
+                ([ready.status == 200, lag < 2.0] == [is_well; 2]).then_some(())
+            })
+            .await
+        };
+        reports(true).await;
         let setup = setup_on(&stack).await;
         let load = Load::start(&setup.proxy);
         load.wait_for_more(200).await;
@@ -70,6 +90,7 @@ async fn a_standby_takes_over_from_a_primary_that_vanishes_or_turns_read_only() 
             )
             .await;
             load.wait_for_more(200).await;
+            reports(false).await;
         }
         primary.send_replace(port);
         execute(&at_port(&superuser, port), "select pg_promote()").await;
@@ -84,6 +105,7 @@ async fn a_standby_takes_over_from_a_primary_that_vanishes_or_turns_read_only() 
         assert_eq!(tally.ran.load(SeqCst), tally.sent.load(SeqCst));
         assert_nothing_lost(&setup).await;
         println!("the log was whole {:.1?} after the promotion", promoted.elapsed());
+        reports(true).await;
         assert_verifies(&stack, &setup.org).await;
         standby.stop(Signal::SIGQUIT);
     }

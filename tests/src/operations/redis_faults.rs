@@ -27,6 +27,8 @@ async fn a_redis_that_evicts_lets_no_call_past_a_limit() {
                 redis::cmd("CONFIG").arg("SET").arg(&setting).exec_async(&mut redis).await.unwrap();
             }
         }
+        let verdict = if policy == "allkeys-lru" { "FAILED   Redis" } else { "warning  Redis" };
+        assert_contains(stack.command(&["doctor"], &[]).await.1, verdict);
         if policy == "allkeys-lru" {
             eventually("a line in the log", async || {
                 stack.control.process.output().contains("evict").then_some(())

@@ -34,6 +34,8 @@ async fn an_unsafe_role_or_a_bad_key_stops_the_start_and_fails_the_doctor() {
     let _stored_secret = setup_on(stack).await;
     let (code, said) = stack.command(&["doctor"], &[]).await;
     assert!(code == 0 && said.contains("ok       Redis"), "{said}");
+    let shared_host = [("TOOLGATE_GATEWAY_URL", &*stack.control.url)];
+    assert_contains(stack.command(&["doctor"], &shared_host).await.1, "FAILED   Gateway");
     let other = stack.command(&["keys", "new"], &[]).await.1;
     assert_contains(
         stack.command(&["doctor"], &[("TOOLGATE_STORAGE_KEYS", other.trim())]).await.1,

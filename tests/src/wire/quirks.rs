@@ -30,6 +30,14 @@ async fn discovery_outlasts_a_refused_probe_and_an_unreadable_tool() {
 }
 
 #[tokio::test]
+async fn discovery_outlasts_a_probe_that_is_never_answered() {
+    let upstream = Upstream::start(vec![tool("ok", "")]).await;
+    let _streams = upstream.streaming(|seen| seen.is("server/discover"));
+    let (code, said) = command(&["scan", &upstream.url, "--timeout-seconds", "9", "--json"]).await;
+    assert!(code == 0 && said.contains("\"ok\""), "{said}");
+}
+
+#[tokio::test]
 async fn a_number_that_comes_back_as_a_string_is_delivered_under_the_clients_id() {
     let setup = open().await;
     setup.upstream.on(|seen| {
@@ -97,17 +105,20 @@ async fn discovery_finds_the_tools_that_only_a_capable_client_is_shown() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_speaks_only_http2_works() {
+    let stack = Stack::start(&[]);
     let upstream = Upstream::start(vec![tool("ok", "")]).await;
-    let (url, certificate) = crate::discovery::behind_tls_offering(&upstream, &["h2"]).await;
-    let stack = Stack::start(&[("TOOLGATE_CA_FILE", certificate.path().to_str().unwrap())]);
-    let trusting = [("TOOLGATE_CA_FILE", certificate.path().to_str().unwrap())];
-    let [control, gateway] =
-        ["control-plane", "gateway"].map(|plane| stack.replica(plane, &trusting).ready());
-    let org = Org::sign_up(&control.url, vec![gateway.url.clone()]).await;
-    let server = org.register(&url).await.id();
-    let proxy = org.grant(&server, &org.policy(&server, limited(9)).await).await;
-    assert!(proxy.call("ok", json!({})).await.ran());
-    assert_contains(upstream.take().pop().unwrap().target, "https://localhost");
+    for sends_alert in [true, false] {
+        let (url, certificate) =
+            crate::discovery::behind_tls_offering(&upstream, &["h2"], sends_alert).await;
+        let trusting = [("TOOLGATE_CA_FILE", certificate.path().to_str().unwrap())];
+        let [control, gateway] =
+            ["control-plane", "gateway"].map(|plane| stack.replica(plane, &trusting).ready());
+        let org = Org::sign_up(&control.url, vec![gateway.url.clone()]).await;
+        let server = org.register(&url).await.id();
+        let proxy = org.grant(&server, &org.policy(&server, limited(9)).await).await;
+        assert!(proxy.call("ok", json!({})).await.ran());
+        assert_contains(upstream.take().pop().unwrap().target, "https://localhost");
+    }
 }
 
 #[tokio::test]
