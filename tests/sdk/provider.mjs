@@ -7,7 +7,7 @@ const [port, redirect] = process.argv.slice(2);
 const people = new Map();
 const provider = new Provider(`http://127.0.0.1:${port}`, {
   clients: [{ client_id: "toolgate", client_secret: "a secret", redirect_uris: [redirect] }],
-  claims: { email: ["email", "email_verified"], groups: ["groups", "hasgroups"] },
+  claims: { email: ["email", "email_verified"], groups: ["groups", "hasgroups", "_claim_names", "_claim_sources"] },
   features: { devInteractions: { enabled: false } },
   findAccount: (_, accountId) => ({ accountId, claims: () => people.get(accountId) }),
 });

@@ -55,6 +55,7 @@ async fn init_keeps_each_secret_file_to_its_owner() {
     ];
     for _fresh_and_then_loosened in 0..2 {
         assert_eq!(command(&["init", dir.path().to_str().unwrap()]).await.0, 0);
+        assert_eq!(dir.path().metadata().unwrap().mode() & 0o777, 0o711);
         for path in names.map(|name| dir.path().join(name)) {
             assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600, "{path:?}");
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();

@@ -5,8 +5,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use toolgate_control_plane::accounts::{
-    Activity, ApiKey, Deletion, Identity, Invitation, IssuedInvitation, IssuedKey, Member,
-    MemberEdit, MemberFilter, NewInvitation, NewKey, Organization, OrganizationName,
+    Activity, ActivityFilter, ApiKey, Deletion, Identity, Invitation, IssuedInvitation, IssuedKey,
+    Member, MemberEdit, MemberFilter, NewInvitation, NewKey, Organization, OrganizationName,
 };
 use toolgate_control_plane::{ControlPlane, Page, PageRequest};
 use toolgate_core::ids::{ApiKeyId, InvitationId, UserId};
@@ -97,15 +97,16 @@ async fn revoke_key(
 /// List changes, with who made each.
 #[utoipa::path(
     get, path = "/activity", tag = "Organization",
-    params(PageRequest),
+    params(ActivityFilter, PageRequest),
     responses((status = 200, body = Page<Activity>)),
 )]
 async fn list_activity(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
+    Query(filter): Query<ActivityFilter>,
     Query(page): Query<PageRequest>,
 ) -> Reply<Page<Activity>> {
-    Ok(Json(plane.list_activity(&actor, &page).await?))
+    Ok(Json(plane.list_activity(&actor, &filter, &page).await?))
 }
 
 /// Rename the organization.

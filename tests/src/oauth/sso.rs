@@ -146,6 +146,12 @@ async fn groups_that_are_left_out_for_being_too_many_change_no_role() {
     let left_out = |subject| json!({"sub": subject, "email": email, "email_verified": true, "hasgroups": true});
     assert_contains(company.sign_in(&left_out("new")).await.expect(403).text, "too many");
     company.sign_in(&person("known", &email, &["staff"])).await.expect(200);
-    let page = company.sign_in(&left_out("known")).await.expect(200);
-    assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Viewer"]);
+    let mut elsewhere = left_out("known");
+    elsewhere["hasgroups"].take();
+    elsewhere["_claim_names"] = json!({"groups": "src1"});
+    elsewhere["_claim_sources"] = json!({"src1": {"endpoint": "https://graph.example.com/groups"}});
+    for claims in [left_out("known"), elsewhere] {
+        let page = company.sign_in(&claims).await.expect(200);
+        assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Viewer"]);
+    }
 }

@@ -80,6 +80,23 @@ async fn a_member_decides_the_approvals_that_name_their_group_and_nobody_else_be
 }
 
 #[tokio::test]
+async fn a_new_approver_sees_no_request_of_the_past() {
+    let Setup { org, proxy, .. } =
+        &Setup::new(needing_approval(json!({"approvers": ["Finance"]}))).await;
+    let (first, later) = (org.member("member").await, org.member("member").await);
+    group(org, "Finance", &[&first, &later]).await;
+    proxy.call("ok", json!({"amount": 5})).await;
+    let id = first.pending().await["id"].clone();
+    first.decide(&id, "reject").await.expect(200);
+    later.decide(&id, "approve").await.expect(409);
+    let expiring = sqlx::query("update approvals set expires_at = now() where id = $1::uuid");
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    expiring.bind(id.as_str()).execute(&mut db).await.unwrap();
+    assert_eq!(first.get("/approvals?status=rejected").await.items().len(), 1);
+    later.get(&format!("/approvals/{}", id.as_str().unwrap())).await.expect(404);
+}
+
+#[tokio::test]
 async fn a_group_gives_its_role_for_as_long_as_one_is_in_it() {
     let org = &stack().sign_up().await;
     let invited = org.post("/invitations", json!({"email": new_address()})).await.expect(201);

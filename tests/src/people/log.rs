@@ -66,3 +66,25 @@ async fn a_burst_of_refusals_is_told_once_to_teams_as_plain_text() {
     assert_eq!(text["type"], "TextRun");
     assert_contains(&text["text"], "[Click](https://example.com) has had 5 calls refused");
 }
+
+#[tokio::test]
+async fn an_address_finds_the_calls_of_everyone_who_has_had_it() {
+    let (setup, email) = (allowing().await, new_address());
+    let (org, scim) = (&setup.org, Scim::of(&setup.org).await);
+    let former = scim.add_user(&email).await.id();
+    let calling = org.token_for(&setup.team_url(json!({})).await, "Script").await;
+    assert!(calling.call("ok", json!({})).await.ran());
+    org.calls("", 1).await;
+    // Someone whom SCIM alone knows has no way to call.
+    let moving = sqlx::query(
+        "update call_shapes set user_id = $1::uuid, email = $2 where grant_id = $3::uuid",
+    );
+    let mut db =
+        <sqlx::PgConnection as sqlx::Connection>::connect(&stack().superuser_url("toolgate"))
+            .await
+            .unwrap();
+    moving.bind(&former).bind(&email).bind(&calling.id).execute(&mut db).await.unwrap();
+    scim.send("DELETE", &format!("/Users/{former}"), Value::Null).await.expect(204);
+    assert_ne!(scim.add_user(&email).await.id(), former);
+    assert_eq!(org.get(&format!("/calls?user={email}")).await.items().len(), 1);
+}

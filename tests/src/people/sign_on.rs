@@ -222,4 +222,52 @@ async fn someone_whom_scim_made_signs_in_as_that_person_until_deactivated() {
         .expect(200);
     visitor.get(&page).await.expect(303);
     assert_contains(company.sign_in(&claims).await.1.expect(403).text, "deactivated");
+
+    let invited = company.org.post("/invitations", json!({"email": email})).await.string("/link");
+    let acceptance = json!({"token": token_in(&invited), "password": PASSWORD});
+    let accepted = company.org.post("/invitations/accept", acceptance).await.expect(200);
+    let back = company.org.with_key(&accepted.string("/token"));
+    back.get("/calls").await.expect(200);
+    scim.patch(&format!("/Users/{id}"), json!([{"op": "replace", "value": {"active": false}}]))
+        .await
+        .expect(200);
+    assert_ne!(back.get("/calls").await.status, 200);
+}
+
+#[tokio::test]
+async fn nobody_becomes_a_second_person_by_an_invitation_a_link_or_leaving() {
+    let mut company = Company::set_up(stack().sign_up().await).await;
+    let (org, email) = (&company.org.clone(), company.address("one"));
+    let invited = org.post("/invitations", json!({"email": email})).await.string("/link");
+    let signs_in_as = async |subject| {
+        company.sign_in(&person(subject, &email, &[])).await.1.expect(200);
+        org.get(&format!("/members?q={email}")).await.string("/items/0/id")
+    };
+    let id = signs_in_as("one").await;
+    let acceptance = json!({"token": token_in(&invited), "password": PASSWORD});
+    org.post("/invitations/accept", acceptance).await.expect(409);
+
+    org.post(&format!("/members/{id}/pause"), json!({})).await.expect(200);
+    org.delete(&format!("/members/{id}")).await.expect(204);
+    assert_contains(
+        company.sign_in(&person("anew", &email, &[])).await.1.expect(403).text,
+        "paused",
+    );
+    assert_eq!(signs_in_as("one").await, id);
+
+    org.delete(&format!("/members/{id}")).await.expect(204);
+    let kept = Scim::of(org).await.add_user(&email).await.expect(201).id();
+    assert_eq!(signs_in_as("one").await, kept);
+
+    let other = person("admin", &company.address("other"), &[]);
+    let begun = company.admin.post(&format!("/sso/{}", company.id), &[]).await;
+    let page = company.provider.finish(&mut company.admin, begun, &other).await;
+    assert_contains(page.expect(409).text, "nothing was linked");
+    assert_eq!(org.get("/members").await.items().len(), 2);
+
+    org.patch(&format!("/members/{kept}"), json!({"role": "admin"})).await.expect(200);
+    org.patch("/organization/sign-on", json!({"required": true})).await.expect(200);
+    let founder = format!("/members/{}", org.user_id().await);
+    assert_contains(org.delete(&founder).await.expect(409).text, "could get in");
+    org.patch(&founder, json!({"role": "viewer"})).await.expect(409);
 }

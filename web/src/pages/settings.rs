@@ -19,7 +19,8 @@ pub struct KeyTerms {
 }
 
 pub async fn activity(member: Member, Query(paging): Query<Paging>) -> Reply {
-    let activity = member.plane.list_activity(&member.actor, &paging.request()).await?;
+    let activity =
+        member.plane.list_activity(&member.actor, &Default::default(), &paging.request()).await?;
     let fingerprint = member.plane.signing_keys()?.current.fingerprint;
     page!("app/activity.html", member.frame("Activity"), activity: Page<Activity>, fingerprint: String)
 }

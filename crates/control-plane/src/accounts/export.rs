@@ -174,7 +174,7 @@ impl ControlPlane {
         )
         .await?;
         sink.send_all(
-            |page| async move { self.list_activity(actor, &page).await },
+            |page| async move { self.list_activity(actor, &Default::default(), &page).await },
             line("activity"),
         )
         .await?;

@@ -54,12 +54,15 @@ pub(crate) async fn change_address(
 
 async fn end_membership(db: &mut PgConnection, org: OrgId, user: UserId) -> Result<()> {
     // Someone whom SCIM keeps may be reactivated, so their place in its groups stays.
+    // Someone whom the provider brought stays linked to it, so they come back with their counts and marks.
     sqlx::query!(
         "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and token_hash is null and $2 = any(members)),
               remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict do nothing),
               invited as (delete from invitations where org_id = $1 and email = (select email from users where id = $2)),
               forgotten as (delete from directory where org_id = $1 and user_id = $2 and attributes is null returning user_id),
-              unlinked as (delete from own_identities where org_id = $1 and user_id in (table forgotten)),
+              unlinked as (
+                  delete from own_identities where org_id = $1 and user_id in (table forgotten) and exists (select from users where id = $2 and home_org is null)
+              ),
               grouped as (
                   delete from group_members m using groups g
                   where m.org_id = $1 and m.user_id = $2 and g.id = m.group_id and (g.kept_by <> 'scim' or exists (table forgotten))
@@ -98,21 +101,29 @@ pub(crate) async fn set_membership(
     )
     .execute(&mut *db)
     .await?;
-    sqlx::query!(
-        "with listed as (insert into directory (org_id, id, user_id, email, user_name) select $1, id, id, email, email from users where id = $2 on conflict do nothing)
-         delete from invitations where org_id = $1 and (
-             email = (select email from users where id = $2 and home_org is null)
-             or (invited_by = $2 and not exists (select from memberships where org_id = $1 and user_id = $2 and role = 'admin'))
-         )",
+    let listing = sqlx::query_scalar!(
+        r#"with listed as (
+               insert into directory (org_id, id, user_id, email, user_name) select $1, id, id, email, email from users where id = $2
+               on conflict do nothing returning id
+           ), withdrawn as (
+               delete from invitations where org_id = $1 and (
+                   email = (select email from users where id = $2 and home_org is null)
+                   or (invited_by = $2 and not exists (select from memberships where org_id = $1 and user_id = $2 and role = 'admin'))
+               )
+           ) select exists (table listed) or exists (select from directory where org_id = $1 and user_id = $2) as "is_listed!""#,
         org.0,
         user.0,
-    )
-    .execute(&mut *db)
-    .await?;
+    );
+    // SCIM could not deactivate a member who isn't in the directory.
+    if !listing.fetch_one(&mut *db).await? {
+        return Err(Error::Conflict(
+            "The organization already has someone with this address, through its own identity provider. Sign in through that.".to_owned(),
+        ));
+    }
     review_passes(db, org, &[user.0]).await
 }
 
-/// The account takes the place of someone whom SCIM made with its address, and who has never signed in.
+/// The account takes the place of someone whom SCIM made with its address, and who has never signed in or is deactivated.
 async fn take_place(
     db: &mut PgConnection,
     org: OrgId,
@@ -128,7 +139,8 @@ async fn take_place(
               ),
               raised as (update organizations set version = version + 1 where id in (table paused)),
               queued as (insert into outbox (org_id, kind, subject_id) select org_id, 'organization', org_id from paused),
-              ended as (delete from memberships where org_id = $1 and user_id = $2)
+              ended as (delete from memberships where org_id = $1 and user_id = $2),
+              unlinked as (delete from own_identities where org_id = $1 and user_id = $2)
          update directory set user_id = $3 where org_id = $1 and user_id = $2",
         org.0,
         placeholder.0,
@@ -149,9 +161,10 @@ pub(crate) async fn join(
 ) -> Result<()> {
     let finding = sqlx::query!(
         r#"select d.user_id, coalesce(m.own_role, m.role) as role,
-                  u.home_org is not null and not exists (select from own_identities i where (i.org_id, i.user_id) = (d.org_id, d.user_id)) as "is_placeholder!"
+                  u.home_org is not null and (m.role is null or not exists (select from own_identities i where (i.org_id, i.user_id) = (d.org_id, d.user_id))) as "is_placeholder!"
            from directory d join users u on u.id = d.user_id left join memberships m using (org_id, user_id)
-           where d.org_id = $1 and d.email = (select email from users where id = $2)"#,
+           join users own on own.id = $2 and own.email in (d.email, d.user_key)
+           where d.org_id = $1 order by d.user_id = $2 desc, d.email = own.email desc limit 1"#,
         org.0,
         user.0,
     );

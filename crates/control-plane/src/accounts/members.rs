@@ -124,6 +124,21 @@ pub(crate) async fn member_becoming(
     Ok(member)
 }
 
+/// SCIM is not held to this, since whoever it deactivates must lose their access at once.
+async fn keep_way_back(db: &mut PgConnection, member: &Member) -> Result<()> {
+    let finding = sqlx::query_scalar!(
+        "select user_id from memberships join users on id = user_id
+         where role = 'admin' and home_org is null and exists (select from own_providers where is_required) limit 2"
+    );
+    if finding.fetch_all(db).await? == [member.id.0] {
+        return Err(Error::Conflict(format!(
+            "{} is the last admin who could get in if the required provider failed. Invite another admin first, or make sign-on optional.",
+            member.email
+        )));
+    }
+    Ok(())
+}
+
 impl ControlPlane {
     pub async fn list_members(
         &self,
@@ -176,6 +191,9 @@ impl ControlPlane {
     ) -> Result<Member> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let before = member_becoming(change.db(), id, Some(role)).await?;
+        if role != Role::Admin {
+            keep_way_back(change.db(), &before).await?;
+        }
         let listing = sqlx::query_scalar!(
             "select email from invitations where invited_by = $1 and expires_at > now() and $2 order by email",
             id.0,
@@ -214,14 +232,7 @@ impl ControlPlane {
             .revocation(actor, if is_own { Action::ActForOneself } else { Action::ManagePeople })
             .await?;
         let member = member_becoming(change.db(), id, None).await?;
-        let paused =
-            sqlx::query_scalar!("select subject_id from pauses where subject_id = $1", id.0);
-        // Their provider would let them back in as someone new.
-        if is_own && paused.fetch_optional(change.db()).await?.is_some() {
-            return Err(Error::Conflict(
-                "You can't leave while you are paused. Ask an admin.".to_owned(),
-            ));
-        }
+        keep_way_back(change.db(), &member).await?;
         set_membership(change.db(), actor.org, id, None, None).await?;
         let summary = if is_own {
             "Left the organization".to_owned()

@@ -14,7 +14,7 @@ mod resets;
 mod sessions;
 mod sign_up;
 
-pub use activity::Activity;
+pub use activity::{Activity, ActivityFilter};
 pub use deletion::Deletion;
 pub use invitations::{Acceptance, Invitation, InvitationOffer, IssuedInvitation, NewInvitation};
 pub(crate) use joining::{

@@ -177,7 +177,7 @@ impl ControlPlane {
                    lateral (select exists (
                        select from unnest(a.approvers) wanted, unnest($7::text[]) own where lower(wanted) = lower(own)
                    )) as named (is_approver)
-               where a.id between $1 and $2 and coalesce(status = $3, true) and ($5 or (a.caller_id = $6 and g.token_hash is null) or is_approver)
+               where a.id between $1 and $2 and coalesce(status = $3, true) and ($5 or (a.caller_id = $6 and g.token_hash is null) or (is_approver and (a.expires_at > now() or a.decided_by = $8)))
                    and a.expires_at > case when $3 in ('pending', 'approved') then now() else '-infinity' end
                order by a.id desc limit $4"#,
             from,
@@ -187,6 +187,7 @@ impl ControlPlane {
             sees_all,
             actor.user.0,
             &groups,
+            actor.email,
         );
         // A member isn't told who their colleagues are.
         let shown = |email: String| {

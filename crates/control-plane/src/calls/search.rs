@@ -1,7 +1,7 @@
 //! Listing the calls that match a filter, as far as the actor may see them.
 
 use sqlx::PgConnection;
-use toolgate_core::ids::UserId;
+
 use toolgate_core::json::Json;
 
 use super::view::{Call, CallFilter, Cursor, calls};
@@ -39,18 +39,6 @@ async fn resolve(db: &mut PgConnection, filter: &mut CallFilter) -> Result<()> {
             filter.server_id.take_if(|server| server.0 == id);
             filter.toolbox_id = Some(id.into());
         }
-    }
-    if let Some(address) = &filter.user {
-        let finding = sqlx::query_scalar!(
-            "select coalesce((select id from memberships join users on id = user_id where email = $1 limit 1),
-                             (select user_id from former_members where email = $1 order by user_id desc limit 1))",
-            address.trim().to_lowercase()
-        );
-        let found = finding
-            .fetch_one(db)
-            .await?
-            .filter(|id| filter.user_id.is_none_or(|given| given.0 == *id));
-        filter.user_id = Some(UserId(found.unwrap_or_default()));
     }
     Ok(())
 }

@@ -47,6 +47,21 @@ async fn admitted_address(
     }
 }
 
+/// Nobody gets out of a pause by coming back as someone new.
+async fn add_newcomer(db: &mut PgConnection, org: OrgId, address: &str) -> Result<UserId> {
+    let paused = sqlx::query!(
+        "select from pauses join former_members using (org_id) where org_id = $1 and subject_id = user_id and email = $2 limit 1",
+        org.0,
+        address,
+    );
+    match paused.fetch_optional(&mut *db).await? {
+        Some(_) => Err(Error::Forbidden(
+            "You are paused in this organization. Ask one of its admins.".to_owned(),
+        )),
+        None => add_local_person(db, org, address).await,
+    }
+}
+
 /// `linking` is someone signed in who asked to add this identity to their account.
 async fn person_named(
     db: &mut PgConnection,
@@ -55,13 +70,15 @@ async fn person_named(
     address: &str,
     linking: Option<UserId>,
 ) -> Result<UserId> {
-    let linked = sqlx::query_scalar!(
-        "select user_id from own_identities where org_id = $1 and subject = $2",
+    let finding = sqlx::query!(
+        r#"select user_id, exists (select from directory where org_id = $1 and user_id = i.user_id) as "is_listed!"
+           from own_identities i where org_id = $1 and subject = $2"#,
         org.0,
         subject
     );
-    if let Some(user) = linked.fetch_optional(&mut *db).await? {
-        return Ok(user.into());
+    let linked = finding.fetch_optional(&mut *db).await?;
+    if let Some(linked) = linked.as_ref().filter(|linked| linked.is_listed) {
+        return Ok(linked.user_id.into());
     }
     let finding = sqlx::query!(
         r#"select user_id, home_org is not null as "is_local!", exists (select from own_identities where org_id = $1 and user_id = d.user_id) as "is_linked!"
@@ -70,7 +87,10 @@ async fn person_named(
         address,
     );
     match finding.fetch_optional(&mut *db).await? {
-        None => add_local_person(db, org, address).await,
+        None => match linked {
+            Some(former) => Ok(former.user_id.into()),
+            None => add_newcomer(db, org, address).await,
+        },
         Some(known) if known.is_linked => Err(Error::Conflict(format!(
             "Someone else at the provider has signed in here as {address}. If the address is yours now, ask an admin to remove that person."
         ))),
@@ -156,6 +176,19 @@ impl ControlPlane {
         let own_account = signed_in.filter(|person| person.scope.is_none());
         let linking = own_account.filter(|_| purpose != Purpose::SignIn).map(|person| person.id);
         let user = person_named(&mut db, org, claims.subject(), &address, linking).await?;
+        if let Some(own) = own_account.filter(|own| linking.is_some() && own.id != user) {
+            let finding = sqlx::query!(
+                "select from memberships where org_id = $1 and user_id = $2",
+                org.0,
+                own.id.0
+            );
+            if finding.fetch_optional(&mut *db).await?.is_some() {
+                return Err(Error::Conflict(format!(
+                    "The provider knows you as {address}, and this account is {}, so nothing was linked. To go on as {address}, a separate member, sign out first.",
+                    own.email
+                )));
+            }
+        }
         change_address(&mut db, org, user, &address).await?;
         let actor = Actor::person(org, Role::Member, user, address);
         let standing = sqlx::query!(
@@ -181,7 +214,7 @@ impl ControlPlane {
 
         let until = clock::now() + self.settings.sign_on_lifetime;
         sqlx::query!(
-            "insert into own_identities (org_id, subject, user_id, vouched_until) values ($1, $2, $3, $4) on conflict (org_id, subject) do update set vouched_until = $4",
+            "insert into own_identities (org_id, subject, user_id, vouched_until) values ($1, $2, $3, $4) on conflict (org_id, subject) do update set user_id = $3, vouched_until = $4",
             org.0,
             claims.subject(),
             user.0,
