@@ -114,10 +114,12 @@ impl Proposal {
         });
 
         let call_id = self.admission.record.id;
-        let is_by_policy = !matches!(
-            refusal.code,
-            Code::Unavailable | Code::NotConnected | Code::Paused | Code::ToolChanged
-        );
+        let is_by_policy = match refusal.code {
+            Code::Unavailable | Code::NotConnected | Code::Paused | Code::ToolChanged => false,
+            // With no rule, it is the person who has narrowed their client.
+            Code::NotListed => rule.is_some(),
+            _ => true,
+        };
         let refused = Box::new(Refused {
             summary: self.summary,
             refusal,

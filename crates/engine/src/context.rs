@@ -409,6 +409,10 @@ impl Context {
         self.lists(Pinned::Tool, tool) && self.enforced_on(tool).all(allows)
     }
 
+    pub(crate) fn hides(&self, tool: &str) -> bool {
+        self.enforced_on(tool).any(|(policy, name)| policy.is_some_and(|own| own.hides(name)))
+    }
+
     fn is_kept_from_client(&self, tool: &str) -> bool {
         self.caller.reads_only
             && self
@@ -468,10 +472,20 @@ impl Context {
         state: &Result<State, Rejection>,
         marks: &[String],
     ) -> Judgement<'_> {
-        let message = message_in(read);
-        if let Some(refusal) = self.objection(request, message, state) {
-            return self.refusing(refusal);
+        match self.objection(request, message_in(read), state) {
+            Some(refusal) => self.refusing(refusal),
+            None => self.ask_layers(request, read, state, marks),
         }
+    }
+
+    pub(crate) fn ask_layers(
+        &self,
+        request: &Request,
+        read: &Read<'_>,
+        state: &Result<State, Rejection>,
+        marks: &[String],
+    ) -> Judgement<'_> {
+        let message = message_in(read);
         let name = message.and_then(|message| message.subject.as_deref()).unwrap_or_default();
         let (subject, kind) = match (message, &request.undecidable) {
             (_, Some(refusal)) => (Subject::Undecidable(refusal), None),

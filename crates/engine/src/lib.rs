@@ -193,8 +193,16 @@ fn read_and_decide(request: &Request, context: &Arc<Context>) -> Option<Decided>
     }
     let routed = context.toolbox().zip(request::message_in(&message));
     let routing = routed.map(|(view, message)| view.route(message, context)).unwrap_or_default();
-    let context = context.of_member(routing.member).unwrap_or(context);
-    let state = state::open(request, &message, context, &routing);
+    let (own, context) = (context, context.of_member(routing.member).unwrap_or(context));
+    let is_call = routed.is_some_and(|(_, message)| message.tool().is_some());
+    let hidden = routing.own_name().filter(|tool| is_call && context.hides(tool));
+    // Nothing in the answer may tell a hidden tool from one that no member has.
+    let state = match hidden {
+        Some(tool) => {
+            state::open(request, &message, own, &routing.as_unknown(context.listed_name(tool)))
+        }
+        None => state::open(request, &message, context, &routing),
+    };
     if let Ok(Some(message)) = &mut message {
         routing.apply(message);
     }
@@ -203,6 +211,7 @@ fn read_and_decide(request: &Request, context: &Arc<Context>) -> Option<Decided>
     let marks = marks.as_deref().unwrap_or_default();
     let judgement = match &routing.dead_end {
         Some(_) => context.refusing(Refusal::new(Code::NotListed, "")),
+        None if hidden.is_some() => context.ask_layers(request, &message, &state, marks),
         None => context.decide(request, &message, &state, marks),
     };
     Some((

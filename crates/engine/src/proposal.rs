@@ -94,15 +94,7 @@ impl Case<'_> {
         };
         let (approval, message) = match (&self.judgement.enforced.verdict, self.message) {
             (Verdict::Deny(refusal), _) if refusal.code == Code::Hidden => {
-                // A member's policy would give away that the name stands for something.
-                let tool = self
-                    .context
-                    .listed_name(self.message.and_then(Message::tool).unwrap_or_default());
-                let unknown = self
-                    .context
-                    .member()
-                    .map(|_| Refusal::new(Code::Hidden, format!("Unknown tool: {tool}")));
-                return Ok(Course::refusing(unknown.unwrap_or_else(|| refusal.clone())));
+                return Ok(Course::refusing(refusal.clone()));
             }
             (Verdict::Deny(refusal), _) => {
                 return Ok(Course::refusing(Refusal {

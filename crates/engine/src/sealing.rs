@@ -78,6 +78,9 @@ pub(crate) struct RoundState {
     pub once: SingleUse,
     /// A person approved its first round.
     pub is_approved: bool,
+    /// It was given in the modern era. In the other, a server would take its next round for a new call.
+    #[serde(default)]
+    pub is_modern: bool,
     pub refundable: Vec<Charged>,
     /// The marks that the caller had only once its first round had set them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -96,6 +99,7 @@ impl RoundState {
     ) -> Self {
         Self {
             is_approved: permitted.is_approved || earlier.is_some_and(|round| round.is_approved),
+            is_modern: false,
             first: earlier.map_or(permitted.call, |round| round.first),
             rounds: earlier.map_or(0, |round| round.rounds) + 1,
             expires_ms: (clock::now() + SingleUse::LIFETIME).timestamp_millis(),

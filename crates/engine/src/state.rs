@@ -153,6 +153,11 @@ pub(crate) fn open<'a>(
     }
     if let Some(sealed) = message.request_state() {
         let round = open_round(sealer, sealed, message)?;
+        let is_modern =
+            message.is_modern() || request.http().is_some_and(|(_, all)| headers::is_modern(all));
+        if round.is_modern && !is_modern {
+            return Err(unusable_round("belongs to a call in a newer revision of the protocol"));
+        }
         restore_request_state(message, round.upstream.as_deref(), &mut edits);
         state.round = Some(Box::new(round));
     }
@@ -213,6 +218,8 @@ fn open_tasks<'a>(
 ) -> Result<Vec<Task>, Rejection> {
     let subject = message.params.get("taskId").filter(|_| message.method == Method::Task);
     let subscribed = match message.params.get("notifications").and_then(|all| all.get("taskIds")) {
+        // A toolbox follows no task, and its acknowledgement says so.
+        _ if context.toolbox().is_some() => None,
         Some(ids) if message.method == Method::Listen && ids.raw() != "null" => {
             Some(ids.elements().ok_or_else(|| bad_params("`taskIds` must be a list."))?)
         }

@@ -204,8 +204,13 @@ impl Policy {
     pub fn lists(&self, tool: &str, facts: Option<&ToolFacts>, person: Option<&Person>) -> bool {
         match self.hide_denied {
             true => self.may_allow(tool, facts, person),
-            false => self.hide_index.matching(tool).is_empty(),
+            false => !self.hides(tool),
         }
+    }
+
+    /// Whether a call of it is answered as one of a tool that doesn't exist.
+    pub fn hides(&self, tool: &str) -> bool {
+        !self.hide_index.matching(tool).is_empty()
     }
 
     /// False if this caller could never call the tool, whatever the arguments, the time and the marks.

@@ -75,7 +75,8 @@ async fn a_personal_token_may_be_kept_to_reads_or_to_some_members() {
         .expect(200);
     assert_eq!(proxy.list().await.tool_names(), ["b_get_note"]);
     assert!(proxy.call("b_get_note", json!({})).await.ran());
-    assert_contains(proxy.call("b_add_note", json!({})).await.text, "for reading only");
+    let narrowed = proxy.call("b_add_note", json!({})).await;
+    assert!(narrowed.text.contains("for reading only") && !narrowed.text.contains("policy_id"));
     assert_eq!(proxy.call("a_get_note", json!({})).await["error"]["code"], -32602);
     let stranger = json!({"name": "Wrong", "servers": [boxed.id]});
     boxed.org.post(&format!("/grants/{}/tokens", grant.id()), stranger).await.expect(422);

@@ -50,6 +50,8 @@ async fn as_modern_client(proxy: &Proxy, tool: &str) -> Value {
     let (key, asked) = first["result"]["inputRequests"].as_object().unwrap().iter().next().unwrap();
     assert_eq!(asked["params"]["message"], "Which?");
     let again = json!({"name": tool, "requestState": first["result"]["requestState"], "inputResponses": {key: {"action": "accept"}}});
+    let as_legacy = proxy.post(request("tools/call", again.clone())).await;
+    assert_contains(as_legacy.text, "in a newer revision of the protocol");
     let last = send(posting_modern(proxy, "tools/call", again.clone())).await;
     assert_eq!(
         (&last["id"], &last["result"]["resultType"]),
@@ -149,6 +151,51 @@ async fn a_question_on_the_sessions_own_stream_reaches_a_modern_clients_call() {
 }
 
 #[tokio::test]
+async fn calls_that_share_a_session_each_get_their_progress_after_every_tools_inspection() {
+    let inspect = json!([{"in": "results", "find": ["email"], "action": "redact"}]);
+    let boxed =
+        Boxed::new(&[json!({"default": "allow", "tools": {"secret": {"inspect": inspect}}})]).await;
+    let mut streams = boxed.members[0]
+        .upstream
+        .streaming(|seen| seen.method == Method::GET || seen.is("tools/call"));
+    let [first, second] = ["p", "q"].map(|token| {
+        let params = json!({"name": "a_ok", "_meta": {"progressToken": token}});
+        posting_modern(&boxed.proxy, "tools/call", params)
+    });
+    let first = tokio::spawn(async { Events::open(first).await.next().await });
+    let (aside, _first) = (streams.recv().await.unwrap(), streams.recv().await.unwrap());
+    let second = tokio::spawn(async { Events::open(second).await.next().await });
+    let _second = streams.recv().await.unwrap();
+    for (token, hearing) in [("p", first), ("q", second)] {
+        let params = json!({"progressToken": token, "progress": 1, "message": "a@example.com"});
+        aside.send(event(with(progress(), &json!({"params": params})))).unwrap();
+        let heard = &hearing.await.unwrap().unwrap()["params"];
+        assert_eq!([&heard["progressToken"], &heard["message"]], [token, "[redacted:email]"]);
+    }
+}
+
+#[tokio::test]
+async fn a_paused_member_gets_no_answer_to_its_question_and_loses_its_stream() {
+    let boxed = Boxed::new(&[allow()]).await;
+    let (member, session) = (&boxed.members[0], session_with_forms(&boxed.proxy).await);
+    let in_session = |message| boxed.proxy.posting(message).header("mcp-session-id", &session);
+    let mut streams =
+        member.upstream.streaming(|seen| seen.method == Method::GET || seen.is("tools/call"));
+    let asking = async {
+        let (aside, stream) = (streams.recv().await.unwrap(), streams.recv().await.unwrap());
+        stream.send(event(with(question(), &json!({"id": 0})))).unwrap();
+        (aside, stream)
+    };
+    let (mut call, (aside, _stream)) = tokio::join!(Events::open(in_session(call("a_ok"))), asking);
+    let asked = call.next().await.unwrap();
+    boxed.org.post(&format!("/servers/{}/pause", member.server), json!({})).await.expect(200);
+    send(in_session(json!({"jsonrpc": "2.0", "id": asked["id"], "result": {"action": "accept"}})))
+        .await;
+    assert!(!member.upstream.take().iter().any(|seen| seen.json["result"].is_object()));
+    eventually("its stream to close", async || aside.send(":\n\n".to_owned()).err()).await;
+}
+
+#[tokio::test]
 async fn a_cancellation_reaches_a_server_of_either_era() {
     for server_is_modern in [false, true] {
         let (boxed, [(proxy, tool), _]) = both_ways(server_is_modern).await;
@@ -215,8 +262,7 @@ async fn an_update_to_a_resource_reaches_a_subscriber_of_either_era_after_inspec
                 || seen.body.contains(r#""resourceSubscriptions":["doc://1"]"#)
         });
         let mut listening = if client_is_modern {
-            let wanted =
-                json!({"notifications": {"resourceSubscriptions": ["doc://1", "other://1"]}});
+            let wanted = json!({"notifications": {"resourceSubscriptions": ["doc://1", "other://1"], "taskIds": ["any"]}});
             let mut stream =
                 Events::open(posting_modern(&boxed.proxy, "subscriptions/listen", wanted)).await;
             assert_eq!(

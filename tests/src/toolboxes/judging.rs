@@ -156,3 +156,21 @@ async fn shadow_mode_suggestions_and_replay_work_as_for_a_server() {
         );
     }
 }
+
+#[tokio::test]
+async fn no_answer_tells_a_hidden_tool_from_one_that_no_member_has() {
+    let boxed = Boxed::new(&[json!({"default": "allow", "hide": ["secret"]})]).await;
+    let answers_alike = async |params: Value| {
+        let answer = async |name: &str| {
+            let call = request("tools/call", with(json!({"name": name}), &params));
+            boxed.proxy.post(call).await.text.replace(name, "NAME")
+        };
+        assert_eq!(answer("a_secret").await, answer("a_absent").await);
+    };
+    answers_alike(json!({"requestState": "made up"})).await;
+    let pause = format!("/servers/{}/pause", boxed.members[0].server);
+    boxed.org.post(&pause, json!({})).await.expect(200);
+    answers_alike(json!({})).await;
+    let logged = boxed.org.calls("tool=a_secret", 2).await;
+    assert!(logged.iter().all(|call| call["code"] == "hidden"));
+}

@@ -145,6 +145,7 @@ pub(super) fn seal_round(passing: &mut Passing<'_, '_>) -> Result<(), Stop> {
     let own = reply.payload.present("requestState").map(|state| state.raw().to_owned());
     let state =
         RoundState::after(permitted, plan.state.round.as_deref(), request_digest(message), own);
+    let state = RoundState { is_modern: plan.summary.is_modern, ..state };
     passing.edits.set(
         &reply.payload,
         "requestState",

@@ -38,6 +38,19 @@ impl<'a> Routing<'a> {
         Self::nowhere(Fault::new(INVALID_PARAMS, message))
     }
 
+    fn unknown(kind: Pinned, name: &str, written_at: Option<Json<'a>>) -> Self {
+        Self {
+            renamed: written_at.map(|at| (at, name.to_owned())),
+            ..Self::invalid(format!("Unknown {kind}: {}", printable(name, NAME_LOGGED)))
+        }
+    }
+
+    /// What it would be if no member had the tool that is listed under this name.
+    pub fn as_unknown(&self, listed: &str) -> Self {
+        let unknown = Self::unknown(Pinned::Tool, listed, self.renamed.as_ref().map(|(at, _)| *at));
+        Self { inner_arguments: self.inner_arguments, ..unknown }
+    }
+
     pub fn rejection(&self) -> Option<Rejection> {
         self.dead_end.clone().map(|fault| Rejection(StatusCode::OK, fault))
     }
@@ -92,10 +105,7 @@ impl View {
                 renamed: written_at.map(|at| (at, shown.own.name().to_owned())),
                 ..Routing::default()
             },
-            None => Routing {
-                renamed: written_at.map(|at| (at, name.to_owned())),
-                ..Routing::invalid(format!("Unknown {kind}: {}", printable(name, NAME_LOGGED)))
-            },
+            None => Routing::unknown(kind, name, written_at),
         }
     }
 

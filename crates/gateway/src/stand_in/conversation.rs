@@ -13,7 +13,8 @@ use toolgate_core::json::{Json, quote, with_members};
 use toolgate_engine::{Context, Failure, Ledger};
 use toolgate_mcp::eras::{self, Client, LogLevel};
 use toolgate_mcp::reply::Reply;
-use toolgate_mcp::{Message, Method, headers, rpc};
+use toolgate_mcp::rpc::{self, Fault};
+use toolgate_mcp::{Message, Method, headers};
 
 use super::mail::{Inbox, Letter};
 use super::party::Party;
@@ -52,6 +53,8 @@ pub(super) struct Conversation {
     heard: BoxStream<'static, Result<Heard, Setback>>,
     /// What the server says on the session's own stream, for a client that has no such stream.
     aside: Option<Inbox>,
+    /// Likewise, of this call's progress.
+    progress: Option<Inbox>,
     level: Option<Option<LogLevel>>,
     first: Option<Turn>,
 }
@@ -101,6 +104,7 @@ impl Conversation {
             open_id: None,
             heard,
             aside: None,
+            progress: None,
             level: None,
             first: None,
         };
@@ -147,13 +151,11 @@ impl Conversation {
         let party = &self.party;
         let session = party.session().await?;
         let is_shared = party.client.session.is_none() && session.stored.id.is_some();
-        if is_shared
-            && (party.client.takes_questions()
-                || party.level.is_some()
-                || self.wish.progress_token.is_some())
-        {
+        if is_shared && (party.client.takes_questions() || party.level.is_some()) {
             self.aside = Some(party.inbox(party.inbox_name(), false));
         }
+        let token = self.wish.progress_token.as_ref().filter(|_| is_shared);
+        self.progress = token.map(|token| party.inbox(party.progress_inbox_name(token), false));
         // Clients that share a session may use the same ids.
         let id = if is_shared { new_id() } else { self.wish.id.clone() };
         let may_ask_for_task = TASK.find(&self.wish.body).is_some();
@@ -224,20 +226,30 @@ impl Conversation {
             return Ok(first);
         }
         loop {
-            let said = tokio::select! {
+            let heard = tokio::select! {
                 biased;
-                heard = self.heard.try_next() => match heard?.ok_or_else(Failure::no_response)? {
-                    Heard::Response(response) => return self.conclude(response).await,
-                    Heard::Initiated(said) => said,
-                },
-                Some(letter) = OptionFuture::from(self.aside.as_mut().map(Inbox::next)) => {
-                    let Letter::Said(_, said) = letter else { continue };
-                    let token = said.params().get("progressToken").filter(|_| said.id.is_none());
-                    if token.is_some_and(|token| Some(token.raw()) != self.wish.progress_token.as_deref()) {
+                heard = self.heard.try_next() => Ok(heard?.ok_or_else(Failure::no_response)?),
+                Some(letter) = OptionFuture::from(self.progress.as_mut().map(Inbox::next)) => Err(letter),
+                Some(letter) = OptionFuture::from(self.aside.as_mut().map(Inbox::next)) => Err(letter),
+            };
+            let said = match heard {
+                Ok(Heard::Response(response)) => return self.conclude(response).await,
+                Ok(Heard::Initiated(said)) => said,
+                Err(Letter::Said(_, said)) => {
+                    let Some(text) = Box::pin(self.party.screened(&said)).await else {
+                        // Or the server would wait for an answer.
+                        if let Some((id, session)) = said.id.as_ref().zip(self.session.as_ref()) {
+                            let refusal =
+                                Fault::new(rpc::INTERNAL_ERROR, "The policy has withheld this.");
+                            self.party
+                                .tell_later(session.stored.clone(), Some(refusal.reply(id, None)));
+                        }
                         continue;
-                    }
-                    said
+                    };
+                    let params = Reply::read_all(&text).pop().map(|own| own.payload_json.raw());
+                    Initiated { params: params.unwrap_or("{}").to_owned(), ..said }
                 }
+                Err(_) => continue,
             };
             if Box::pin(self.is_wanted(&said)).await {
                 return Ok(Turn::Initiated(said));

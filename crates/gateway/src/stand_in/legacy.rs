@@ -156,11 +156,9 @@ pub(super) async fn take_answer(party: &Party, body: &Bytes) -> Result<Answer, S
             return Err(Setback::not_sent("The answer could not be handed on. Try again shortly."));
         }
         Some(Asker::Server(server, session, id)) => {
-            if let Some(route) =
-                party.ledger.route.to_servers().find(|route| route.server.id == server)
-            {
-                party
-                    .at(route)
+            let mut asking = party.at_servers().into_iter().filter(|at| !at.is_paused());
+            if let Some(asking) = asking.find(|at| at.ledger.route.server.id == server) {
+                asking
                     .tell(&session, Some(with_members(Json::edited(&whole), &[("id", Some(&id))])))
                     .await?;
             }

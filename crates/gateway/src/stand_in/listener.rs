@@ -3,6 +3,7 @@
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -10,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolgate_core::json::Json;
 use toolgate_engine::ledger::NoAccess;
-use toolgate_engine::{Ledger, ListChange};
+use toolgate_engine::{Exchange, Frame, Ledger, ListChange, Request, Transport};
 use toolgate_mcp::eras::{self, LogLevel};
 use toolgate_mcp::rpc::{self, Fault};
 
@@ -130,24 +131,46 @@ impl Party {
         let is_for_a_call = said.id.is_some()
             || said.method == "notifications/progress"
             || (said.method == "notifications/message" && self.level.is_some());
+        let inbox = match said.params().get("progressToken") {
+            Some(token) if said.id.is_none() && self.client.session.is_none() => {
+                self.progress_inbox_name(token.raw())
+            }
+            _ => self.inbox_name(),
+        };
         let said = match (&self.client.session, session) {
             (Some(_), Some(session)) => self.for_legacy_client(said, session),
             (Some(_), None) => said,
             (None, _) if is_for_a_call => said,
             (None, _) => return,
         };
-        self.post(&self.inbox_name(), &Letter::Said(self.ledger.route.server.id, said)).await;
+        self.post(&inbox, &Letter::Said(self.ledger.route.server.id, said)).await;
+    }
+
+    /// Nothing says which call it belongs to, so it is inspected as every tool's words are.
+    pub async fn screened(&self, said: &Initiated) -> Option<Bytes> {
+        let request = Request::new(Transport::Stdio { session: String::new() }, None);
+        let mut exchange = Exchange::listening(self.ledger.clone(), request);
+        Some(exchange.relay(Frame::message(said.text())).await.ok()?.pop()?.data())
     }
 
     async fn keep_listening(mut self, stream: Stream, opened: oneshot::Sender<()>) {
         let (mut opened, mut retry) = (Some(opened), FIRST_RETRY);
         loop {
-            let opening = self.open_stream(&stream).await;
+            let opening = match self.is_paused() {
+                true => Err(Setback::not_sent("The server is paused.")),
+                false => self.open_stream(&stream).await,
+            };
             drop(opened.take());
             match opening {
                 Ok(mut reader) if reader.status.is_success() => {
-                    while let Ok(Some(Heard::Initiated(said))) = reader.next().await {
-                        self.pass_on(said, &stream).await;
+                    let hearing = async {
+                        while let Ok(Some(Heard::Initiated(said))) = reader.next().await {
+                            self.pass_on(said, &stream).await;
+                        }
+                    };
+                    tokio::select! {
+                        () = hearing => {}
+                        () = self.ledger.gateway.watcher.ended(&self.ledger.route) => {}
                     }
                 }
                 Ok(reader)

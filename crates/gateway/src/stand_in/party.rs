@@ -41,6 +41,10 @@ impl Party {
         self.ledger.context().member().is_some()
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.ledger.context().target.paused.is_some()
+    }
+
     /// Names something of this caller's, alike on every replica.
     pub fn name(&self, what: &str) -> String {
         let Route { context, credential, .. } = &*self.ledger.route;
@@ -63,6 +67,11 @@ impl Party {
             Some(session) => self.name(&format!("stream {session}")),
             None => self.session_name(),
         }
+    }
+
+    /// Likewise, for the progress of one call among those that share a session. The token is JSON.
+    pub fn progress_inbox_name(&self, token: &str) -> String {
+        self.name(&format!("progress {} {token}", self.session_name()))
     }
 
     pub fn seal(&self, name: &str, value: &impl Serialize) -> String {

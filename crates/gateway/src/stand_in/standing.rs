@@ -13,7 +13,7 @@ use tokio_util::sync::DropGuard;
 use toolgate_core::ids::ServerId;
 use toolgate_core::json::Json;
 use toolgate_core::token::random_secret;
-use toolgate_engine::{Exchange, Frame, Ledger, ListChange, Request, Transport};
+use toolgate_engine::{Frame, Ledger, ListChange};
 use toolgate_mcp::eras::{self, Client};
 use toolgate_mcp::{Message, rpc};
 use toolgate_policy::Surface;
@@ -64,7 +64,7 @@ impl Standing {
         self.follow_edits().await;
         let Ok(all) = self.party.all_stored().await else { return };
         let mut before = std::mem::take(&mut self.listening);
-        for (party, stored) in all {
+        for (party, stored) in all.into_iter().filter(|(party, _)| !party.is_paused()) {
             let server = party.ledger.route.server.id;
             if !party.server_is_modern() {
                 if stored.is_some() {
@@ -109,11 +109,7 @@ impl Standing {
         if !member.is_member() {
             return Some(said.text().into());
         }
-        let mut exchange = Exchange::listening(
-            member.ledger,
-            Request::new(Transport::Stdio { session: String::new() }, None),
-        );
-        Some(exchange.relay(Frame::message(said.text())).await.ok()?.pop()?.data())
+        member.screened(&said).await
     }
 
     async fn run(mut self, frames: Frames) {
