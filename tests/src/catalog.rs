@@ -226,7 +226,7 @@ async fn sync_follows_a_status_keeps_an_sse_url_and_puts_the_vendor_first() {
                 "_meta": {"io.modelcontextprotocol.registry/official": {"status": status, "statusMessage": "Use the next one."}},
             })
         };
-        let page = json!({"servers": [entry("io.github.aa/tapir", "active"), entry("xyz.tapir/tapir", "active"), entry("io.github.tapir/zoo", status)]});
+        let page = json!({"servers": [entry("io.github.aa/tapir", "active"), entry("xyz.tapir/tapir", "active"), entry("io.github.tapir/zoo", status), entry("com.tapir.mcp/yard", status)]});
         registry.on(move |_| Some(reply(&page)));
         assert_eq!(
             command(&["catalog", "sync", "--registry-url", registry.url.trim_end_matches("/mcp")])
@@ -236,10 +236,12 @@ async fn sync_follows_a_status_keeps_an_sse_url_and_puts_the_vendor_first() {
         );
         slugs("tapir").await
     };
-    assert_eq!(sync("active").await[0], "io.github.tapir.zoo");
+    let sorted = |slugs: &[String]| std::collections::BTreeSet::from_iter(slugs.to_vec());
+    let vendors = sorted(&["com.tapir.mcp.yard", "io.github.tapir.zoo"].map(String::from));
+    assert_eq!(sorted(&sync("active").await[..2]), vendors);
     assert!(!slugs("github").await.iter().any(|slug| slug.contains("tapir")));
     assert_eq!(sync("deleted").await.len(), 2);
-    assert_eq!(sync("deprecated").await[2], "io.github.tapir.zoo");
+    assert_eq!(sorted(&sync("deprecated").await[2..]), vendors);
     let record = nobody().await.get("/catalog/servers/io.github.tapir.zoo").await;
     assert_eq!(
         json!([record["deprecated"], record["remote_url"], record["sse_only"]]),

@@ -52,7 +52,9 @@ fn joined(name: &str) -> String {
 /// other ending, a well-known name is too easy to get.
 fn vendor(summary: &RecordSummary) -> Option<String> {
     let namespace = summary.registry_name.as_ref()?.split_once('/')?.0.to_lowercase();
-    let owner = namespace.strip_prefix("io.github.").or(namespace.strip_prefix("com."))?;
+    // Any other subdomain may be a customer's.
+    let domain = || Some(namespace.strip_prefix("com.")?.trim_end_matches(".mcp"));
+    let owner = namespace.strip_prefix("io.github.").or_else(domain)?;
     let checks = &summary.profile.identity.checks;
     let is_disowned = checks
         .iter()

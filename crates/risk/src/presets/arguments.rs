@@ -22,7 +22,7 @@ pub(super) struct Argument {
     pub may_differ: bool,
 }
 
-fn step(key: &str) -> String {
+pub(super) fn step(key: &str) -> String {
     let is_plain =
         !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if is_plain { format!(".{key}") } else { format!("[{}]", Value::from(key)) }
@@ -41,12 +41,15 @@ fn forms<'s>(schema: &'s Value, whole: &'s Value) -> Vec<&'s Value> {
             .unwrap_or(schema)
     };
     let schema = resolved(schema);
-    match ["anyOf", "oneOf", "allOf"].iter().find_map(|key| schema[key].as_array()) {
-        Some(branches) => {
-            branches.iter().map(resolved).filter(|branch| branch["type"] != "null").collect()
-        }
-        None => vec![schema],
+    let branches = ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array());
+    let mut forms =
+        Vec::from_iter(branches.flatten().map(resolved).filter(|branch| branch["type"] != "null"));
+    if forms.is_empty() || schema["properties"].is_object() {
+        // Beside properties, a branch often just says which of them are required.
+        forms.retain(|branch| branch["properties"].is_object());
+        forms.insert(0, schema);
     }
+    forms
 }
 
 fn collect(schema: &Value, whole: &Value, at: Argument, depth: usize, found: &mut Vec<Argument>) {
@@ -149,14 +152,22 @@ impl Argument {
     }
 
     pub fn is_destination(&self) -> bool {
-        let is_recipient = self.words.last().is_some_and(|word| is_a("recipient", word));
+        let is_recipient = self.words.last().is_some_and(|word| is_a("recipient", word))
+            || self
+                .words
+                .iter()
+                .any(|word| is_among(word, "cc bcc recipient recipients addresses"));
         let is_id_of_place = self.ends_in("id name number address")
             && self.words.iter().any(|word| {
-                is_among(word, "channel chat room thread recipient user phone email to")
+                is_among(word, "channel chat room thread conversation group contact peer recipient user phone email to")
             });
-        is_recipient
+        let is_bare = self.words.len() == 1 && self.ends_in("number address contact peer handle");
+        let is_elsewhere = self.words.len() > 1
+            && is_among(&self.words[0], "target destination dest remote")
+            || self.words.join(" ").ends_with("connection string");
+        is_recipient || is_bare || is_elsewhere
             || is_id_of_place
             || self.is_address()
-            || self.ends_in("host domain owner repo repository user username iban remote")
+            || self.ends_in("host hostname domain owner repo repository user username iban remote jid phone destination dsn bucket")
     }
 }

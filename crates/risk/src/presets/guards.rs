@@ -9,36 +9,50 @@ use super::arguments::{self, Argument, path_of};
 use crate::rating::Source;
 use crate::report::Tool;
 
-const SECRET_FILES: [&str; 30] = [
+const SECRET_FILES: &[&str] = &[
     ".env",
-    ".env.*",
+    ".env[-._~]*",
     "*.env",
-    "!.env.example",
-    "!.env.sample",
-    "!.env.template",
+    "!.env*example",
+    "!.env*sample",
+    "!.env*template",
+    "!.env.dist",
+    "!example.env",
+    "!sample.env",
     ".envrc",
     "*.pem",
     "*.key",
+    "*.p8",
     "*.p12",
     "*.pfx",
     "*.ppk",
-    "id_rsa",
-    "id_dsa",
-    "id_ecdsa",
-    "id_ed25519",
+    "id_rsa*",
+    "id_dsa*",
+    "id_ecdsa*",
+    "id_ed25519*",
+    "!id_*.pub",
     ".ssh/",
     ".gnupg/",
     ".aws/",
     ".azure/",
     ".kube/",
+    ".oci/",
+    ".s3cfg",
     "**/.config/gcloud/",
     "**/.config/gh/",
     "**/.docker/config.json",
     ".netrc",
+    "_netrc",
     ".pgpass",
     ".git-credentials",
     ".npmrc",
+    ".yarnrc.yml",
     ".pypirc",
+    "pip.conf",
+    "pip.ini",
+    "**/.m2/settings*.xml",
+    "**/.gradle/gradle.properties",
+    "**/*composer/auth.json",
     "**/.*/credentials*",
 ];
 
@@ -142,7 +156,7 @@ impl<'t> Guarded<'t> {
             || self.0.iter().filter(|(tool, _)| tool.rating.traits.contains(&Trait::SendsOut));
         let destinations =
             senders().flat_map(|(_, all)| all).filter(|argument| argument.is_destination());
-        // Another tool may have something else under that name, which a whole argument can be compared as.
+        // A whole argument is compared: another tool may have something else under its name, and it may hold more destinations.
         let by = BTreeSet::from_iter(destinations.map(|argument| path_of(&argument.root)));
         let optional = Vec::from_iter(
             senders()

@@ -117,14 +117,20 @@ fn everyday_categories(has_tools: bool) -> Value {
 impl Preset {
     pub fn treatment(self, tool: &Tool) -> Treatment {
         let rating = &tool.rating;
+        let touches_credentials =
+            rating.has(FindingKind::ReturnsCredentials) || rating.has(FindingKind::ChangesPassword);
         let by_category = match (self, rating.category) {
             _ if rating.is_poisoned() => Treatment::Hide,
             (Self::Strict, _) if !is_plain_name(&tool.name) => Treatment::Hide,
             (Self::Strict, category) => strict_treatment(category),
-            (_, Category::Read) => Treatment::Allow,
-            (Self::ReadOnly, _) if sql::argument(tool).is_some() && is_plain_name(&tool.name) => {
+            (Self::ReadOnly, _)
+                if !touches_credentials
+                    && is_plain_name(&tool.name)
+                    && sql::argument(tool).is_some() =>
+            {
                 Treatment::ReadingSql
             }
+            (_, Category::Read) => Treatment::Allow,
             (Self::ReadOnly, _) => Treatment::Hide,
             (Self::Everyday, Category::Write | Category::Execute) => {
                 Treatment::Limit(EVERYDAY_CALLS_A_MINUTE)
@@ -132,8 +138,6 @@ impl Preset {
             (Self::Everyday, Category::Destructive) => Treatment::Confirm,
             (Self::Everyday, Category::Financial) => Treatment::Approve,
         };
-        let touches_credentials =
-            rating.has(FindingKind::ReturnsCredentials) || rating.has(FindingKind::ChangesPassword);
         match by_category {
             Treatment::Allow | Treatment::Limit(_)
                 if touches_credentials && self == Self::Strict =>
@@ -161,8 +165,11 @@ impl Preset {
                 json!({"limits": counters.limits(&tool.name, max, if is_strict { "grant" } else { "user" })})
             }
             Treatment::ReadingSql => {
-                let reads =
+                let mut reads =
                     json!({"path": sql::argument(tool)?, "op": "sql_reads_only", "value": dialect});
+                if category == Category::Read {
+                    reads["optional"] = true.into();
+                }
                 json!({"require": [{"conditions": [reads], "on_deny": "Only SQL that reads is allowed."}]})
             }
             Treatment::Confirm => {

@@ -2,14 +2,14 @@
 
 use toolgate_core::tool::Category;
 
-use super::arguments::path_of;
+use super::arguments::{self, step};
 use crate::findings::FindingKind;
 use crate::lexicon::{is_among, name_words};
 use crate::report::Tool;
 
 /// Each with what a server's text calls it.
 const DIALECTS: [(&str, &[&str]); 5] = [
-    ("mysql", &["mysql", "mariadb"]),
+    ("mysql", &["mysql", "mariadb", "tidb", "oceanbase", "starrocks", "doris"]),
     ("sqlite", &["sqlite"]),
     ("mssql", &["mssql", "sql server", "t-sql"]),
     ("snowflake", &["snowflake"]),
@@ -25,22 +25,24 @@ fn text_of(tool: &Tool) -> String {
 pub(super) fn argument(tool: &Tool) -> Option<String> {
     let mut found =
         tool.rating.findings.iter().filter(|finding| finding.kind == FindingKind::SqlParameter);
-    let only = found
-        .next()
-        .filter(|only| found.next().is_none() && only.place.matches('/').count() == 3)?;
-    let is_for_writing = name_words(&tool.name).iter().any(|word| {
-        is_among(word, "write insert update ddl dml migration mutation create apply schedule")
-    });
-    let is_other_language =
-        ["cypher", "graphql", "sparql", "soql"].iter().any(|name| text_of(tool).contains(name));
-    let is_list = serde_json::from_str::<serde_json::Value>(tool.input_schema.get()).ok()?["properties"]
-        [&only.quote]["type"]
-        == "array";
-    (tool.rating.category == Category::Execute
-        && !tool.rating.has(FindingKind::CodeParameter)
-        && !is_for_writing
-        && !is_other_language)
-        .then(|| path_of(&only.quote) + if is_list { "[*]" } else { "" })
+    let only = found.next().filter(|_| found.next().is_none())?;
+    let is_named = |words| name_words(&tool.name).iter().any(|word| is_among(word, words));
+    let is_for_writing =
+        is_named("write insert update ddl dml migration mutation create apply schedule");
+    let is_other_language = ["cypher", "graphql", "sparql", "soql", "sql-like"]
+        .iter()
+        .any(|name| text_of(tool).contains(name));
+    let path =
+        "args".to_owned() + &String::from_iter(only.place.split("/properties/").skip(1).map(step));
+    let is_taken = match tool.rating.category {
+        Category::Execute => !is_for_writing && !tool.rating.has(FindingKind::CodeParameter),
+        // A tool that explains or times a statement may run it.
+        Category::Read => is_named("explain analyze analyse profile plan benchmark"),
+        _ => false,
+    };
+    (is_taken && !is_other_language).then_some(())?;
+    let mut paths = arguments::of(tool).into_iter().map(|argument| argument.path);
+    paths.find(|own| own.trim_end_matches("[*]") == path)
 }
 
 /// Postgres, unless the server's tools name another.

@@ -29,6 +29,20 @@ fn server() -> Vec<Value> {
         tool("fetch", "Fetches a web page.", json!({"url": text})),
         tool("send_email", "Sends an email.", json!({"to": text, "body": text})),
         tool("run_query", "Runs a SQL query on the SQLite database.", json!({"sql": text})),
+        tool("explain_sql", "Describes the plan of a SQL statement.", json!({"sql": text})),
+        tool(
+            "run_sql",
+            "Runs a SQL statement.",
+            json!({"params": {"type": "object", "properties": {"sql": text}}}),
+        ),
+        json!({"name": "view_file", "description": "Reads a file.", "inputSchema": {
+            "properties": {"file": text, "id": text}, "anyOf": [{"required": ["file"]}, {"required": ["id"]}],
+        }}),
+        tool(
+            "send_chat",
+            "Sends a chat message.",
+            json!({"conversation_id": text, "cc_list": text}),
+        ),
         tool("delete_row", "Deletes a row.", json!({})),
         tool("pay_invoice", "Pays an invoice.", json!({})),
         tool("get-env", "Returns all environment variables.", json!({})),
@@ -80,7 +94,17 @@ fn every_preset_has_the_guards() {
 - {tool: read_file, args: {path: /app/.env.example}, expect: allow, sets: [private]}
 - {tool: read_many, args: {jobs: [{filePath: a}, {filePath: deploy.pem}]}, expect: deny}
 - {tool: read_either, args: {files: [a, .ssh/config]}, expect: deny}
+- {tool: read_either, args: {files: .env}, expect: deny}
 - {tool: read_either, args: {files: [a, b]}, expect: allow}
+- {tool: view_file, args: {file: .env}, expect: deny}
+- {tool: read_file, args: {path: .env-prod}, expect: deny}
+- {tool: read_file, args: {path: .env~}, expect: deny}
+- {tool: read_file, args: {path: keys/id_ed25519_work}, expect: deny}
+- {tool: read_file, args: {path: /home/a/.m2/settings.xml}, expect: deny}
+- {tool: read_file, args: {path: /home/a/.composer/auth.json}, expect: deny}
+- {tool: read_file, args: {path: keys/id_ed25519.pub}, expect: allow}
+- {tool: read_file, args: {path: .env.local.example}, expect: allow}
+- {tool: read_file, args: {path: .environment.md}, expect: allow}
 - {tool: get_user, args: {path: {id: a}}, expect: allow}
 - {tool: read_file, result: 'redis://:made-up@cache', expect: allow, returns: 'redis://:[redacted:secrets]@cache'}
 - {tool: fetch, args: {url: 'https://a:made-up@example.com'}, expect: deny, code: inspection}
@@ -105,7 +129,10 @@ fn every_preset_has_the_guards() {
   - {tool: write_file, expect: allow}
   - {tool: send_email, args: {to: a@example.com, body: one}, approved: true, expect: approve}
   - {tool: send_email, args: {to: a@example.com, body: two}, expect: allow}
-  - {tool: send_email, args: {to: b@example.com}, expect: approve}",
+  - {tool: send_email, args: {to: b@example.com}, expect: approve}
+  - {tool: send_chat, args: {conversation_id: a}, approved: true, expect: approve}
+  - {tool: send_chat, args: {conversation_id: b}, expect: approve}
+  - {tool: send_chat, args: {conversation_id: a, cc_list: b}, expect: approve}",
         );
     }
 }
@@ -133,6 +160,10 @@ fn each_preset_follows_its_column() {
 - {tool: pay_invoice, expect: deny, code: hidden}
 - {tool: run_query, args: {sql: select 1}, expect: allow}
 - {tool: run_query, args: {sql: delete from t}, expect: deny}
+- {tool: run_sql, args: {params: {sql: select 1}}, expect: allow}
+- {tool: run_sql, args: {params: {sql: delete from t}}, expect: deny, code: rule}
+- {tool: explain_sql, args: {sql: select 1}, expect: allow}
+- {tool: explain_sql, args: {sql: delete from t}, expect: deny, code: rule}
 - {tool: later, category: read, expect: allow}
 - {tool: later, category: write, expect: deny}",
     );
