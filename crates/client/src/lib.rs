@@ -166,7 +166,13 @@ async fn discover_at(
 ) -> Result<Discovery, DiscoveryError> {
     let mut client = Client::new(Connection::new(egress, uri, credentials, limits.max_bytes));
     let work = async {
-        let probe = tokio::time::timeout(limits.timeout / 3, client.open_modern()).await;
+        let mut probe = tokio::time::timeout(limits.timeout / 3, client.open_modern()).await;
+        // It ignores the probe, or was starting up. Any answer to the handshake shows that it is awake.
+        if probe.is_err() {
+            let _ = client.open_legacy().await;
+            client.channel.close().await;
+            probe = tokio::time::timeout(limits.timeout / 6, client.open_modern()).await;
+        }
         let mut discovery = match probe.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout))) {
             Ok(discovery) => discovery,
             // This says nothing about the era, and `initialize` would meet the same.
@@ -177,12 +183,7 @@ async fn discover_at(
                     Err(_) if matches!(probed, DiscoveryError::Unauthorized { .. }) => {
                         return Err(probed);
                     }
-                    // It may have been starting up, and speak only the newer revision.
-                    Err(DiscoveryError::Status(_) | DiscoveryError::Rpc { .. })
-                        if matches!(probed, DiscoveryError::Timeout(_)) =>
-                    {
-                        client.open_modern().await?
-                    }
+
                     Err(DiscoveryError::Status(_) | DiscoveryError::Protocol(_))
                         if link::is_offered_at(egress, uri, credentials).await =>
                     {

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use toolgate_desktop::rest::Client;
 
-use super::layout::slug;
+use super::state::Lock;
 
 const ACTIONS: &str = "group.created,group.edited,group.deleted,server.registered,server.edited,server.deleted,\
     toolbox.created,toolbox.edited,toolbox.deleted,grant.issued,grant.edited,grant.revoked,\
@@ -24,24 +24,19 @@ pub struct Deed {
 pub struct History(Vec<Deed>);
 
 impl Deed {
-    /// `name` is as the folder has it, so a grant's or a policy's starts with its server's folder.
-    fn made(&self, noun: &str, name: &str) -> bool {
-        let Some((_, subject)) = self.summary.split_once(&format!(" the {noun} ")) else {
-            return false;
-        };
-        let is_creation = ["created", "registered", "issued"]
-            .iter()
-            .any(|verb| self.action == format!("{noun}.{verb}"));
-        is_creation
-            && match name.split_once('/').filter(|_| matches!(noun, "grant" | "policy")) {
-                Some((folder, own)) => subject
-                    .strip_prefix(&format!("{own} for "))
-                    .is_some_and(|server| slug(server) == folder),
-                // A group's line goes on to name its people.
-                None => subject
-                    .strip_prefix(name)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(';')),
-            }
+    /// Its subject's name, and whatever the line goes on to say.
+    fn subject(&self, noun: &str) -> Option<&str> {
+        self.summary.split_once(&format!(" the {noun} ")).map(|(_, rest)| rest)
+    }
+
+    fn names(&self, noun: &str, name: &str) -> bool {
+        let rest = self.subject(noun).and_then(|subject| subject.strip_prefix(name));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(';') || rest.starts_with(" ("))
+    }
+
+    fn is_creation_of(&self, noun: &str) -> bool {
+        let verb = self.action.strip_prefix(noun).unwrap_or_default();
+        [".created", ".registered", ".issued"].contains(&verb)
     }
 }
 
@@ -53,11 +48,31 @@ impl History {
         Ok(Self(deeds))
     }
 
-    /// The id of what a program with an API key last made under this name.
-    pub fn last_made(&self, noun: &str, name: &str) -> Option<&str> {
-        let made =
-            self.0.iter().rev().find(|deed| deed.api_key_id.is_some() && deed.made(noun, name));
-        made.map(|deed| &*deed.subject_id)
+    /// The id of what a program with an API key last made under this name. The name is as the folder
+    /// has it, so a grant's or a policy's starts with its server's folder.
+    pub fn last_made(&self, lock: &Lock, noun: &str, name: &str) -> Option<&str> {
+        let mut made = self
+            .0
+            .iter()
+            .rev()
+            .filter(|deed| deed.api_key_id.is_some() && deed.is_creation_of(noun));
+        let found = match name.split_once('/').filter(|_| matches!(noun, "grant" | "policy")) {
+            Some((folder, own)) => {
+                let (owner, start) = (lock.servers.get(folder)?.to_string(), format!("{own} for "));
+                made.find(|deed| {
+                    let server =
+                        deed.subject(noun).and_then(|subject| subject.strip_prefix(&start));
+                    server.is_some_and(|server| self.was_called(&owner, server))
+                })
+            }
+            None => made.find(|deed| deed.names(noun, name)),
+        };
+        found.map(|deed| &*deed.subject_id)
+    }
+
+    fn was_called(&self, id: &str, name: &str) -> bool {
+        let mut own = self.0.iter().filter(|deed| deed.subject_id == id);
+        own.any(|deed| deed.names("server", name) || deed.names("toolbox", name))
     }
 
     /// The last change to it, unless that was a program's with an API key, such as an earlier run of this.

@@ -78,7 +78,7 @@ async fn came_from_a_file(
 }
 
 fn was_deleted_in_dashboard(Folder { lock, history, .. }: &Folder, name: &str) -> bool {
-    let made = history.last_made("policy", name).map(str::to_owned);
+    let made = history.last_made(lock, "policy", name).map(str::to_owned);
     let id = made.or(lock.policies.get(name).map(|locked| locked.id.to_string()));
     id.is_some_and(|id| history.edit_in_dashboard(&id).is_some())
 }

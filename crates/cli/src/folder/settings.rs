@@ -68,7 +68,7 @@ fn edit_in_dashboard<'f>(
     let id = match found {
         Some(found) => &found.id,
         None if kind == Kind::Baseline => &organization,
-        None => folder.history.last_made(kind.noun(), name)?,
+        None => folder.history.last_made(&folder.lock, kind.noun(), name)?,
     };
     folder.history.edit_in_dashboard(id)
 }
@@ -106,7 +106,12 @@ pub async fn pull(
             let edit = edit_in_dashboard(folder, kind, name, existing.get(name))
                 .map(|deed| deed.id.clone());
             let is_news = edit.is_some() && edit.as_ref() != folder.lock.edits.get(&key);
-            if ours != theirs && (force || ours == base) {
+            // The edit may have replaced a value that the file spells out.
+            let is_unclear = is_news && own.get(name).is_some_and(has_plain_values);
+            if is_unclear && !force {
+                conflicts.push(place(&path, name));
+                continue;
+            } else if is_unclear || ours != theirs && (force || ours == base) {
                 merged.shift_remove(name);
                 merged.extend(entry.map(|entry| (name.clone(), entry.clone())));
             } else if ours != theirs && (theirs != base || is_news) {
@@ -147,10 +152,19 @@ pub async fn steps(
                 .transpose()?
                 .unwrap_or_default();
             let is_moved = ["url", "headers"].iter().any(|key| before[key] != after[key]);
-            let may_differ = before != after || has_plain_values(&written);
+
+            let is_unclear = has_plain_values(&written);
+            if is_unclear && before == after && !folder.is_admin {
+                print(format_args!(
+                    "{}: its headers and query are left as they are, since this key is no admin's",
+                    place(&path, &name)
+                ));
+            }
+            let is_unclear = is_unclear && folder.is_admin;
+            let may_differ = before != after || is_unclear;
             let sends_secrets = kind == Kind::Servers
                 && after["local"] != true
-                && (secrets || is_moved || has_plain_values(&written));
+                && (secrets || is_moved || is_unclear);
             let step = Step {
                 kind,
                 name,

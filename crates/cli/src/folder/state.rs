@@ -62,6 +62,7 @@ pub struct Folder {
     pub client: Client,
     pub lock: Lock,
     pub history: History,
+    pub is_admin: bool,
     /// Both by their names in the lock.
     pub local: BTreeMap<String, PathBuf>,
     pub remote: BTreeMap<String, Remote>,
@@ -98,6 +99,7 @@ impl Folder {
             client,
             lock,
             history,
+            is_admin: identity["role"] == "admin",
             local,
             remote: BTreeMap::new(),
             toolboxes: Vec::new(),

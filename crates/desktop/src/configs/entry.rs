@@ -81,11 +81,16 @@ impl Entry {
         let settings = settings.into_iter().flatten().filter(is_plain);
         let settings =
             BTreeMap::from_iter(settings.map(|(name, value)| (name.to_lowercase(), value)));
-        let is_project_file = |word: &String| {
+        // `npm start` and `uv run` mean something else in each project, as a relative path does.
+        let is_of_project = |word: &String| {
             word.contains("${workspace")
-                || Path::new(word).is_relative() && project.join(word).is_file()
+                || Path::new(word).is_relative() && (word == "." || project.join(word).is_file())
         };
-        let dir = own.fields["cwd"].as_str().or(words.iter().any(is_project_file).then_some(""));
+        let runs_script = words.get(1).is_some_and(|verb| verb == "run" || verb == "start")
+            && !["docker", "podman", "pipx"].iter().any(|runner| words[0].contains(runner));
+        let runs_script = runs_script && !words.iter().any(|word| Path::new(word).is_absolute());
+        let is_of_project = runs_script || words.iter().any(is_of_project);
+        let dir = own.fields["cwd"].as_str().or(is_of_project.then_some(""));
         json!([words, settings, dir.map(|dir| project.join(dir).display().to_string())]).to_string()
     }
 
