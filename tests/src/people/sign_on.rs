@@ -249,15 +249,17 @@ async fn nobody_becomes_a_second_person_by_an_invitation_a_link_or_leaving() {
 
     org.post(&format!("/members/{id}/pause"), json!({})).await.expect(200);
     org.delete(&format!("/members/{id}")).await.expect(204);
-    assert_contains(
-        company.sign_in(&person("anew", &email, &[])).await.1.expect(403).text,
-        "paused",
-    );
     assert_eq!(signs_in_as("one").await, id);
-
+    let is_paused =
+        async |id: &str| org.get("/pauses").await.items().iter().any(|pause| pause["id"] == id);
     org.delete(&format!("/members/{id}")).await.expect(204);
+    let anew = signs_in_as("anew").await;
+    assert!(anew != id && is_paused(&anew).await);
+
+    org.delete(&format!("/members/{anew}")).await.expect(204);
     let kept = Scim::of(org).await.add_user(&email).await.expect(201).id();
     assert_eq!(signs_in_as("one").await, kept);
+    assert!(is_paused(&kept).await);
 
     let other = person("admin", &company.address("other"), &[]);
     let begun = company.admin.post(&format!("/sso/{}", company.id), &[]).await;
@@ -270,4 +272,15 @@ async fn nobody_becomes_a_second_person_by_an_invitation_a_link_or_leaving() {
     let founder = format!("/members/{}", org.user_id().await);
     assert_contains(org.delete(&founder).await.expect(409).text, "could get in");
     org.patch(&founder, json!({"role": "viewer"})).await.expect(409);
+
+    org.patch("/organization/sign-on", json!({"required": false})).await.expect(200);
+    let second = org.member("viewer").await;
+    let admins = json!({"name": "Admins", "role": "admin", "members": [second.user_id().await]});
+    let group = format!("/groups/{}", org.post("/groups", admins).await.expect(201).id());
+    let key = second.post("/api-keys", json!({"name": "Admin", "role": "admin"})).await;
+    let second = org.with_key(&key.expect(201).string("/api_key"));
+    org.patch("/organization/sign-on", json!({"required": true})).await.expect(200);
+    second.patch(&founder, json!({"role": "viewer"})).await.expect(200);
+    assert_contains(second.delete(&group).await.expect(409).text, "could get in");
+    second.patch(&group, json!({"role": null})).await.expect(409);
 }

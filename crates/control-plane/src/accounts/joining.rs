@@ -19,6 +19,23 @@ pub(crate) enum Introduction<'a> {
     },
 }
 
+/// Nobody gets out of a pause by coming back as someone new.
+pub(crate) async fn inherit_pause(db: &mut PgConnection, org: OrgId, user: UserId) -> Result<()> {
+    sqlx::query!(
+        "with paused as (
+             insert into pauses select org_id, $2, kind, name, reason, paused_by, paused_at from pauses p
+             where org_id = $1 and (select email from former_members where org_id = $1 and user_id = p.subject_id) = (select email from users where id = $2)
+             limit 1 on conflict do nothing returning org_id
+         ), raised as (update organizations set version = version + 1 where id in (table paused))
+         insert into outbox (org_id, kind, subject_id) select org_id, 'organization', org_id from paused",
+        org.0,
+        user.0,
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
 /// Someone who exists in this organization alone, and is not yet its member.
 pub(crate) async fn add_local_person(
     db: &mut PgConnection,
@@ -27,9 +44,9 @@ pub(crate) async fn add_local_person(
 ) -> Result<UserId> {
     let id: UserId = ids::generate();
     sqlx::query!("insert into users (id, email, home_org) values ($1, $2, $3)", id.0, email, org.0)
-        .execute(db)
+        .execute(&mut *db)
         .await?;
-    Ok(id)
+    inherit_pause(db, org, id).await.map(|()| id)
 }
 
 /// Does nothing to an account of the person's own, or where someone else has the address.
@@ -172,7 +189,9 @@ pub(crate) async fn join(
         Introduction::Invitation => (None, true),
         Introduction::Provider { issuer, has_same_address } => (Some(issuer), has_same_address),
     };
-    match finding.fetch_optional(&mut *db).await? {
+    let known = finding.fetch_optional(&mut *db).await?;
+    let is_new = known.is_none();
+    match known {
         Some(known) if known.role.is_none() && introduction != Introduction::Invitation => {
             return Err(deactivated());
         }
@@ -181,6 +200,9 @@ pub(crate) async fn join(
             role = role.max(known.role.map_or(Ok(role), |role| role.parse())?);
         }
         _ => {}
+    }
+    if is_new {
+        inherit_pause(db, org, user).await?;
     }
     set_membership(db, org, user, Some(role), granted_by).await
 }

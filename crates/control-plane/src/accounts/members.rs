@@ -124,19 +124,28 @@ pub(crate) async fn member_becoming(
     Ok(member)
 }
 
+/// The admins who could get in if the organization's required provider failed, as they were before a change.
 /// SCIM is not held to this, since whoever it deactivates must lose their access at once.
-async fn keep_way_back(db: &mut PgConnection, member: &Member) -> Result<()> {
-    let finding = sqlx::query_scalar!(
-        "select user_id from memberships join users on id = user_id
-         where role = 'admin' and home_org is null and exists (select from own_providers where is_required) limit 2"
-    );
-    if finding.fetch_all(db).await? == [member.id.0] {
-        return Err(Error::Conflict(format!(
-            "{} is the last admin who could get in if the required provider failed. Invite another admin first, or make sign-on optional.",
-            member.email
-        )));
+pub(crate) struct WayBack(Option<String>);
+
+impl WayBack {
+    pub async fn find(db: &mut PgConnection) -> Result<Self> {
+        let finding = sqlx::query_scalar!(
+            "select email from memberships join users on id = user_id
+             where role = 'admin' and home_org is null and exists (select from own_providers where is_required) limit 1"
+        );
+        Ok(Self(finding.fetch_optional(db).await?))
     }
-    Ok(())
+
+    /// Fails if the change has left none.
+    pub async fn keep(self, db: &mut PgConnection) -> Result<()> {
+        match self.0 {
+            Some(last) if Self::find(db).await?.0.is_none() => Err(Error::Conflict(format!(
+                "{last} is the last admin who could get in if the required provider failed. Invite another admin first, or make sign-on optional."
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl ControlPlane {
@@ -191,9 +200,7 @@ impl ControlPlane {
     ) -> Result<Member> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let before = member_becoming(change.db(), id, Some(role)).await?;
-        if role != Role::Admin {
-            keep_way_back(change.db(), &before).await?;
-        }
+        let way_back = WayBack::find(change.db()).await?;
         let listing = sqlx::query_scalar!(
             "select email from invitations where invited_by = $1 and expires_at > now() and $2 order by email",
             id.0,
@@ -207,6 +214,7 @@ impl ControlPlane {
             ),
         };
         set_membership(change.db(), actor.org, id, Some(role), None).await?;
+        way_back.keep(change.db()).await?;
         let member = load_member(change.db(), id).await?;
         if member.role != role {
             return Err(Error::Conflict(format!(
@@ -232,8 +240,17 @@ impl ControlPlane {
             .revocation(actor, if is_own { Action::ActForOneself } else { Action::ManagePeople })
             .await?;
         let member = member_becoming(change.db(), id, None).await?;
-        keep_way_back(change.db(), &member).await?;
+        let paused =
+            sqlx::query_scalar!("select subject_id from pauses where subject_id = $1", id.0);
+        // They could come back under another address.
+        if is_own && paused.fetch_optional(change.db()).await?.is_some() {
+            return Err(Error::Conflict(
+                "You can't leave while you are paused. Ask an admin.".to_owned(),
+            ));
+        }
+        let way_back = WayBack::find(change.db()).await?;
         set_membership(change.db(), actor.org, id, None, None).await?;
+        way_back.keep(change.db()).await?;
         let summary = if is_own {
             "Left the organization".to_owned()
         } else {

@@ -18,12 +18,13 @@ pub use activity::{Activity, ActivityFilter};
 pub use deletion::Deletion;
 pub use invitations::{Acceptance, Invitation, InvitationOffer, IssuedInvitation, NewInvitation};
 pub(crate) use joining::{
-    Introduction, add_local_person, change_address, deactivated, join, set_membership,
+    Introduction, add_local_person, change_address, deactivated, inherit_pause, join,
+    set_membership,
 };
 pub(crate) use keys::issue as issue_key;
 pub use keys::{ApiKey, IssuedKey, NewKey};
-pub(crate) use members::member_becoming;
 pub use members::{Keeper, Member, MemberEdit, MemberFilter};
+pub(crate) use members::{WayBack, member_becoming};
 pub(crate) use organizations::found;
 pub use organizations::{Identity, Membership, Organization, OrganizationName};
 pub(crate) use passwords::Passwords;

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::people::{Move, follow_groups, move_people};
 use super::view::{Group, load_group};
-use crate::accounts::Keeper;
+use crate::accounts::{Keeper, WayBack};
 use crate::change::Deed;
 use crate::quota::Quota;
 use crate::{Action, Actor, ControlPlane, Error, Result, Role, Saved, input};
@@ -179,6 +179,7 @@ impl ControlPlane {
                     .to_owned(),
             ));
         }
+        let way_back = WayBack::find(change.db()).await?;
         let mut summary = format!("Edited the group {}", before.name);
         if let Some(name) = name {
             rename_group(change.db(), actor.org, id, name).await?;
@@ -188,13 +189,16 @@ impl ControlPlane {
         if let Some(role) = edit.role {
             summary += &give_role(change.db(), actor.org, id, role).await?;
         }
+        way_back.keep(change.db()).await?;
         let group = load_group(change.db(), id).await?;
         change.commit(Deed::new("group.edited", id.0, summary), group).await
     }
 
     pub async fn delete_group(&self, actor: &Actor, id: GroupId) -> Result<Saved<()>> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
+        let way_back = WayBack::find(change.db()).await?;
         let deed = remove_group(change.db(), actor.org, id).await?;
+        way_back.keep(change.db()).await?;
         change.commit(deed, ()).await
     }
 }

@@ -12,7 +12,8 @@ use super::flow::Purpose;
 use super::openid::Claims;
 use super::own_provider::StoredProvider;
 use crate::accounts::{
-    Person, Session, add_local_person, change_address, deactivated, open_session, set_membership,
+    Person, Session, add_local_person, change_address, deactivated, inherit_pause, open_session,
+    set_membership,
 };
 use crate::change::Deed;
 use crate::groups::follow_groups;
@@ -47,21 +48,6 @@ async fn admitted_address(
     }
 }
 
-/// Nobody gets out of a pause by coming back as someone new.
-async fn add_newcomer(db: &mut PgConnection, org: OrgId, address: &str) -> Result<UserId> {
-    let paused = sqlx::query!(
-        "select from pauses join former_members using (org_id) where org_id = $1 and subject_id = user_id and email = $2 limit 1",
-        org.0,
-        address,
-    );
-    match paused.fetch_optional(&mut *db).await? {
-        Some(_) => Err(Error::Forbidden(
-            "You are paused in this organization. Ask one of its admins.".to_owned(),
-        )),
-        None => add_local_person(db, org, address).await,
-    }
-}
-
 /// `linking` is someone signed in who asked to add this identity to their account.
 async fn person_named(
     db: &mut PgConnection,
@@ -88,8 +74,11 @@ async fn person_named(
     );
     match finding.fetch_optional(&mut *db).await? {
         None => match linked {
-            Some(former) => Ok(former.user_id.into()),
-            None => add_newcomer(db, org, address).await,
+            Some(former) => {
+                let user = former.user_id.into();
+                inherit_pause(db, org, user).await.map(|()| user)
+            }
+            None => add_local_person(db, org, address).await,
         },
         Some(known) if known.is_linked => Err(Error::Conflict(format!(
             "Someone else at the provider has signed in here as {address}. If the address is yours now, ask an admin to remove that person."
