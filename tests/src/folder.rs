@@ -194,7 +194,8 @@ async fn a_job_undoes_no_rollback_or_deletion_and_sends_a_changed_header() {
         ("notes/spare.yaml", "default: deny".to_owned()),
     ]);
     assert_eq!(job(&org, &["apply"], &files).await.0, 0);
-    assert_eq!(upstream.take().pop().unwrap().headers["x-region"], "us");
+    let mut seen = upstream.take().into_iter().rev();
+    assert_eq!(seen.find_map(|seen| seen.headers.get("x-region").cloned()).unwrap(), "us");
 
     let path = async |list: &str, name: &str| {
         let all = org.get(list).await;

@@ -87,7 +87,7 @@ async fn it_is_installed_run_backed_up_and_restored_with_no_superuser_through_a_
     setup.org.calls("", 1).await;
     let (code, said) = stack.command(&["doctor"], &settings).await;
     assert!(code == 0 && said.contains("ok       Forward proxy"), "{said}");
-    let wrong = proxy_url.replace("secret", "wrong");
+    let wrong = proxy_url.replace("staff:secret@", "");
     let (_, said) = stack.command(&["doctor"], &[("TOOLGATE_EGRESS_PROXY", &wrong)]).await;
     assert_contains(said, "FAILED   Forward proxy");
 

@@ -32,8 +32,16 @@ impl Session {
             wrap.ask(request("initialize", hello)).await;
             wrap.write(json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
             let tools = words(&wrap.ask(request("tools/list", json!({}))).await.tool_names());
-            for name in scan["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]) {
-                assert!(tools.iter().any(|shown| name == shown), "{name} is hidden");
+            // The everything server lists these only for a client that offers more than forms.
+            let is_optional = |name: &str| {
+                ["roots", "sampling", "url-elicitation"].iter().any(|part| name.contains(part))
+            };
+            for tool in scan["tools"].as_array().unwrap() {
+                let name = tool["name"].as_str().unwrap();
+                assert!(
+                    tools.iter().any(|shown| name == shown) || is_optional(name),
+                    "{name} is hidden"
+                );
             }
             session.servers.push((wrapped, wrap, tools));
         }
