@@ -156,8 +156,9 @@ impl<'s> Inspector<'s> {
             match token {
                 Token::Key(name) => {
                     key = name.as_str();
-                    let text = key.as_deref().unwrap_or_default();
-                    if let Some(redacted) = self.scan(text, Role::Key) {
+                    if let Some(redacted) = self.scan(key.as_deref().unwrap_or_default(), Role::Key)
+                    {
+                        key = Some(redacted.clone().into());
                         // Two keys that became the same would lose one's value.
                         redacted_keys += 1;
                         let is_first = redacted_keys == 1;
@@ -170,6 +171,7 @@ impl<'s> Inspector<'s> {
                             }),
                         );
                     }
+                    let text = key.as_deref().unwrap_or_default();
                     redacted_fields.extend(self.field(text, || tokens.value_of_key()));
                 }
                 Token::Value(value) => self.scalar(value, key.take().as_deref(), edits),

@@ -130,9 +130,11 @@ impl Inspector<'_> {
 
     /// One that the protocol doesn't know.
     fn member<'a>(&mut self, key: &str, value: Json<'a>, edits: &mut Edits<'a>) {
-        if let Some(redacted) = self.key(key) {
-            edits.rename(value, quote(&redacted));
+        let redacted = self.key(key);
+        if let Some(redacted) = &redacted {
+            edits.rename(value, quote(redacted));
         }
+        let key = redacted.as_deref().unwrap_or(key);
         match value.kind() {
             Kind::String => self.scalar(value, Some(key), edits),
             _ => self.data(value, edits),
@@ -164,7 +166,9 @@ impl Inspector<'_> {
         let Ok(bytes) = STANDARD_NO_PAD.decode(encoded.replace(['\r', '\n', '='], "")) else {
             return self.scalar(value, None, edits);
         };
-        if let Some(redacted) = str::from_utf8(&bytes).ok().and_then(|text| self.text(text, None)) {
+        // Text in an older encoding still has its secrets in ASCII.
+        let is_text = !bytes.contains(&0) || str::from_utf8(&bytes).is_ok();
+        if is_text && let Some(redacted) = self.text(&String::from_utf8_lossy(&bytes), None) {
             edits.replace(value, quote(&STANDARD.encode(redacted)));
         }
     }

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 
 use jiff::tz::TimeZone;
+use toolgate_core::json::{Document, Rules};
 use toolgate_core::text::printable;
 use toolgate_core::tool::Trait;
 use toolgate_inspect::{Find, Inspector, Question};
@@ -355,6 +356,14 @@ pub fn decide<'p>(
         && judgement.has_removed_text
         && !matches!(judgement.enforced.verdict, Verdict::Deny(_))
     {
+        let edited = judgement.arguments.as_deref().unwrap_or("{}");
+        if Document::parse(edited.as_bytes(), Rules::strict(usize::MAX)).is_err() {
+            let why = "Two keys of the arguments differ only by hidden text. Send one of them.";
+            return Judgement::refusing(
+                Refusal::new(Code::Inspection, why),
+                judgement.enforced.layer,
+            );
+        }
         let first = judgement;
         judgement = call.with_arguments(first.arguments.as_deref(), |call| {
             judge(layers, &Context { subject: Subject::Call(call), ..*context })

@@ -307,7 +307,14 @@ impl<'p> Simulator<'p> {
         let (findings, edits) = loop {
             let mut edits = Edits::new(result.text());
             let mut inspector = Inspector::new(&screens, &answers);
-            inspector.data(result.root(), &mut edits);
+            // Anything but a whole tool result stands for its content.
+            match ["content", "structuredContent"]
+                .iter()
+                .any(|key| result.root().get(key).is_some())
+            {
+                true => inspector.message(result.root(), &mut edits),
+                false => inspector.data(result.root(), &mut edits),
+            }
             let findings = inspector.finish();
             if findings.questions.is_empty() {
                 break (findings, edits);

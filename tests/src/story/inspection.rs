@@ -128,6 +128,24 @@ async fn errors_resources_prompts_tasks_and_resumed_streams_are_read_too() {
 }
 
 #[tokio::test]
+async fn an_error_with_no_id_is_redacted() {
+    let setup = Setup::new(finding_cards("results", "redact")).await;
+    let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": CARD}});
+    setup.upstream.on(move |_| Some(reply(&error)));
+    let answer = setup.proxy.call("ok", json!({})).await;
+    assert_eq!((&answer["id"], &answer["error"]["message"]), (&json!(1), &json!(MARKER)));
+}
+
+#[tokio::test]
+async fn keys_that_differ_only_by_hidden_text_are_refused() {
+    let removing = json!({"in": "arguments", "find": ["hidden_text"], "action": "redact"});
+    let setup = Setup::new(with_rule(json!({"inspect": [removing]}))).await;
+    let answer = setup.proxy.call("ok", json!({"pa\u{202A}th": "/other", "path": "/safe"})).await;
+    assert_eq!(answer.decision()["code"], "inspection");
+    assert!(setup.proxy.call("ok", json!({"pa\u{202A}th": "/safe"})).await.ran());
+}
+
+#[tokio::test]
 async fn a_withheld_result_says_that_the_tool_ran_and_the_log_keeps_only_kinds() {
     let setup = returning_a_card(finding_cards("results", "deny")).await;
     let answer = setup.proxy.call("ok", json!({})).await;

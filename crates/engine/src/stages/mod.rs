@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use http::StatusCode;
 use toolgate_core::effort;
-use toolgate_core::json::Edits;
+use toolgate_core::json::{Edits, Json};
 use toolgate_core::pin::Sighting;
 use toolgate_core::text::same_ignoring_case;
 use toolgate_inspect::{Answers, Find, Question};
@@ -289,16 +289,15 @@ pub(crate) fn run(plan: &Plan, messages: &Bytes) -> Result<Staged, Failure> {
         {
             passing.edits.replace(own, id.to_owned());
         }
+        let edited = passing.edits.apply();
         let data = match (plan.asked(), reply.id) {
             // A client can't match an error with no id to its request, and would wait for ever.
             (Some((id, _)), None) if is_own && plan.is_success() => {
-                format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, reply.payload_json.raw())
-                    .into()
+                let error = Json::edited(edited.as_deref().unwrap_or(reply.text)).get("error");
+                let error = error.unwrap_or(Json::NULL).raw();
+                format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#).into()
             }
-            _ => passing
-                .edits
-                .apply()
-                .map_or_else(|| messages.slice_ref(reply.text.as_bytes()), Bytes::from),
+            _ => edited.map_or_else(|| messages.slice_ref(reply.text.as_bytes()), Bytes::from),
         };
         staged.released.push(Released { frame: Frame::message(data), is_response: is_own });
         staged.ending = staged.ending.or(ending);

@@ -54,11 +54,22 @@ fn regex(pattern: &str) -> Regex {
     Regex::builder().syntax(syntax).build(pattern).expect("a pattern is valid")
 }
 
+/// The longest of a terminal's codes for a colour that is looked for.
+const COLOUR_BYTES: usize = 48;
+
+/// `before` is what precedes the code's last letter. The escape may be spelt out, as `\u001b`.
+fn ends_colour(before: &[u8]) -> bool {
+    let is_parameter = |byte: &&u8| byte.is_ascii_digit() || b";:".contains(byte);
+    let parameters = before.iter().rev().take(COLOUR_BYTES).take_while(is_parameter).count();
+    matches!(before[..before.len() - parameters], [.., 0x1b, b'['] | [.., b'1', b'b' | b'B', b'['])
+}
+
 /// Whether a word can start here. An escape in text that was never unescaped, as `\n` or `%3D`, ends a word too.
 fn starts_word(text: &[u8], at: usize) -> bool {
     match text[..at] {
         [.., b'\\', b'n' | b'r' | b't'] | [.., b'\\', b'u', b'0', b'0', _, _] => true,
         [.., b'%', b'0' | b'2' | b'3', low] if low.is_ascii_hexdigit() => true,
+        [.., b'm' | b'K'] => ends_colour(&text[..at - 1]),
         [.., last] => !last.is_ascii_alphanumeric(),
         [] => true,
     }

@@ -15,14 +15,27 @@ const CANDIDATE_STEPS: usize = 50;
 const MAX_KEYED_BYTES: usize = 4096;
 
 /// What leads up to a secret, and a pattern for the rest. Its group is the secret.
-const INTRODUCED: [(&[&str], &str); 9] = [
-    (&["://"], r#"[^\s/:@"'<>]{0,128}:([^\s/"'<>`]{1,256})@[\w\[]"#),
+const INTRODUCED: [(&[&str], &str); 10] = [
+    (&["://"], r#"[^\s/:@"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[]"#),
     (&["Bearer ", "bearer "], r" *([\w.~+/-]{20,}=*)"),
-    (&["uthorization"], r#"["']?[:=] *["']?[Bb]asic +([A-Za-z0-9+/]{8,}=*)"#),
+    (&["uthorization"], r#"["']?[:=] *["']?(?:[Bb]asic|[Tt]oken) +([A-Za-z0-9+/]{8,}=*)"#),
     (&["T_ACCESS_KEY", "t_access_key", "tAccessKey"], r#"["']? *[:= ] *["']?([A-Za-z0-9/+]{40,})"#),
     (&["ION_TOKEN", "ion_token", "ionToken"], r#"["']? *[:= ] *["']?([A-Za-z0-9/+]{100,}=*)"#),
     (&["AccountKey=", "SharedAccessKey="], r"([A-Za-z0-9/+]{40,}=*)"),
-    (&[";Password=", ";Pwd="], r#"([^\s;"']{1,256})"#),
+    (
+        &[
+            ";Password=",
+            ";Pwd=",
+            "; Password=",
+            "; Pwd=",
+            ";password=",
+            ";pwd=",
+            ";PASSWORD=",
+            ";PWD=",
+        ],
+        r#"(?:["']\b)?([^\s;"']{1,256})"#,
+    ),
+    (&["?password=", "&password="], r#"([^\s&#;"'<>`]{1,256})"#),
     (
         &["hooks.slack.com/", "/api/webhooks/"],
         r"(?:(?:services|workflows|triggers)/)?(?:[A-Z0-9]{8,}/){1,3}([\w-]{20,})",
@@ -78,6 +91,11 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
         .get(secret.clone())
         .filter(|value| effort::spend(value.len() * 20) && !is_placeholder(value))?;
     match &text[keyword.clone()] {
+        // A port, and then a query or a table's next cell that holds a mail address.
+        "://" => {
+            let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
+            (rest.len() == value.len() || !rest.starts_with(['?', ',', '|'])).then_some(secret)
+        }
         "Bearer " | "bearer " => value.contains(|c: char| c.is_ascii_digit()).then_some(secret),
         // A Telegram bot's token starts with its number.
         ":AA" => text[..keyword.start]

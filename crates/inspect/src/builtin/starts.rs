@@ -1,7 +1,7 @@
 //! Where a long run of some bytes starts a word. Text is read 64 bytes at a time, as a bit for each,
 //! which compilers turn into vector instructions.
 
-use super::starts_word;
+use super::{COLOUR_BYTES, starts_word};
 
 const BLOCK: usize = 64;
 
@@ -65,7 +65,13 @@ pub(super) fn visit(
             } else {
                 0
             };
+        let around = &text[start.saturating_sub(COLOUR_BYTES)..text.len().min(start + BLOCK)];
+        let colours = match around.contains(&b'[') {
+            true => bits(&block, |byte| (byte == b'm') | (byte == b'K')),
+            false => 0,
+        };
         places &= !(bits(&block, is_alphanumeric) << 1)
+            | colours << 1
             | escapes << 2
             | escapes << 3
             | escapes << 6

@@ -58,6 +58,34 @@ fn a_placeholder_is_no_secret_and_a_cut_key_is_one() {
 }
 
 #[test]
+fn a_password_is_found_in_each_kind_of_connection_string_and_not_in_a_row_or_in_code() {
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            "Server=db; User Id=sa; Password=«made-up1»;",
+            "Driver={x};UID=sa;PWD=«made-up1»",
+            "Server=db;Password=\"«made-up1»\";",
+            "jdbc:postgresql://db/x?user=a&password=«made-up1»&ssl=true",
+            "Authorization: Token «0123456789abcdef0123456789abcdef01234567»",
+            r#"connect("Server=db;Password="+secret+";", "?password=" + secret)"#,
+            "https://example.com,2027-01-05T10:00:00Z,a@example.com",
+            "http://localhost:3000?email=a@example.com",
+        ],
+    );
+}
+
+#[test]
+fn a_terminals_colour_hides_nothing() {
+    let token = format!("ghp_{}abcdef", "a1B2c3D4e5".repeat(3));
+    for (padding, code) in (0..70).zip(["\x1b[1;32m", "\x1b[K", r"\u001b[0m"].iter().cycle()) {
+        let start = " ".repeat(padding) + code;
+        assert_finds(Builtin::Secrets, &[&format!("{start}«{token}»\x1b[0m")]);
+        assert_finds(Builtin::CardNumber, &[&format!("{start}«4242424242424242»\x1b[0m")]);
+    }
+    assert_finds(Builtin::CardNumber, &["[item4242424242424242]"]);
+}
+
+#[test]
 fn personal_data_is_told_from_what_resembles_it() {
     assert_finds(
         Builtin::CardNumber,

@@ -91,6 +91,19 @@ fn fields_are_found_at_any_depth_in_any_case_and_amid_prose() {
 }
 
 #[test]
+fn neither_hidden_text_in_a_key_nor_an_older_encoding_hides_a_find() {
+    let finders = json!([{"builtin": "hidden_text"}, {"field": "salary"}]);
+    let data = |key: &str, value: Value| json!({"structuredContent": {key: value}, key: value});
+    assert_eq!(
+        redacted(&finders, &data("sal\u{202A}ary", json!(5))),
+        data("salary", json!("[redacted:salary]"))
+    );
+    let blob = |bytes: &[u8]| json!({"contents": [{"blob": STANDARD.encode(bytes)}]});
+    let latin = blob(&[b"caf\xe9 ", CARD.as_bytes()].concat());
+    assert_eq!(redacted(&cards(), &latin), blob(format!("caf\u{FFFD} {MARKER}").as_bytes()));
+}
+
+#[test]
 fn a_check_is_asked_about_each_text_once_and_counts_in_code_points() {
     let (finders, message) = (
         json!([{"check": "screen"}]),

@@ -45,6 +45,7 @@ word_enum! {
 struct Reading {
     sql: Database,
     is_unsure: bool,
+    has_parenthesis: bool,
     /// How many `EXPLAIN`s that run nothing are around this part.
     explained: usize,
 }
@@ -68,6 +69,15 @@ impl Reading {
             _ => "",
         };
         self.is_unsure |= !HARMLESS.contains(name.strip_prefix(schema).unwrap_or(&name));
+    }
+
+    /// Postgres reads `x.f` as `f(x)` where `x` has no such field. These names are its own functions'.
+    fn field(&mut self, name: &impl ToString) {
+        let name = name.to_string().to_lowercase();
+        let name = name.trim_matches(['.', '"']);
+        self.is_unsure |= self.sql == Database::Postgres
+            && ["pg_", "lo_", "dblink"].iter().any(|start| name.starts_with(start))
+            && !HARMLESS.contains(name);
     }
 
     fn writes_if(&self, writes: bool) -> ControlFlow<()> {
@@ -99,9 +109,13 @@ impl Visitor for Reading {
             | S::ShowSchemas { .. }
             | S::ShowStatus { .. }
             | S::ShowTables { .. }
-            | S::ShowVariable { .. }
             | S::ShowVariables { .. }
             | S::ShowViews { .. } => ControlFlow::Continue(()),
+            // The parser takes whatever follows for the variable's name, a call included.
+            S::ShowVariable { .. } => {
+                self.is_unsure |= self.has_parenthesis;
+                ControlFlow::Continue(())
+            }
             S::Insert(_) | S::Update(_) | S::Delete(_) | S::Merge(_) => self.writes_if(true),
             // SQLite runs some pragmas while it explains them.
             _ => ControlFlow::Break(()),
@@ -148,6 +162,12 @@ impl Visitor for Reading {
     fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<()> {
         match expression {
             Expr::Function(function) => self.call(&function.name),
+            Expr::CompoundIdentifier(names) => {
+                names.last().into_iter().for_each(|name| self.field(name))
+            }
+            Expr::CompoundFieldAccess { access_chain, .. } => {
+                access_chain.iter().for_each(|step| self.field(step))
+            }
             Expr::BinaryOp { op: BinaryOperator::PGCustomBinaryOperator(_), .. } => {
                 self.is_unsure = true
             }
@@ -177,7 +197,11 @@ impl Database {
         });
         // Whether a backslash escapes a quote is a setting of the server's.
         let may_escape = matches!(self, Self::Postgres | Self::MySql) && has(&["\\'", "\\\""]);
-        ends_line_oddly || may_escape || (self == Self::MySql && has(&["/*!", "/*M!", "/*+"]))
+        let may_chain = self == Self::Snowflake && has(&["->>"]);
+        ends_line_oddly
+            || may_escape
+            || may_chain
+            || (self == Self::MySql && has(&["/*!", "/*M!", "/*+"]))
     }
 
     fn is_doubtful(self, token: &Token) -> bool {
@@ -209,6 +233,7 @@ impl Database {
             <= MAX_TOKENS)
             .then_some(())?;
         let is_unsure = tokens.iter().any(|token| self.is_doubtful(token));
+        let has_parenthesis = tokens.contains(&Token::LParen);
         let mut parser =
             Parser::new(self.dialect()).with_recursion_limit(MAX_DEPTH).with_tokens(tokens);
         // It stops at a bare `END`, and calls that success.
@@ -216,7 +241,7 @@ impl Database {
             .parse_statements()
             .ok()
             .filter(|all| !all.is_empty() && parser.peek_token_ref().token == Token::EOF)?;
-        let mut reading = Reading { sql: self, is_unsure, explained: 0 };
+        let mut reading = Reading { sql: self, is_unsure, has_parenthesis, explained: 0 };
         match statements.visit(&mut reading) {
             ControlFlow::Break(()) => Some(false),
             ControlFlow::Continue(()) => (!reading.is_unsure).then_some(true),

@@ -54,6 +54,7 @@ fn each_databases_own_ways_to_write_are_seen() {
             "explain delete from t",
             "explain analyze select 1",
             "show search_path",
+            "select (home).city, c.relname from t, pg_catalog.pg_class c",
             "select now() - interval '1 day', a::text, b->>'c' from t",
         ],
     );
@@ -90,6 +91,10 @@ fn each_databases_own_ways_to_write_are_seen() {
         &["select 1 /*!; delete from t */", "select sleep(9)", "select load_file('/etc/passwd')"],
     );
     for (database, sql) in [
+        (Database::Postgres, "select (1).pg_terminate_backend"),
+        (Database::Postgres, "select n.pg_terminate_backend from unnest(array[1]) n"),
+        (Database::Snowflake, "show warehouses ->> drop table t"),
+        (Database::MySql, "show index from t where wipe(1)"),
         (Database::MySql, "select * from t into outfile '/tmp/t'"),
         (Database::MySql, "select * from t lock in share mode"),
         (Database::MySql, "select 1 --1; delete from t"),
