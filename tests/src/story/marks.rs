@@ -154,16 +154,40 @@ async fn marks_and_sliding_counts_survive_the_loss_of_redis() {
     for proxy in [&setup.proxy, &cleared] {
         read_both(proxy).await;
     }
+    let (mut redis, mut old_copy) = (stack.redis().await, redis::pipe());
+    old_copy.atomic().cmd("FLUSHALL");
+    let keys: Vec<String> =
+        redis::cmd("KEYS").arg("*:expiring").query_async(&mut redis).await.unwrap();
+    for key in keys {
+        let dump: Vec<u8> = redis::cmd("DUMP").arg(&key).query_async(&mut redis).await.unwrap();
+        old_copy.cmd("RESTORE").arg(key).arg(0).arg(dump);
+    }
     setup.org.delete(&format!("/grants/{}/marks", cleared.id)).await.expect(204);
     assert!(setup.proxy.call("lookup", json!({"id": 1})).await.ran());
     setup.org.calls("", 5).await;
 
-    redis::cmd("FLUSHALL").exec_async(&mut stack.redis().await).await.unwrap();
+    old_copy.exec_async(&mut redis).await.unwrap();
     cleared.wait_until_it_runs("send_email").await;
     assert_eq!(setup.marks().await, ["found", "private", "untrusted"]);
     assert_contains(setup.proxy.call("send_email", json!({})).await.text, "search_web at ");
     assert_eq!(setup.proxy.call("lookup", json!({"id": "1"})).await.decision()["code"], "limit");
     assert!(setup.proxy.call("lookup", json!({"id": 2})).await.ran());
+}
+
+#[tokio::test]
+async fn a_mark_that_finds_keep_renewing_is_logged_again() {
+    let finding = json!({"in": "results", "find": [{"name": "word", "regex": "done"}], "action": "log", "marks": ["found"]});
+    let setup = Setup::new(with_rule(json!({"inspect": [finding]}))).await;
+    let url = stack().superuser_url("toolgate");
+    eventually("three renewals", async || {
+        assert!(setup.proxy.call("ok", json!({})).await.ran());
+        let mut db = <sqlx::PgConnection as sqlx::Connection>::connect(&url).await.unwrap();
+        let counting =
+            sqlx::query_scalar("select count(*) from mark_events where holder_id = $1::uuid");
+        let logged: i64 = counting.bind(&setup.proxy.id).fetch_one(&mut db).await.unwrap();
+        (logged >= 3).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -57,7 +57,8 @@ impl ControlPlane {
              delete from counter_totals where (org_id, key, part_ms) in (
                  select org_id, key, part_ms from counter_totals where ends_at < now() - interval '1 hour' for update skip locked
              )",
-            oldest,
+            // Calls go a whole day at a time, and what belongs to them stays as long.
+            oldest.date_naive().and_time(Default::default()).and_utc(),
         )
         .execute(db)
         .await?;

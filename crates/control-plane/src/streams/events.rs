@@ -33,7 +33,8 @@ fn call_event(call: &Linked<DecisionEntry<'_>>, names: &HashMap<Uuid, String>) -
 /// It gets an id of its own, or a collector would drop it as a repeat of its call.
 fn outcome_event(outcome: &Linked<OutcomeEntry<'_>>) -> Value {
     let mut event = event(outcome.org, outcome.seq, &outcome.entry);
-    let digest = sha256(format!("{} {}", outcome.org, outcome.seq).as_bytes());
+    // A restore hands out numbers again, so the number alone would not do.
+    let digest = sha256(format!("{} {}", outcome.entry.id, outcome.seq).as_bytes());
     event["call_id"] = json!(outcome.entry.id);
     event["id"] = json!(
         uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid()

@@ -11,7 +11,7 @@ if operation == 'set' then
   while position < #ARGV do
     local name, ends = take(), now + take() * 1000
     -- A stream of messages with finds would otherwise fill the log.
-    is_news = is_news or not marks[name] or ends > marks[name].ends + 1000
+    is_news = is_news or not marks[name] or math.floor(ends / 1000) > math.floor(marks[name].ends / 1000)
     if not set_mark(marks, name, ends, tool, string.format('%s %d ', call, now)) then
       return { 'full' }
     end

@@ -12,6 +12,16 @@ if step == 'begin' then
     for _, name in ipairs({ 'versions', 'entries', 'expiring' }) do
       redis.call('HSET', prefix .. name, '', 0)
     end
+    -- The log says what the counts and marks are. An old copy may have some that were reset or cleared since.
+    local cursor = '0'
+    repeat
+      local page = redis.call('HSCAN', expiring, cursor, 'MATCH', '[cm]:*', 'COUNT', 500)
+      local found = page[2]
+      cursor = page[1]
+      for index = 1, #found, 2 do
+        redis.call('HDEL', expiring, found[index])
+      end
+    until cursor == '0'
     for _, name in ipairs({ 'calls', 'approvals' }) do
       if redis.call('EXISTS', prefix .. name) == 0 then
         redis.call('XADD', prefix .. name, 'MAXLEN', 0, '0-1', 'at', 0)
