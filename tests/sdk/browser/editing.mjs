@@ -42,4 +42,21 @@ assert.equal(await page.locator("#failure").count(), 0);
 await press(page, "Save policy");
 await see(page, "Version 3 is saved");
 assert.match((await api("GET", path)).text, /^default: deny # Strict\.\ntools:\n {2}pay:.*value: 9007199254740993\}/s);
+
+const conditions = [{ path: "args.payee", op: "in", value: ["Acme, Inc."] }];
+const inherited = { two_person: true, deny_if: [{ conditions }] };
+await api("PUT", path, { document: { default: "deny", categories: { financial: inherited } } });
+await page.goto(home + path);
+await verdict("Deny").check();
+await verdict("Approve").check();
+await press(page, "Save policy");
+await see(page, "Version 5 is saved");
+assert.deepEqual((await api("GET", path)).document.tools.pay, { action: "require_approval", two_person: true });
+
+await api("PUT", path, { document: { default: "deny", tools: { pay: inherited } } });
+await page.goto(home + path);
+await field(page, "Value").fill(`${await field(page, "Value").inputValue()}, Beta`);
+await press(page, "Save policy");
+await see(page, "Version 7 is saved");
+assert.deepEqual((await api("GET", path)).document.tools.pay.deny_if[0].conditions[0].value, ["Acme, Inc.", "Beta"]);
 await finish();

@@ -1,6 +1,6 @@
 // Conditions: on an argument, the caller, the time, the tool or a mark.
 import { button, make, select } from "../dom.js";
-import { flag, input, more, remover, row, withArgs, withoutArgs } from "./fields.js";
+import { commaSeparated, flag, input, more, remover, row, withArgs, withCommas, withoutArgs } from "./fields.js";
 import { digits, guess, isNumber, number, parse, stringify, ungrouped } from "./numbers.js";
 
 const OPERATORS = {
@@ -59,7 +59,8 @@ const operatorsFor = ({ kind }) => OPERATORS_FOR[kind] ?? Object.keys(OPERATORS)
 
 /** Among numbers, a comma separates thousands where it can, so `1,000, 2,000` is two of them. */
 function listed(text, takesNumbers) {
-  const pieces = text.split(/,\s+|,$/).flatMap((piece) => (takesNumbers && piece !== ungrouped(piece) ? piece : piece.split(",")));
+  if (!takesNumbers) return commaSeparated(text);
+  const pieces = text.split(/,\s+|,$/).flatMap((piece) => (piece !== ungrouped(piece) ? piece : piece.split(",")));
   return pieces.map((piece) => piece.trim()).filter(Boolean);
 }
 
@@ -106,7 +107,7 @@ function valueField(form, condition, parameter) {
     const isLone = !isList || (parts.length === 1 && !op.match(/^(not_)?in$/));
     set(isLone ? read(parts[0]) : parts.map((part) => read(part)));
   };
-  const field = input("Value", isList ? [value].flat().map(digits).join(", ") : digits(value), take, isList ? "One, or several with commas" : "");
+  const field = input("Value", isList ? withCommas([value].flat().map(digits)) : digits(value), take, isList ? "One, or several with commas" : "");
   // So that the browser won't save the policy while the value can't be read.
   field.setAttribute("form", "policy");
   return [field, problem];

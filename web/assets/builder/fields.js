@@ -10,7 +10,11 @@ export const row = (...children) => make("div", { className: "actions" }, ...chi
 export const clause = (...children) => make("div", { className: "stack clause" }, ...children);
 export const withoutArgs = (path) => path.replace(/^args\.?/, "");
 export const withArgs = (name) => name && (/^args\b/.test(name) ? name : `args${name.startsWith("[") ? "" : "."}${name}`);
-export const commaSeparated = (text) => text.split(",").map((part) => part.trim()).filter(Boolean);
+/** A member that has a comma stands in double quotes, with each of its own doubled. */
+export const commaSeparated = (text) =>
+  [...text.matchAll(/\s*"((?:[^"]|"")*)"\s*(?=,|$)|[^,]+/g)].map(([part, quoted]) => quoted?.replaceAll('""', '"') ?? part.trim()).filter(Boolean);
+
+export const withCommas = (members) => members.map((member) => (/[,"]|^\s|\s$/.test(member) ? `"${member.replaceAll('"', '""')}"` : member)).join(", ");
 
 export const input = (label, value, set, placeholder = "") =>
   make("input", { "aria-label": label, placeholder, value, spellcheck: false, oninput: ({ target }) => set(target.value) });
@@ -20,7 +24,7 @@ export const text = (form, object, key, label, placeholder = label) =>
   input(label, object[key] ?? "", (typed) => form.changed((object[key] = typed || undefined)), placeholder);
 
 export const words = (form, object, key, label) =>
-  input(label, (object[key] ?? []).join(", "), (typed) => form.changed((object[key] = commaSeparated(typed))), "With commas");
+  input(label, withCommas(object[key] ?? []), (typed) => form.changed((object[key] = commaSeparated(typed))), "With commas");
 
 export const argument = (form, object, key, label, placeholder) =>
   input(label, withoutArgs(object[key] ?? ""), (typed) => form.changed((object[key] = withArgs(typed.trim()) || undefined)), placeholder);

@@ -30,7 +30,7 @@ export const isGuard = ({ conditions: [only, ...more] }) =>
 function kindOf({ deny_if: denials = [], ...rule }) {
   const action = ACTIONS[rule.action ?? "allow"];
   if (!denials.every(isGuard)) return "custom";
-  if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person", "ask"])) return action;
+  if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person", "approvers", "ask"])) return action;
   const isSimple = rule.limits?.length === 1 && hasOnly(rule.limits[0], ["counter", "window", "max", "scope"]);
   return action === "allow" && isSimple && hasOnly(rule, ["action", "limits"]) ? "limit" : "custom";
 }
@@ -117,15 +117,18 @@ export class Model {
     if (own) document.tools[tool.name] = {};
     // An action makes the tool's rule replace its category's.
     const category = document.categories?.[tool.category];
-    const guards = [own ?? Object.values(earlier)[0], category].flatMap((rule) => rule?.deny_if ?? []).filter(isGuard);
+    const guards = [own, ...Object.values(earlier), category].flatMap((rule) => rule?.deny_if ?? []).filter(isGuard);
     const unique = [...new Map(guards.map((guard) => [JSON.stringify(guard), guard])).values()];
     const base = { ...(category && { action: "allow" }), ...(unique.length > 0 && { deny_if: unique }) };
+    // A verdict that the tool has from its category stays on the same terms, and who approves always does.
+    const inherited = (kind) => (category && kindOf(category) === kind ? parse(stringify(category)) : {});
+    const approvers = Object.entries(category ?? {}).filter(([key]) => ["two_person", "approvers"].includes(key));
     const fresh = {
       allow: () => base,
       limit: () => ({ ...base, limits: [this.newLimit(tool)] }),
-      approve: () => ({ ...base, action: "require_approval" }),
+      approve: () => ({ ...inherited("approve"), ...Object.fromEntries(approvers), ...base, action: "require_approval" }),
       deny: () => ({ action: "deny" }),
-      custom: () => (own && !["deny", "require_approval"].includes(own.action) ? own : base),
+      custom: () => (own && !["deny", "require_approval"].includes(own.action) ? own : { ...base, ...(own ? {} : inherited("custom")) }),
     };
     if (verdict === "hide") {
       document.hide.push(tool.name);

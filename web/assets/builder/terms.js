@@ -1,7 +1,7 @@
 // The parts of a rule besides its conditions and limits.
 import { button } from "../dom.js";
 import { narrowing } from "./conditions.js";
-import { checkbox, choice, clause, commaSeparated, input, more, remover, row, text, withArgs, withoutArgs, words } from "./fields.js";
+import { checkbox, choice, clause, commaSeparated, input, more, remover, row, text, withArgs, withCommas, withoutArgs, words } from "./fields.js";
 import { digits, guess } from "./numbers.js";
 
 const FINDS = {
@@ -48,13 +48,13 @@ function fixings(form, rule) {
     form.changed((rule.set = Object.fromEntries(pairs)));
   };
   const kindOf = (name) => form.tool.parameters.find((parameter) => parameter.name === name)?.kind;
-  const read = (name, typed) => ({ string: String, array: commaSeparated })[kindOf(name)]?.(typed) ?? guess(typed);
+  const read = ([name, was], typed) => ({ string: String, array: commaSeparated })[Array.isArray(was) ? "array" : kindOf(name)]?.(typed) ?? guess(typed);
   const line = (pair) =>
     row(
       "Always set",
       input("Argument to set", pair[0], store((typed) => (pair[0] = typed.trim())), "owner"),
       "to",
-      input("What it is set to", [pair[1]].flat().map(digits).join(", "), store((typed) => (pair[1] = read(pair[0], typed)))),
+      input("What it is set to", Array.isArray(pair[1]) ? withCommas(pair[1].map(digits)) : digits(pair[1]), store((typed) => (pair[1] = read(pair, typed)))),
       button("Remove", form.reshape(store(() => pairs.splice(pairs.indexOf(pair), 1)))),
     );
   return pairs.map((pair) => clause(line(pair)));

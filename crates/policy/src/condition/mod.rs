@@ -200,6 +200,13 @@ impl Condition {
         format!("{negation}{operand} {relation} {}", printable(&self.value.to_string(), 200))
     }
 
+    /// Whether it reads something that a call may lack, or have in another form.
+    pub fn may_be_unsure(&self) -> bool {
+        let may_be_odd = matches!(self.operand, Operand::Argument(_))
+            || self.operand.to_string().starts_with("caller.");
+        may_be_odd && !matches!(self.test, Test::Exists(_))
+    }
+
     pub fn when_absent(&self, usage: Use) -> Truth {
         match self.test {
             _ if self.optional => (usage == Use::Require).into(),

@@ -12,6 +12,7 @@ use toolgate_core::tool::{Category, Trait};
 use utoipa::ToSchema;
 
 use self::rules::Statement;
+use crate::condition::Condition;
 use crate::document::{Policy, Rule, Stance};
 use crate::duration;
 
@@ -96,6 +97,11 @@ impl Policy {
                 }
             },
         );
+        let mut predicates =
+            self.rules().flat_map(|rule| rule.deny_if.iter().chain(&rule.approve_if));
+        if predicates.any(|each| each.conditions.iter().any(Condition::may_be_unsure)) {
+            all.push("A condition that can't be checked counts against the call.".to_owned());
+        }
         all.extend(self.zone_name().map(|zone| format!("Times are those of {zone}.")));
         if self.rules().any(|rule| {
             !rule.marks.is_empty() || rule.inspect.iter().any(|each| !each.entry.marks.is_empty())
@@ -119,17 +125,23 @@ impl Policy {
     /// Tools of which the same is said share a passage.
     pub fn explain(&self) -> Explanation {
         let uses = self.counter_uses();
-        let told = |rule: &Rule, admits| {
-            Vec::from_iter(rule.statements(admits, &uses).into_iter().map(|each| each.sentence))
+        let told = |rule: &Rule, admission| {
+            Vec::from_iter(rule.statements(admission, &uses).into_iter().map(|each| each.sentence))
         };
         let mut passages =
             vec![Passage { about: "In general".to_owned(), sentences: self.general_sentences() }];
         let (mut groups, mut places) = (Vec::<(Vec<String>, Vec<String>)>::new(), HashMap::new());
         for (name, rule) in &self.tools {
-            let place = *places.entry(told(rule, true)).or_insert_with_key(|sentences| {
-                groups.push((Vec::new(), sentences.clone()));
-                groups.len() - 1
-            });
+            let admission = match (self.categories.is_empty(), &rule.action) {
+                (true, _) => "Allowed.",
+                (false, None) => "Allowed, as far as its category's rule lets it.",
+                (false, Some(_)) => "Allowed, whatever its category's rule.",
+            };
+            let place =
+                *places.entry(told(rule, Some(admission))).or_insert_with_key(|sentences| {
+                    groups.push((Vec::new(), sentences.clone()));
+                    groups.len() - 1
+                });
             groups[place].0.push(code(name));
         }
         passages.extend(
@@ -140,11 +152,11 @@ impl Policy {
         let categories = self
             .categories
             .iter()
-            .map(|(category, rule)| (of_category(*category), told(rule, true)));
+            .map(|(category, rule)| (of_category(*category), told(rule, Some("Allowed."))));
         let traits =
-            self.traits.iter().map(|(name, rule)| (of_trait(*name).to_owned(), told(rule, false)));
+            self.traits.iter().map(|(name, rule)| (of_trait(*name).to_owned(), told(rule, None)));
         let everything =
-            self.all_tools.iter().map(|rule| ("Every tool, as well".to_owned(), told(rule, false)));
+            self.all_tools.iter().map(|rule| ("Every tool, as well".to_owned(), told(rule, None)));
         let wider = categories
             .chain(traits)
             .chain(everything)
@@ -166,7 +178,7 @@ impl Policy {
             }
             let near = self.rules().filter(|rule| is_within(pointer, &rule.origin.pointer));
             let found = near
-                .flat_map(|rule| rule.statements(false, &uses))
+                .flat_map(|rule| rule.statements(None, &uses))
                 .filter(|each| !each.rule.is_empty() && is_within(pointer, each.rule));
             let nearest =
                 found.max_by_key(|each| each.rule.len()).map(|Statement { cause, .. }| cause);

@@ -7,6 +7,7 @@ use toolgate_inspect::{Action, Builtin, Entry, Finder};
 use super::conditions::{argument, matched, required, unmet, value};
 use super::{code, length, listed};
 use crate::approval::{Ask, Remember};
+use crate::condition::Condition;
 use crate::decimal::Amount;
 use crate::document::{ActionKind, Rule};
 use crate::limit::{Increment, Limit, Scope};
@@ -101,23 +102,25 @@ impl Rule {
         };
         let asks_caller =
             self.ask == Some(Ask::Caller) && !self.two_person && self.approvers.is_none();
+        // A rule that asks for nothing itself can still make the terms stricter.
         let all = [
-            asks_caller.then(|| "The person at the client approves.".to_owned()),
+            (asks_caller && self.may_ask())
+                .then(|| "The person at the client approves.".to_owned()),
             self.approvers.as_ref().map(|groups| {
                 format!("Only admins and people in {} approve.", names(groups, "or"))
             }),
             self.two_person.then(|| "Someone other than the caller must approve.".to_owned()),
             self.approval_timeout_seconds
                 .map(|seconds| format!("A request ends after {}.", length(seconds))),
-            self.remember.as_ref().map(remembered),
+            self.remember.as_ref().filter(|_| self.may_ask()).map(remembered),
         ];
         all.into_iter().flatten()
     }
 
-    /// `admits` is for a rule that allows its tools by being there. `uses` says how many limits name each counter.
+    /// `admission` is said of a rule that allows its tools by being there. `uses` says how many limits name each counter.
     pub(super) fn statements(
         &self,
-        admits: bool,
+        admission: Option<&str>,
         uses: &HashMap<&str, usize>,
     ) -> Vec<Statement<'_>> {
         let mut all = Vec::new();
@@ -136,8 +139,7 @@ impl Rule {
                 "Every call needs approval.".to_owned(),
                 "every call of it needs approval".to_owned(),
             ),
-            _ if admits => say("", "Allowed.".to_owned(), String::new()),
-            _ => {}
+            _ => admission.into_iter().for_each(|words| say("", words.to_owned(), String::new())),
         }
         for fixed in &self.set {
             let name = code(&fixed.name);
@@ -174,10 +176,18 @@ impl Rule {
         {
             for each in predicates {
                 let cause = matched(&each.conditions);
-                say(&each.origin.pointer, format!("A call {fate} if {cause}."), cause);
+                let doubt = match each.conditions.iter().any(Condition::may_be_unsure) {
+                    true => ", or that can't be checked",
+                    false => "",
+                };
+                say(&each.origin.pointer, format!("A call {fate} if {cause}."), cause + doubt);
             }
         }
-        for term in self.approval_terms().filter(|_| self.may_ask()) {
+        for term in self.approval_terms() {
+            let term = match self.may_ask() {
+                true => term,
+                false => format!("Where another rule asks for approval: {term}"),
+            };
             say("", term, String::new());
         }
         for limit in &self.limits {

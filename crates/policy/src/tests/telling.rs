@@ -33,10 +33,11 @@ fn a_policy_is_told_in_sentences_and_a_rule_as_a_cause() {
          deny_if: [{conditions: [{path: args.amount, op: gt, value: 100}]}]\n    \
          require: [{conditions: [{path: 'args.to[*]', op: email_in, value: [a.com, b.com]}, {path: args.n, op: neq, value: \"`\\n\", not: true}]}]",
     );
-    let told = "In general\n  A tool that isn't named or rated as below is refused.\n  Hidden and refused: `drop_*`.\n  Resources and prompts are refused.\n\
+    let told = "In general\n  A tool that isn't named or rated as below is refused.\n  Hidden and refused: `drop_*`.\n  Resources and prompts are refused.\n  \
+        A condition that can't be checked counts against the call.\n\
         `a` and `b`\n  Allowed.\n`pay`\n  Allowed.\n";
     let text = typed.explain().to_string();
-    assert!(text.starts_with(told) && text.lines().count() == 11, "{text}");
+    assert!(text.starts_with(told) && text.lines().count() == 12, "{text}");
     assert!(
         text.contains(
             "refused unless every one of `to[*]` is an address at `a.com` or `b.com` and `n` is `'"
@@ -50,9 +51,28 @@ fn a_policy_is_told_in_sentences_and_a_rule_as_a_cause() {
     );
     assert_eq!(
         Vec::from_iter(causes[..3].iter().flatten()),
-        ["`amount` is over 100", "at most 5 calls an hour", "`drop_*` is hidden"]
+        [
+            "`amount` is over 100, or that can't be checked",
+            "at most 5 calls an hour",
+            "`drop_*` is hidden"
+        ]
     );
     assert!(causes[3].as_ref().unwrap().starts_with("some one of `to[*]` is not an address"));
+}
+
+#[test]
+fn what_another_rule_adds_to_a_tools_own_is_told() {
+    let told = policy(
+        "default: deny\ncategories: {financial: {action: deny}}\nall_tools: {two_person: true}\ntools: {a: {}, b: {action: allow}}",
+    );
+    let told = told.explain().to_string();
+    for words in [
+        "`a`\n  Allowed, as far as its category's rule lets it.",
+        "`b`\n  Allowed, whatever its category's rule.",
+        "asks for approval: Someone other than the caller",
+    ] {
+        assert!(told.contains(words), "{told}");
+    }
 }
 
 #[test]
