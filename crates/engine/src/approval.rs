@@ -127,8 +127,10 @@ impl Asking<'_> {
         };
         let cover = cover.as_ref().map(|cover| {
             let versions = Vec::from_iter(context.target.layers.iter().map(|layer| layer.version));
+            // Two layers may have a rule at the same place, on other terms.
+            let terms = format!("{asks_caller} {approvers:?} {}", cover.seconds);
             CoverClaim {
-                digest: digest_of(&format!("{versions:?} {}", cover.basis)),
+                digest: digest_of(&format!("{versions:?} {terms} {}", cover.basis)),
                 seconds: cover.seconds,
             }
         });

@@ -114,7 +114,9 @@ pub(crate) fn common_groups(
 ) -> Option<Vec<String>> {
     match (one, other) {
         (Some(one), Some(other)) => {
-            Some(one.into_iter().filter(|group| other.contains(group)).collect())
+            let is_shared =
+                |group: &String| other.iter().any(|own| own.to_lowercase() == group.to_lowercase());
+            Some(one.into_iter().filter(is_shared).collect())
         }
         (one, other) => one.or(other.cloned()),
     }

@@ -100,3 +100,23 @@ async fn an_approval_is_remembered_for_a_site_until_the_policy_changes() {
     setup.edit(policy(9)).await;
     assert_eq!(code(&setup.proxy, "https://a.example/3").await, "approval_pending");
 }
+
+#[tokio::test]
+async fn a_covered_call_that_is_turned_away_brings_no_approval_back() {
+    let setup = Setup::new(needing_approval(json!({"remember": {"for": "1h"}}))).await;
+    setup.proxy.call("ok", json!({})).await;
+    let id = setup.org.pending().await["id"].clone();
+    setup.org.decide(&id, "approve").await.expect(200);
+    assert!(setup.proxy.call("ok", json!({})).await.ran());
+    setup.upstream.on(|_| Some(raw(403, &[], "")));
+    setup.proxy.call("ok", json!({})).await;
+    eventually("its outcome", async || {
+        (setup.org.calls("", 3).await[0]["outcome"] == "rejected").then_some(())
+    })
+    .await;
+    let path = format!("/approvals/{}", id.as_str().unwrap());
+    eventually("it to stay used", async || {
+        (setup.org.get(&path).await["status"] == "used").then_some(())
+    })
+    .await;
+}

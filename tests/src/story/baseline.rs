@@ -63,3 +63,31 @@ async fn one_approval_serves_both_layers_and_the_command_sets_the_baseline() {
     setup.org.decide(&setup.org.pending().await["id"], "approve").await.expect(200);
     assert!(setup.proxy.call("ok", json!({})).await.ran());
 }
+
+#[tokio::test]
+async fn what_a_caller_has_confirmed_covers_nothing_that_the_baseline_asks_approvers_for() {
+    let asking = |op: &str, ask: &str| {
+        let conditions = json!([{"path": "args.amount", "op": op, "value": 1000}]);
+        let rule = json!({"approve_if": [{"conditions": conditions}], "ask": ask, "remember": {"for": "1h"}});
+        json!({"default": "allow", "tools": {"ok": rule}})
+    };
+    let setup = Setup::new(asking("lte", "caller")).await;
+    setup.org.put(BASELINE, json!({"document": asking("gt", "approvers")})).await.expect(200);
+    let pay = async |amount: u32| setup.proxy.call("ok", json!({"amount": amount})).await;
+    pay(5).await;
+    setup.org.decide(&setup.org.pending().await["id"], "approve").await.expect(200);
+    assert!(pay(6).await.ran());
+    assert_eq!(pay(50_000).await.decision()["code"], "approval_pending");
+}
+
+#[tokio::test]
+async fn two_layers_name_one_group_of_approvers_in_any_case() {
+    let setup = Setup::new(needing_approval(json!({"approvers": ["finance"]}))).await;
+    let approver = setup.org.member("member").await;
+    let group = json!({"name": "Finance", "members": [approver.user_id().await]});
+    setup.org.post("/groups", group).await.expect(201);
+    let baseline = json!({"document": needing_approval(json!({"approvers": ["Finance"]}))});
+    setup.org.put(BASELINE, baseline).await.expect(200);
+    setup.proxy.call("ok", json!({})).await;
+    approver.decide(&setup.org.pending().await["id"], "approve").await.expect(200);
+}

@@ -196,6 +196,29 @@ async fn a_paused_member_gets_no_answer_to_its_question_and_loses_its_stream() {
 }
 
 #[tokio::test]
+async fn a_tool_that_passes_on_the_refusal_of_its_question_stays_charged() {
+    for is_modern in [false, true] {
+        let boxed = Boxed::new(&[limited(1)]).await;
+        boxed.members[0].upstream.on(|seen| {
+            let asked = json!({"id": 0, "method": "sampling/createMessage", "params": {}});
+            let error = json!({"id": seen.json["id"], "error": {"code": -32601, "message": "No."}});
+            let said = event(asked) + &event(error);
+            seen.is("tools/call").then(|| raw(200, &[("content-type", "text/event-stream")], said))
+        });
+        let calling = || match is_modern {
+            true => posting_modern(&boxed.proxy, "tools/call", json!({"name": "a_ok"})),
+            false => boxed.proxy.posting(call("a_ok")),
+        };
+        assert_eq!(send(calling()).await["error"]["code"], -32601);
+        eventually("its outcome", async || {
+            (boxed.org.calls("tool=a_ok", 1).await[0]["outcome"] == "error").then_some(())
+        })
+        .await;
+        assert_eq!(send(calling()).await.decision()["code"], "limit");
+    }
+}
+
+#[tokio::test]
 async fn a_cancellation_reaches_a_server_of_either_era() {
     for server_is_modern in [false, true] {
         let (boxed, [(proxy, tool), _]) = both_ways(server_is_modern).await;

@@ -125,6 +125,8 @@ impl Book {
         if known.as_ref().is_none_or(|known| known.stage == Stage::Pending)
             && let Some((covering, _)) = cover.and_then(|cover| self.covers.get(&cover.digest))
         {
+            // Or this call, if it isn't sent, would bring an identical one's approval back.
+            self.approvals.retain(|own, known| own != digest || known.stage != Stage::Used);
             return Ok(*covering);
         }
         Err(Box::new(match (ask, known) {

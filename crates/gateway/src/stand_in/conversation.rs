@@ -36,6 +36,8 @@ pub(super) struct Wish {
 pub(super) enum Turn {
     /// A notification, or a legacy server's question.
     Initiated(Initiated),
+    /// The tool has run, though the error that follows looks as if it had been turned away.
+    Activity,
     /// A modern server's `input_required`.
     Questions(Bytes),
     /// In the client's era, and under the id of its first request.
@@ -57,6 +59,9 @@ pub(super) struct Conversation {
     progress: Option<Inbox>,
     level: Option<Option<LogLevel>>,
     first: Option<Turn>,
+    /// The server has said something that the client didn't get.
+    has_begun_unseen: bool,
+    last: Option<Turn>,
 }
 
 /// The request's id, and a later round's `inputResponses` and `requestState`.
@@ -107,6 +112,8 @@ impl Conversation {
             progress: None,
             level: None,
             first: None,
+            has_begun_unseen: false,
+            last: None,
         };
         if own.party.server_is_modern() {
             watch_lists(&own.party.ledger).await;
@@ -222,8 +229,8 @@ impl Conversation {
     }
 
     pub async fn next(&mut self) -> Result<Turn, Setback> {
-        if let Some(first) = self.first.take() {
-            return Ok(first);
+        if let Some(turn) = self.first.take().or_else(|| self.last.take()) {
+            return Ok(turn);
         }
         loop {
             let heard = tokio::select! {
@@ -233,6 +240,16 @@ impl Conversation {
                 Some(letter) = OptionFuture::from(self.aside.as_mut().map(Inbox::next)) => Err(letter),
             };
             let said = match heard {
+                Ok(Heard::Response(response))
+                    if self.has_begun_unseen
+                        && matches!(
+                            response.error_code,
+                            Some(rpc::INVALID_REQUEST | rpc::METHOD_NOT_FOUND)
+                        ) =>
+                {
+                    self.last = Some(Box::pin(self.conclude(response)).await?);
+                    return Ok(Turn::Activity);
+                }
                 Ok(Heard::Response(response)) => return self.conclude(response).await,
                 Ok(Heard::Initiated(said)) => said,
                 Err(Letter::Said(_, said)) => {
@@ -254,6 +271,7 @@ impl Conversation {
             if Box::pin(self.is_wanted(&said)).await {
                 return Ok(Turn::Initiated(said));
             }
+            self.has_begun_unseen = true;
         }
     }
 }

@@ -111,6 +111,7 @@ async fn follow(conversation: &mut Conversation, frames: &Frames) -> Result<Byte
     loop {
         match conversation.next().await.map_err(Setback::midway)? {
             Turn::Response(response) => return Ok(response),
+            Turn::Activity => drop(frames.send(Ok(Frame::Activity)).await),
             Turn::Initiated(said) => match &conversation.session {
                 Some(session) => {
                     say(frames, conversation.party.for_legacy_client(said, &session.stored).text())

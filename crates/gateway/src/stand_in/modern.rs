@@ -125,6 +125,11 @@ pub(super) async fn relay(mut conversation: Conversation, frames: Frames) {
                 party.tell_later(session.stored.clone(), Some(rpc::result_reply(id, answer)));
                 round = next;
             }
+            Ok(Turn::Activity) => {
+                if let Round::Here(frames) = &round {
+                    let _ = frames.send(Ok(Frame::Activity)).await;
+                }
+            }
             Ok(Turn::Response(message) | Turn::Questions(message)) => {
                 return round.send(&party, round.response(&message, &first_id)).await;
             }
@@ -145,11 +150,11 @@ pub(super) fn go_on(party: Party, id: &str, state: &str, answers: Option<String>
         loop {
             let letter = tokio::select! {
                             letter = timeout(GONE_AFTER, inbox.next()) => letter,
-                            () = frames.closed() => {
-                party.post(&holder, &Letter::Left).await;
-                return;
-            }
-                        };
+                () = frames.closed() => {
+                    party.post(&holder, &Letter::Left).await;
+                    return;
+                }
+            };
             let gone = |_| {
                 Letter::Failed("The server's request has lapsed, or the gateway that had it is gone. It may have acted on the call.".to_owned())
             };

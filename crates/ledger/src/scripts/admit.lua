@@ -112,6 +112,10 @@ local function approve(run, ask)
   local id, state = approval.state ~= 'used' and approval.id or nil, approval.state
   local covered_in, covering = string.match(ask.cover ~= '' and recall('cover:' .. ask.cover) or '', '^(%S+) (%S+)$')
   if covered_in == epoch and state ~= 'approved' and state ~= 'rejected' then
+    if state == 'used' then
+      -- Or this call, if it isn't sent, would bring an identical one's approval back.
+      redis.call('HDEL', expiring, 'approval:' .. ask.digest)
+    end
     return 'covered ' .. covering, true
   elseif ask.event == '' and id ~= ask.id then
     return 'gone'
@@ -200,6 +204,16 @@ local function charge_new_counts(run)
   return true
 end
 
+-- What is only tried out has a budget of its own, and never refuses a call.
+local function kind_of_new_shadow_count(org)
+  local budget = count_of('new-shadow:' .. org, 86400)
+  if budget.used >= NEW_COUNTS_A_DAY then
+    return 'spared'
+  end
+  budget.used, budget.changed = budget.used + 1, true
+  return 'shadow'
+end
+
 local function admit(run, body, full, shadow_full)
   if is_late then
     return 'late'
@@ -265,7 +279,11 @@ local function admit_run()
     local count = count_of(key, tonumber(window))
     run.charges[index] = { count = count, max = tonumber(max), kind = kind, amount = tonumber(total), each = each }
     if count.is_new and string.find(key, '^[^:]*:[^:]*:%d+#') then
-      run.new_counts = run.new_counts + 1
+      if kind == 'real' then
+        run.new_counts = run.new_counts + 1
+      elseif kind == 'shadow' then
+        run.charges[index].kind = kind_of_new_shadow_count(run.org)
+      end
     end
   end
   local full, shadow_full = first_full(run)

@@ -255,7 +255,7 @@ local function start_cover(approval)
   if approval.cover and approval.cover ~= '' then
     remember('cover:' .. approval.cover, approval.epoch .. ' ' .. approval.id, now + approval.cover_seconds * 1000)
   end
-  approval.cover = ''
+  approval.cover = approval.cover and ''
 end
 
 -- The turn orders these events for replicas that store them at the same time.
