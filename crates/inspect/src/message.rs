@@ -166,9 +166,15 @@ impl Inspector<'_> {
         let Ok(bytes) = STANDARD_NO_PAD.decode(encoded.replace(['\r', '\n', '='], "")) else {
             return self.scalar(value, None, edits);
         };
-        // Text in an older encoding still has its secrets in ASCII.
-        let is_text = !bytes.contains(&0) || str::from_utf8(&bytes).is_ok();
-        if is_text && let Some(redacted) = self.text(&String::from_utf8_lossy(&bytes), None) {
+        let redacted = match str::from_utf8(&bytes) {
+            Ok(text) => self.text(text, None).map(String::into_bytes),
+            Err(_) if bytes.contains(&0) => None,
+            // Text in an older encoding has its secrets in ASCII. As Latin-1, its other bytes come back unchanged.
+            Err(_) => self
+                .text(&String::from_iter(bytes.iter().copied().map(char::from)), None)
+                .map(|text| text.chars().map(|c| u8::try_from(c).unwrap_or(b'?')).collect()),
+        };
+        if let Some(redacted) = redacted {
             edits.replace(value, quote(&STANDARD.encode(redacted)));
         }
     }

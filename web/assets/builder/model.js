@@ -30,7 +30,7 @@ export const isGuard = ({ conditions: [only, ...more] }) =>
 function kindOf({ deny_if: denials = [], ...rule }) {
   const action = ACTIONS[rule.action ?? "allow"];
   if (!denials.every(isGuard)) return "custom";
-  if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person", "approvers", "ask"])) return action;
+  if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person", "ask"])) return action;
   const isSimple = rule.limits?.length === 1 && hasOnly(rule.limits[0], ["counter", "window", "max", "scope"]);
   return action === "allow" && isSimple && hasOnly(rule, ["action", "limits"]) ? "limit" : "custom";
 }

@@ -92,9 +92,19 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
         .filter(|value| effort::spend(value.len() * 20) && !is_placeholder(value))?;
     match &text[keyword.clone()] {
         // A port, and then a query or a table's next cell that holds a mail address.
-        "://" => {
+        "://" if ["http", "https"].iter().any(|web| text[..keyword.start].ends_with(web)) => {
             let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
-            (rest.len() == value.len() || !rest.starts_with(['?', ',', '|'])).then_some(secret)
+            let goes_on =
+                rest.starts_with([',', '|']) || rest.starts_with('?') && rest.contains('=');
+            (rest.len() == value.len() || !goes_on).then_some(secret)
+        }
+        "uthorization" if text[keyword.end..secret.start].contains("oken") => {
+            (value.len() >= 20 && value.contains(|c: char| c.is_ascii_digit())).then_some(secret)
+        }
+        // In lower case it is as often a script's, or a switch.
+        ";password=" | ";pwd=" | "?password=" | "&password=" => {
+            let is_slot = value.starts_with('$') || value.starts_with("%(");
+            (!is_slot && !matches!(value, "true" | "false" | "0" | "1")).then_some(secret)
         }
         "Bearer " | "bearer " => value.contains(|c: char| c.is_ascii_digit()).then_some(secret),
         // A Telegram bot's token starts with its number.

@@ -70,6 +70,9 @@ fn a_password_is_found_in_each_kind_of_connection_string_and_not_in_a_row_or_in_
             r#"connect("Server=db;Password="+secret+";", "?password=" + secret)"#,
             "https://example.com,2027-01-05T10:00:00Z,a@example.com",
             "http://localhost:3000?email=a@example.com",
+            "postgres://u:«1?made-up»@db/x postgres://u:«12,ab»@db/x",
+            "curl \"https://example.com/login?user=$user&password=$password\" /reset?password=true",
+            "Authorization: Token authentication is used",
         ],
     );
 }

@@ -99,8 +99,8 @@ fn neither_hidden_text_in_a_key_nor_an_older_encoding_hides_a_find() {
         data("salary", json!("[redacted:salary]"))
     );
     let blob = |bytes: &[u8]| json!({"contents": [{"blob": STANDARD.encode(bytes)}]});
-    let latin = blob(&[b"caf\xe9 ", CARD.as_bytes()].concat());
-    assert_eq!(redacted(&cards(), &latin), blob(format!("caf\u{FFFD} {MARKER}").as_bytes()));
+    let latin = |text: &str| blob(&[b"caf\xe9 ", text.as_bytes()].concat());
+    assert_eq!(redacted(&cards(), &latin(CARD)), latin(MARKER));
 }
 
 #[test]

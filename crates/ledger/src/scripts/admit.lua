@@ -205,13 +205,13 @@ local function charge_new_counts(run)
 end
 
 -- What is only tried out has a budget of its own, and never refuses a call.
-local function kind_of_new_shadow_count(org)
+local function charge_new_shadow_count(org)
   local budget = count_of('new-shadow:' .. org, 86400)
   if budget.used >= NEW_COUNTS_A_DAY then
-    return 'spared'
+    return false
   end
   budget.used, budget.changed = budget.used + 1, true
-  return 'shadow'
+  return true
 end
 
 local function admit(run, body, full, shadow_full)
@@ -240,10 +240,11 @@ local function admit(run, body, full, shadow_full)
   for index = 1, #run.charges do
     local charge = run.charges[index]
     local count = charge.count
-    if charge.kind == 'spared' or charge.kind == 'shadow' and shadow_full then
+    if charge.kind == 'spared'
+      or charge.kind == 'shadow' and (shadow_full or charge.is_new and not charge_new_shadow_count(run.org)) then
       answer = answer .. (index == shadow_full and ' full' or ' -')
     else
-      count.used, count.changed, count.is_new = count.used + charge.amount, true, false
+      count.used, count.changed, count.is_new, charge.is_new = count.used + charge.amount, true, false, false
       answer = answer .. ' ' .. count.since
     end
   end
@@ -279,11 +280,7 @@ local function admit_run()
     local count = count_of(key, tonumber(window))
     run.charges[index] = { count = count, max = tonumber(max), kind = kind, amount = tonumber(total), each = each }
     if count.is_new and string.find(key, '^[^:]*:[^:]*:%d+#') then
-      if kind == 'real' then
-        run.new_counts = run.new_counts + 1
-      elseif kind == 'shadow' then
-        run.charges[index].kind = kind_of_new_shadow_count(run.org)
-      end
+      run.charges[index].is_new, run.new_counts = true, run.new_counts + (kind == 'real' and 1 or 0)
     end
   end
   local full, shadow_full = first_full(run)

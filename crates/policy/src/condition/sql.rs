@@ -24,6 +24,11 @@ const MSSQL_STATEMENTS: &str = "alter backup begin bulk checkpoint close commit 
     drop dump exec execute goto grant insert kill load merge open raiserror reconfigure restore revert revoke rollback save \
     set setuser shutdown truncate update updatetext use waitfor while writetext";
 
+/// How the names start of Postgres's own functions that take one argument, and act or read files.
+const POSTGRES_ACTIONS: &str = "dblink lo_creat lo_get lo_import lo_unlink pg_advisory_ pg_backup_ pg_cancel_ pg_create_ \
+    pg_drop_ pg_file_ pg_import_ pg_log_ pg_ls_ pg_prewarm pg_promote pg_read_ pg_replication_ pg_sleep pg_stat_file \
+    pg_stat_reset pg_stat_statements_reset pg_terminate_ pg_try_advisory_";
+
 static HARMLESS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     let lines =
         include_str!("../../data/sql_functions.txt").lines().filter(|line| !line.starts_with('#'));
@@ -71,13 +76,12 @@ impl Reading {
         self.is_unsure |= !HARMLESS.contains(name.strip_prefix(schema).unwrap_or(&name));
     }
 
-    /// Postgres reads `x.f` as `f(x)` where `x` has no such field. These names are its own functions'.
+    /// Postgres reads `x.f` as `f(x)` where `x` has no such field.
     fn field(&mut self, name: &impl ToString) {
         let name = name.to_string().to_lowercase();
         let name = name.trim_matches(['.', '"']);
         self.is_unsure |= self.sql == Database::Postgres
-            && ["pg_", "lo_", "dblink"].iter().any(|start| name.starts_with(start))
-            && !HARMLESS.contains(name);
+            && POSTGRES_ACTIONS.split_whitespace().any(|start| name.starts_with(start));
     }
 
     fn writes_if(&self, writes: bool) -> ControlFlow<()> {

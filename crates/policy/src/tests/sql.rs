@@ -54,7 +54,7 @@ fn each_databases_own_ways_to_write_are_seen() {
             "explain delete from t",
             "explain analyze select 1",
             "show search_path",
-            "select (home).city, c.relname from t, pg_catalog.pg_class c",
+            "select (home).city, t.lo_revenue, t.pg_version, c.relname from t, pg_catalog.pg_class c",
             "select now() - interval '1 day', a::text, b->>'c' from t",
         ],
     );
