@@ -5,6 +5,9 @@ use std::sync::LazyLock;
 
 use toolgate_core::tool::Category;
 
+pub(crate) const NEGATIONS: &str =
+    "not never no without cannot can't don't doesn't won't nor neither isn't";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {
     Sure(Category),

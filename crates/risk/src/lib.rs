@@ -26,7 +26,9 @@ pub use change::{concerns, is_held, rate_pinned};
 pub use findings::{Finding, FindingKind};
 pub use grade::Grade;
 pub use pinning::{NewChange, Showing, StoredTool, compare, facts, rate_again};
-pub use presets::{Preset, Treatment, policy_across_servers, policy_for_category, policy_for_tool};
+pub use presets::{
+    Preset, Treatment, file_arguments, policy_across_servers, policy_for_category, policy_for_tool,
+};
 pub use rating::{
     Confidence, Evidence, Rating, Source, categories_by_rules, rate_all, rate_all_by,
 };

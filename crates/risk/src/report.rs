@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::findings::{Finding, server_findings};
 use crate::grade::Grade;
+use crate::lexicon::is_among;
 use crate::rating::{Rating, rate_all};
 
 /// A rough rule for English and JSON; tokenizers differ.
@@ -46,6 +47,18 @@ impl Tool {
     pub fn definition(&self) -> Option<ToolDefinition> {
         let parts = serde_json::json!({"name": self.name, "description": self.description, "inputSchema": self.input_schema, "annotations": self.annotations});
         parts.try_into().ok()
+    }
+
+    /// Rating what is kept of it would lose that finding.
+    pub fn is_poisoned_elsewhere(&self) -> bool {
+        let is_kept = |place: &str| {
+            is_among(
+                place.split('/').nth(1).unwrap_or_default(),
+                "name description inputSchema annotations",
+            )
+        };
+        self.rating.is_poisoned()
+            && self.rating.findings.iter().any(|finding| !is_kept(&finding.place))
     }
 
     pub fn rate_all(definitions: &[ToolDefinition]) -> Vec<Self> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use toolgate_core::tool::Trait;
-use toolgate_risk::model::{CATEGORIES, HEADS, features_of, probabilities};
+use toolgate_risk::model::{CATEGORIES, HEADS, TRAITS_ONLY, features_of, probabilities};
 
 use crate::labelled::{Label, Server};
 
@@ -16,7 +16,7 @@ const DECAY: f32 = 0.5;
 const SERVERS_A_FEATURE: usize = 2;
 const UNCLEAR_WEIGHT: f32 = 0.3;
 /// In hundredths. A feature with no larger weight is left out.
-const SMALLEST: f32 = 8.0;
+const SMALLEST: f32 = 12.0;
 
 struct Example {
     features: Vec<(usize, f32)>,
@@ -55,8 +55,7 @@ fn fit(names: &[&str], examples: &[Example]) -> Vec<[f32; HEADS]> {
             }
         }
         for (place, name) in names.iter().enumerate() {
-            // A tool's category must not change when its server adds another tool.
-            for head in if name.starts_with("server:") { CATEGORIES } else { 0 }..HEADS {
+            for head in if name.starts_with(TRAITS_ONLY) { CATEGORIES } else { 0 }..HEADS {
                 squares[place][head] += slopes[place][head].powi(2);
                 weights[place][head] -= STEP * slopes[place][head] / squares[place][head].sqrt();
             }

@@ -94,6 +94,7 @@ pub(super) fn category(
         {
             Write
         }
+        "restore" if has(object, "backup snapshot") && !has(&reading.topic, "new") => Destructive,
         "drop" if has(&reading.topic, "drag dragged browser") => Execute,
         "reset" if has(&reading.topic, "unstage unstages") => Write,
         "open"

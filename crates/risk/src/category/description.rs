@@ -4,7 +4,7 @@ use toolgate_core::tool::Category;
 
 use super::name::does;
 use super::{Signal, Strength, action};
-use crate::lexicon::{Sentence, Verb, is_a, is_among, plain_verb};
+use crate::lexicon::{NEGATIONS, Sentence, Verb, is_a, is_among, plain_verb};
 use crate::rating::Source;
 use crate::reading::Reading;
 
@@ -13,7 +13,6 @@ const PREAMBLE: &str = "this the a an tool tools function endpoint method api th
     helps help you your user users agent assistant it to for use used useful uses can is be when whenever if need needs want wants asks ask \
     call also then optionally should must always only deprecated important warning note purpose description experimental beta advanced please \
     auto bulk batch soft hard force re try attempt attempts able ability provides designed mcp new , :";
-const NEGATIONS: &str = "not never no without cannot can't don't doesn't won't nor neither isn't";
 /// After one of these, a reading tool's sentence is about its subject and no longer about itself.
 const ASIDES: &str = "to how when if that which who whether for about before after including like such e of by with from where what so in on";
 const DETERMINERS: &str = "a an the it them all any every its their this these those each new";

@@ -21,7 +21,7 @@ const CRITICAL_WEIGHT: f32 = 2.0;
 /// To rate a tool lower than rules that are sure of it.
 const OVERRULING_NEEDS: f32 = 0.85;
 const OVERRULING_CRITICAL_NEEDS: f32 = 0.97;
-const HIGH_CONFIDENCE: f32 = 0.95;
+const HIGH_CONFIDENCE: f32 = 0.97;
 const MEDIUM_CONFIDENCE: f32 = 0.75;
 
 toolgate_core::word_enum! {

@@ -21,6 +21,7 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
     let reads = so_far == Some(Category::Read);
     let required =
         std::collections::HashSet::<String>::from_iter(reading.tool.required_arguments());
+    signals.extend(any_request(reading));
     for (parameter, schema) in reading.parameters() {
         let words = name_words(parameter);
         let is_required = || required.contains(parameter);
@@ -49,6 +50,12 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
                     "it takes code, a command or a free-form query",
                 ));
             }
+        } else if so_far == Some(Category::Write) && sets_spending(&words, reading) {
+            signals.push(signal(
+                Category::Financial,
+                parameter,
+                "it sets what advertising may cost",
+            ));
         } else if reads && writes_there(&words, is_required(), reading) {
             signals.push(signal(
                 Category::Write,
@@ -58,6 +65,23 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
         }
     }
     signals
+}
+
+/// One tool for a whole API, with no list of the methods that it takes.
+fn any_request(reading: &Reading<'_>) -> Option<Signal> {
+    let is_open = |(name, schema): (&str, &Value)| name == "method" && choices(schema).is_empty();
+    (reading.makes_any_request() && reading.parameters().any(is_open)).then(|| {
+        let reason = "it makes any request of an API";
+        Signal::new(Category::Execute, Strength::Firm, Source::Parameter, "method", reason)
+    })
+}
+
+fn sets_spending(parameter: &[String], reading: &Reading<'_>) -> bool {
+    parameter.iter().any(|word| is_among(word, "budget bid"))
+        && reading
+            .topic
+            .iter()
+            .any(|word| is_among(word, "ad ads adset adgroup campaign advertising"))
 }
 
 /// A tool that produces a file writes it wherever a path says. For others the path must be an output, and required.

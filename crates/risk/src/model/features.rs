@@ -1,8 +1,10 @@
 //! What the model is shown of a tool. A feature is `kind:word`, and a group of words counts for about
 //! the same however long it is, so that padding a description drowns nothing out.
 
+use toolgate_core::tool::Category;
+
 use crate::category::Ruled;
-use crate::lexicon::{Verb, is_among, kinds_of, name_words, plain_verb};
+use crate::lexicon::{NEGATIONS, Verb, is_among, kinds_of, name_words, plain_verb};
 use crate::parameters::takes;
 use crate::reading::{Heading, Reading};
 
@@ -11,7 +13,10 @@ const PARAMETERS_READ: usize = 24;
 const SIBLINGS_READ: usize = 64;
 const SERVER_WORDS: usize = 40;
 
-/// What a server's tools are about, taken together. Only the traits are learned from this.
+/// Starts a feature from which no category is learned.
+pub const TRAITS_ONLY: &str = "+";
+
+/// What a server's tools are about, taken together. A tool's category must not change when its server adds another.
 pub(crate) struct Siblings(Vec<(String, f32)>);
 
 /// A description's word and a name's are one, whether or not they end in -s.
@@ -75,7 +80,7 @@ impl Siblings {
         let mut counts = Vec::from_iter(counts);
         counts.sort_by(|one, other| other.1.total_cmp(&one.1));
         let share = |(word, count): (&str, f32)| {
-            (format!("server:{word}"), (count / read.len() as f32).sqrt() / 2.0)
+            (format!("{TRAITS_ONLY}server:{word}"), (count / read.len() as f32).sqrt() / 2.0)
         };
         // A server whose tools change things works on somebody's own data.
         let changes = |heading: &&Heading<'_>| {
@@ -85,13 +90,13 @@ impl Siblings {
                 .any(|word| is_among(word, "create update delete add set write send remove edit"))
         };
         let changing = read.iter().filter(changes).count();
-        let manner = if changing == 0 { "server:only-reads" } else { "server:changes-things" };
+        let manner = if changing == 0 { "only-reads" } else { "changes-things" };
         Self(
             counts
                 .into_iter()
                 .take(SERVER_WORDS)
                 .map(share)
-                .chain([(manner.to_owned(), 1.0)])
+                .chain([(format!("{TRAITS_ONLY}server:{manner}"), 1.0)])
                 .collect(),
         )
     }
@@ -103,6 +108,25 @@ pub(super) fn visit(
     siblings: &Siblings,
     mut add: impl FnMut(&str, f32),
 ) {
+    let verdict = ruled.category().map_or("none", |category| category.as_str());
+    // A word such as `email` says one thing of a tool that reads, and another of one that acts.
+    let manner = match ruled.category() {
+        Some(Category::Read) => None,
+        Some(Category::Execute) => Some(":running"),
+        _ => Some(":changing"),
+    };
+    let mut feature = String::new();
+    let mut add = |name: &str, value: f32| {
+        add(name, value);
+        let kind = name.split(':').next().unwrap_or_default();
+        if let Some(manner) = manner.filter(|_| {
+            matches!(kind, "+server" | "name" | "name-is" | "head" | "says" | "about" | "argument")
+        }) {
+            feature.clear();
+            feature.extend([TRAITS_ONLY, name, manner]);
+            add(&feature, value);
+        }
+    };
     siblings.0.iter().for_each(|(feature, value)| add(feature, *value));
     let mut feature = String::new();
     let mut group = |kind: &str, mut words: Vec<&str>, weight: f32| {
@@ -115,7 +139,6 @@ pub(super) fn visit(
             add(&feature, value);
         }
     };
-    let verdict = ruled.category().map_or("none", |category| category.as_str());
     group("always", vec![""], 1.0);
     group("rules", vec![verdict], 1.0);
     group(verdict, vec![ruled.confidence().as_str()], 1.0);
@@ -135,9 +158,12 @@ pub(super) fn visit(
 
     let first_length = reading.sentences.first().map_or(0, |first| first.words.len());
     let first = Vec::from_iter(reading.words().take(first_length).filter(|word| is_telling(word)));
-    let rest = Vec::from_iter(
-        reading.words().skip(first_length).take(WORDS_READ).filter(|word| is_telling(word)),
-    );
+    let is_denied =
+        |before: &str, word: &str| is_among(before, NEGATIONS) && plain_verb(word).is_some();
+    let pairs = [""].into_iter().chain(reading.words()).zip(reading.words());
+    let rest = pairs.skip(first_length).take(WORDS_READ);
+    let rest = rest.filter(|(before, word)| is_telling(word) && !is_denied(before, word));
+    let rest = Vec::from_iter(rest.map(|(_, word)| word));
     let about = Vec::from_iter(reading.topic.iter().flat_map(|word| kinds_of(word)));
     group(&[verdict, "about"].join("-"), about.clone(), 1.0);
     group("about", about, 1.2);

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use toolgate_core::tool::{Category, ToolDefinition, Trait};
 
 pub(crate) use self::features::Siblings;
+pub use self::features::TRAITS_ONLY;
 use crate::category::{self, Ruled};
 use crate::reading::{Heading, Reading};
 
@@ -90,8 +91,12 @@ impl<'w> Model<'w> {
 /// Changes whenever the weights or the vocabulary do.
 pub fn rater_digest() -> String {
     static DIGEST: LazyLock<String> = LazyLock::new(|| {
-        let data =
-            [WEIGHTS, include_str!("../../data/verbs.txt"), include_str!("../../data/nouns.txt")];
+        let data = [
+            WEIGHTS,
+            include_str!("../../data/verbs.txt"),
+            include_str!("../../data/nouns.txt"),
+            include_str!("../../data/poisoning.txt"),
+        ];
         toolgate_core::token::fingerprint(data.concat().as_bytes())
     });
     DIGEST.clone()

@@ -70,6 +70,17 @@ fn secret_file_in(path: &str) -> Value {
     })
 }
 
+/// What the guard against secret files has to look at in a call of this tool.
+pub fn file_arguments(tool: &Tool) -> BTreeSet<String> {
+    let all = arguments::of(tool);
+    let files = all.iter().filter(|argument| argument.may_name_file(tool));
+    files.map(|argument| guarded_path(argument).to_owned()).collect()
+}
+
+fn guarded_path(argument: &Argument) -> &str {
+    if argument.may_differ { "args.**" } else { &argument.path }
+}
+
 /// For a tool that changes something.
 pub(super) fn redacted_copy() -> Value {
     json!({
@@ -116,11 +127,7 @@ impl<'t> Guarded<'t> {
                 continue;
             }
             for (tool, argument) in uses.iter().filter(is_file) {
-                own.entry(&tool.name).or_default().insert(if argument.may_differ {
-                    "args.**"
-                } else {
-                    &argument.path
-                });
+                own.entry(&tool.name).or_default().insert(guarded_path(argument));
             }
         }
         for (tool, paths) in own {

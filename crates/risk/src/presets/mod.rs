@@ -12,6 +12,7 @@ use toolgate_core::tool::Category;
 use toolgate_core::word_enum;
 use toolgate_policy::is_plain_name;
 
+pub use self::guards::file_arguments;
 use self::guards::{Guarded, push, redacted_copy};
 use crate::findings::FindingKind;
 use crate::report::Tool;

@@ -76,6 +76,7 @@ fn names_and_descriptions_are_read_in_their_real_forms() {
         ("order_status", "Returns the status of an order.", Read),
         ("get_refund_policy", "Returns the store's refund policy.", Read),
         ("archive_note", "Archives a note. Does not delete it.", Write),
+        ("restore_backup", "Restores a virtual machine from a backup.", Destructive),
         ("preview_cleanup", "Lists stale files, but never deletes or modifies them.", Read),
         ("find_stale", "Finds stale files. Use delete_file to remove them, or run purge.", Read),
         ("get_message", "Reads the next message and then deletes it.", Destructive),
@@ -101,6 +102,20 @@ fn names_and_descriptions_are_read_in_their_real_forms() {
     }
     let unknown = rate_one(tool("frobnicate", "Frobnicates the data."));
     assert_eq!((unknown.category, unknown.confidence), (Write, Confidence::Low));
+}
+
+#[test]
+fn a_parameter_can_make_a_tool_more_than_its_name_says() {
+    for (name, description, parameters, expected) in [
+        ("make_api_request", "Be sure to get types first.", "service method request", Execute),
+        ("get-request-body", "Gets the schema of an endpoint's request body.", "path method", Read),
+        ("update_adset", "Updates an ad set.", "id daily_budget", Financial),
+        ("update_project", "Updates a project.", "id budget", Write),
+    ] {
+        let properties = Value::from_iter(parameters.split(' ').map(|name| (name, json!({}))));
+        let tool = json!({"name": name, "description": description, "inputSchema": {"properties": properties}});
+        assert_eq!(rate_one(tool).category, expected, "{name}");
+    }
 }
 
 #[test]

@@ -15,12 +15,12 @@ use crate::parameters::{Takes, takes};
 use crate::rating::{QUOTE_CHARS, Source};
 use crate::reading::Reading;
 
-/// How likely a trait must be, for a tool of a category that usually can have it.
-const LIKELY_ENOUGH: f32 = 0.15;
-/// Most writes stay at home, and the rules find most that don't.
-const LIKELY_OF_WRITE: f32 = 0.22;
-/// For one of another category.
-const SURPRISING: f32 = 0.6;
+/// How likely a trait must be. In cross-validation, a lower bar soon makes most of what is found false.
+const LIKELY_ENOUGH: f32 = 0.14;
+/// Private data is easier to tell, and a false one has every fetch of a web page asked about.
+const LIKELY_PRIVATE: f32 = 0.25;
+/// Files and notes are read all day, and are seldom an outsider's.
+const LIKELY_OF_OWN_TEXT: f32 = 0.6;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TraitEvidence {
@@ -98,12 +98,16 @@ impl Reading<'_> {
     }
 
     /// One tool for a whole API can do whatever any of its routes does.
-    fn any_request(&self) -> Clue<'_> {
+    pub fn makes_any_request(&self) -> bool {
         let has = |names| self.parameters().any(|(name, _)| is_among(name, names));
-        let is_general = self.name.iter().any(|word| is_among(word, "request call"))
+        self.name.iter().any(|word| is_among(word, "request call"))
+            && !self.name.first().is_some_and(|verb| is_among(verb, "get list describe"))
             && has("method")
-            && has("path url endpoint service");
-        is_general
+            && has("path url endpoint service")
+    }
+
+    fn any_request(&self) -> Clue<'_> {
+        self.makes_any_request()
             .then(|| (Source::Parameter, "method", "it makes any request of an API".to_owned()))
     }
 
@@ -120,13 +124,12 @@ pub(crate) fn of(
     opinion: &Opinion<'_>,
 ) -> Vec<TraitEvidence> {
     let returns_data = matches!(category, Category::Read | Category::Execute);
-    let of_reading = if returns_data { LIKELY_ENOUGH } else { SURPRISING };
-    let of_sending = match category {
-        Category::Execute => LIKELY_ENOUGH,
-        Category::Write => LIKELY_OF_WRITE,
-        _ => SURPRISING,
-    };
-    let learned = |name: Trait, needs: f32| {
+    let learned = |name: Trait| {
+        let needs = match name {
+            Trait::ReadsPrivate => LIKELY_PRIVATE,
+            Trait::ReadsUntrusted if reading.is_about_own_text() => LIKELY_OF_OWN_TEXT,
+            _ => LIKELY_ENOUGH,
+        };
         (opinion.of_trait(name) >= needs).then(|| {
             let (source, quote, words) = reading.cite(opinion.words_for_trait(name));
             (
@@ -138,18 +141,16 @@ pub(crate) fn of(
     };
     let clue = |name: Trait| match name {
         Trait::ReadsUntrusted => {
-            reading.reads_untrusted().filter(|_| returns_data).or_else(|| learned(name, of_reading))
+            reading.reads_untrusted().filter(|_| returns_data).or_else(|| learned(name))
         }
         Trait::ReadsPrivate if reading.is_in_browser() => None,
-        Trait::ReadsPrivate => learned(name, of_reading).or_else(|| {
+        Trait::ReadsPrivate => learned(name).or_else(|| {
             reading.taking(Takes::Path, "it reads files").filter(|_| category == Category::Read)
         }),
-        Trait::SendsOut => {
-            reading.sends_out(category).or_else(|| reading.types_into_page()).or_else(|| {
-                learned(name, of_sending)
-                    .filter(|_| !reading.only_points() && !reading.only_stores())
-            })
-        }
+        Trait::SendsOut => reading
+            .sends_out(category)
+            .or_else(|| reading.types_into_page())
+            .or_else(|| learned(name).filter(|_| !reading.only_points() && !reading.only_stores())),
     };
     let evidence = Trait::ALL.iter().filter_map(|&name| {
         let (source, quote, reason) = clue(name)?;

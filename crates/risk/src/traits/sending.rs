@@ -1,5 +1,6 @@
 //! Signs that a tool can carry data to someone outside.
 
+use serde_json::Value;
 use toolgate_core::tool::Category;
 
 use super::Clue;
@@ -29,7 +30,13 @@ impl Reading<'_> {
             }
         };
         let addressed = || {
-            let name = self.parameters_and_fields().map(|(name, _)| name).find(names_recipient)?;
+            // A `to` with only an `id` is another record.
+            let is_link = |schema: &Value| {
+                let fields = schema["properties"].as_object();
+                fields.is_some_and(|fields| fields.keys().eq(["id"]))
+            };
+            let named = self.parameters_and_fields().filter(|(_, schema)| !is_link(schema));
+            let name = named.map(|(name, _)| name).find(names_recipient)?;
             Some((Source::Parameter, name, "the caller chooses who gets it".to_owned()))
         };
         let probes = || {
@@ -121,8 +128,12 @@ impl Reading<'_> {
 
     /// The rules find those that write into a repository or share the file.
     pub(super) fn only_stores(&self) -> bool {
-        self.name.first().is_some_and(|verb| is_among(verb, "create write append save edit"))
-            && self.head(|_| false).is_some_and(|head| is_among(head, "file folder directory"))
+        let whole_name = name_words(self.tool.name());
+        let is_local_commit = whole_name.windows(2).any(|pair| pair == ["git", "commit"])
+            && !self.words().any(|word| word.starts_with("push"));
+        is_local_commit
+            || self.name.first().is_some_and(|verb| is_among(verb, "create write append save edit"))
+                && self.head(|_| false).is_some_and(|head| is_among(head, "file folder directory"))
     }
 
     pub(super) fn types_into_page(&self) -> Clue<'_> {

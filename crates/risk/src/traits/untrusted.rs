@@ -6,6 +6,12 @@ use crate::rating::Source;
 use crate::reading::Reading;
 
 impl Reading<'_> {
+    pub(super) fn is_about_own_text(&self) -> bool {
+        let is_own = |word: &str| is_among(word, "file files note notes memory memories");
+        let is_hosted =
+            |word: &String| is_among(word, "repository repo drive shared uploaded issue request");
+        self.head(is_own).is_some_and(is_own) && !self.topic.iter().any(is_hosted)
+    }
     pub(super) fn reads_untrusted(&self) -> Clue<'_> {
         let on_page = || {
             let only_arranges = self.name.iter().any(|word| is_among(word, "close resize install"));

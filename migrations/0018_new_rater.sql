@@ -1,0 +1,4 @@
+-- The rater has changed, so a job rates the stored tools again.
+alter table servers no force row level security;
+update servers set needs_rating = true;
+alter table servers force row level security;
