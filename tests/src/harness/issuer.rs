@@ -30,6 +30,10 @@ pub struct Issued {
     /// How many clients it has registered, of which it has forgotten the first so many.
     pub registered: usize,
     pub forgotten: usize,
+    /// The `Authorization` that it wants of a client.
+    pub client: Option<&'static str>,
+    /// It issues nothing.
+    pub is_down: bool,
     is_offline: bool,
     /// The challenge of each account's sign-in.
     challenges: Vec<String>,
@@ -88,6 +92,10 @@ impl Issued {
                     .and_then(serial_of)
                     .is_some_and(|serial| serial <= self.forgotten) =>
             {
+                raw(401, &[], r#"{"error": "invalid_client"}"#)
+            }
+            "/token" if self.is_down => raw(503, &[], ""),
+            "/token" if self.client.is_some_and(|client| seen.bearer() != client) => {
                 raw(401, &[], r#"{"error": "invalid_client"}"#)
             }
             "/resource" => reply(

@@ -4,6 +4,7 @@ mod conformance;
 mod members;
 mod quirks;
 mod refusals;
+mod renewal;
 mod sso;
 mod upstream;
 

@@ -7,16 +7,16 @@ use futures_util::future::join_all;
 use super::*;
 
 /// An organization whose admin has connected an account at a guarded server.
-struct Connected {
-    org: Org,
-    issuer: Issuer,
-    server: String,
-    policy: String,
-    proxy: Proxy,
+pub(super) struct Connected {
+    pub org: Org,
+    pub issuer: Issuer,
+    pub server: String,
+    pub policy: String,
+    pub proxy: Proxy,
 }
 
 /// Goes through the server's sign-in, and gives the URL that it sends the browser back to.
-async fn callback(member: &Org, server: &str, request: Value) -> String {
+pub(super) async fn callback(member: &Org, server: &str, request: Value) -> String {
     let begun = member.post(&format!("/servers/{server}/connections"), request).await.expect(200);
     send(client().get(begun.string("/authorization_url")))
         .await
@@ -26,7 +26,7 @@ async fn callback(member: &Org, server: &str, request: Value) -> String {
 }
 
 impl Connected {
-    async fn new(mode: &str, lifetime_seconds: Option<u64>) -> Self {
+    pub async fn new(mode: &str, lifetime_seconds: Option<u64>) -> Self {
         let (org, issuer) = (stack().sign_up().await, Issuer::start().await);
         issuer.with(|issued| issued.lifetime_seconds = lifetime_seconds);
         let (server, mut visitor) =

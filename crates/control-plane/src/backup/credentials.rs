@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
@@ -72,4 +73,51 @@ pub(super) async fn settle(
     .execute(db)
     .await?;
     Ok(revived)
+}
+/// Tokens that are replaced as they are used, as the database had them. A backup's are long spent.
+pub(super) struct Rotating {
+    connections: Value,
+    refresh_tokens: Value,
+    clients: Value,
+}
+
+impl Rotating {
+    pub async fn read(db: &mut PgConnection) -> sqlx::Result<Self> {
+        let reading = sqlx::query_as!(
+            Self,
+            r#"select (select coalesce(json_agg(c), '[]') from connections c) as "connections!",
+                      (select coalesce(json_agg(r), '[]') from refresh_tokens r where coalesce(used_at > now() - interval '1 hour', true) and expires_at > now()) as "refresh_tokens!",
+                      (select coalesce(json_agg(u), '[]') from upstream_clients u) as "clients!""#
+        );
+        reading.fetch_one(db).await
+    }
+
+    /// Only what is newer than the backup's. So an account that has been disconnected since stays so.
+    pub async fn put_back(self, db: &mut PgConnection) -> sqlx::Result<()> {
+        sqlx::query!(
+            "with live as (select r.* from jsonb_populate_recordset(null::refresh_tokens, $2) r join passes on passes.id = r.pass_id),
+                  spent as (
+                      update refresh_tokens r set used_at = now() - interval '1 hour' from (select pass_id, max(expires_at) as newest from live group by 1) l
+                      where l.pass_id = r.pass_id and used_at is null and expires_at < newest and token_hash not in (select token_hash from live)
+                  ),
+                  current as (
+                      insert into refresh_tokens as r table live on conflict (token_hash)
+                      do update set used_at = least(r.used_at, excluded.used_at), late_uses = greatest(r.late_uses, excluded.late_uses)
+                  ),
+                  newer as (
+                      update connections c set (version, sealed_tokens, issuer, scopes, problem, connected_by, connected_at, renew_at, claimed_at, notes, failing_since, is_suspended)
+                          = (l.version + 1, l.sealed_tokens, l.issuer, l.scopes, l.problem, l.connected_by, l.connected_at, l.renew_at, null, l.notes, l.failing_since, l.is_suspended)
+                      from jsonb_populate_recordset(null::connections, $1) l where l.id = c.id and (l.connected_at, l.version) > (c.connected_at, c.version)
+                      returning c.server_id, c.issuer
+                  )
+             update upstream_clients u set sealed_client = l.sealed_client from jsonb_populate_recordset(null::upstream_clients, $3) l
+             where (l.server_id, l.issuer) = (u.server_id, u.issuer) and (u.server_id, u.issuer) in (table newer)",
+            self.connections,
+            self.refresh_tokens,
+            self.clients,
+        )
+        .execute(db)
+        .await
+        .map(drop)
+    }
 }

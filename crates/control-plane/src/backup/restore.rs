@@ -131,7 +131,7 @@ impl ControlPlane {
         let mut connection = connect(owner_url).await?;
         let mut db = connection.begin().await?;
         let mut manifest = None;
-        let mut still_good = Vec::new();
+        let (mut still_good, mut rotating) = (Vec::new(), None);
         if let Some(backup) = backup {
             if sqlx::query_scalar!("select to_regclass('organizations') is not null")
                 .fetch_one(&mut *db)
@@ -148,11 +148,15 @@ impl ControlPlane {
                     return Err(BackupError::Occupied(count));
                 }
                 still_good = credentials::all(&mut db).await?;
+                rotating = Some(credentials::Rotating::read(&mut db).await?);
             }
             manifest = Some(load_all(&mut db, backup).await?);
         }
         migrator().run(&mut *db).await?;
         force_row_security(&mut db, false).await?;
+        if let Some(rotating) = rotating {
+            rotating.put_back(&mut db).await?;
+        }
         let revived = credentials::settle(&mut db, &still_good, tokens).await?;
         let orgs = sqlx::query_scalar!("select id from organizations where deleted_at is null")
             .fetch_all(&mut *db)

@@ -36,6 +36,8 @@ pub(crate) struct OAuthClient {
     pub client_id: String,
     pub client_secret: Option<String>,
     pub token_endpoint_auth_method: Option<String>,
+    /// The scopes that we registered it for. Some issuers grant it no others.
+    pub registered_for: Option<Vec<String>>,
 }
 
 /// The crate's own answer refuses one with no `token_type`, or with `expires_in` as a string.
@@ -60,8 +62,15 @@ pub(super) enum Redemption<'a> {
 
 pub(super) struct Denied {
     pub why: String,
-    /// Asking again would get the same answer.
-    pub is_final: bool,
+    pub lasts: Lasts,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lasts {
+    ForNow,
+    /// Such as a wrong client secret. The tokens may still be good.
+    UntilMended,
+    ForGood,
 }
 
 impl oauth2::TokenResponse for Issued {
@@ -91,18 +100,30 @@ impl oauth2::TokenResponse for Issued {
 }
 
 impl Denied {
+    pub fn for_now(why: String) -> Self {
+        Self { why, lasts: Lasts::ForNow }
+    }
+
+    /// Beside the standard's own words are GitHub's and Slack's.
     fn answered(error: &str) -> Self {
-        Self {
-            why: format!("it answered {}", printable(error, 60)),
-            is_final: !["temporarily_unavailable", "server_error", "slow_down"].contains(&error),
-        }
+        let lasts = match error {
+            "invalid_grant" | "bad_refresh_token" | "invalid_refresh_token" => Lasts::ForGood,
+            "temporarily_unavailable"
+            | "server_error"
+            | "slow_down"
+            | "internal_error"
+            | "service_unavailable"
+            | "request_timeout"
+            | "ratelimited" => Lasts::ForNow,
+            _ => Lasts::UntilMended,
+        };
+        Self { why: format!("it answered {}", printable(error, 60)), lasts }
     }
 
     fn of(failure: RequestTokenError<Unanswered, BasicErrorResponse>) -> Self {
-        let passing = |why| Self { why, is_final: false };
         match failure {
             RequestTokenError::ServerResponse(answer) => Self::answered(answer.error().as_ref()),
-            RequestTokenError::Request(Unanswered(why)) => passing(why),
+            RequestTokenError::Request(Unanswered(why)) => Self::for_now(why),
             // Some give an error under HTTP 200.
             RequestTokenError::Parse(_, body)
                 if let Some(error) = serde_json::from_slice::<Value>(&body).unwrap_or_default()
@@ -111,14 +132,14 @@ impl Denied {
             {
                 Self::answered(error)
             }
-            _ => passing("it answered with no bearer token".to_owned()),
+            _ => Self::for_now("it answered with no bearer token".to_owned()),
         }
     }
 }
 
 impl Source {
     fn client(&self) -> Client {
-        let OAuthClient { client_id, client_secret, token_endpoint_auth_method: method } =
+        let OAuthClient { client_id, client_secret, token_endpoint_auth_method: method, .. } =
             &self.client;
         let supported = &self.authority.token_endpoint_auth_methods_supported;
         let is_posted = match method {
@@ -176,8 +197,11 @@ impl ControlPlane {
             .authorize_url(|| CsrfToken::new(state.to_owned()))
             .set_pkce_challenge(challenge)
             .add_scopes(source.oauth_scopes());
-        let extra =
-            source.options.params_for(&source.authority).into_iter().chain(source.resource_param());
+        let extra = source
+            .options
+            .params_for(&source.authority, &source.scopes)
+            .into_iter()
+            .chain(source.resource_param());
         Ok(extra
             .fold(request, |request, (name, value)| request.add_extra_param(name, value))
             .url()
@@ -191,7 +215,7 @@ impl ControlPlane {
         source: &Source,
         redemption: Redemption<'_>,
     ) -> Result<Issued, Denied> {
-        let redirect = self.redirect_url().map_err(|why| Denied { why, is_final: false })?;
+        let redirect = self.redirect_url().map_err(Denied::for_now)?;
         let client = source
             .client()
             .set_token_uri(TokenUrl::from_url(source.authority.token_endpoint.clone()))
@@ -231,10 +255,7 @@ impl ControlPlane {
             .as_ref()
             .is_some_and(|kind| kind.as_ref().eq_ignore_ascii_case("dpop"));
         if is_bound || !issued.access_token.secret().bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Denied {
-                why: "it answered with no bearer token".to_owned(),
-                is_final: false,
-            });
+            return Err(Denied::for_now("it answered with no bearer token".to_owned()));
         }
         Ok(issued)
     }

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use super::authority::lists;
 use super::client::{OAuthClient, Redemption};
 use super::discovery::Protection;
-use super::options::Options;
+use super::options::{OFFLINE, Options};
 use super::store::{Source, Tokens};
 use crate::oauth::AuthorizationRequest;
 use crate::{Action, Actor, ControlPlane, Error, Result};
@@ -44,7 +44,7 @@ pub struct ConnectRequest {
     pub client_id: Option<String>,
     #[schema(value_type = Option<String>, format = Password)]
     pub client_secret: Option<SecretString>,
-    /// Space-separated, in place of what the server asks for.
+    /// Space-separated, in place of what the server asks for. It is kept for later sign-ins, until an empty one is given.
     pub scope: Option<String>,
     /// True registers a new client, in place of the one that is kept or Toolgate's metadata document.
     pub register: Option<bool>,
@@ -121,6 +121,7 @@ impl ControlPlane {
                     .as_ref()
                     .map(|secret| secret.expose_secret().trim().to_owned()),
                 token_endpoint_auth_method: None,
+                registered_for: None,
             },
             (None, Some(sealed)) => {
                 return self
@@ -133,9 +134,10 @@ impl ControlPlane {
                     "Client credentials take a `client_id` and a `client_secret`.",
                 ));
             }
-            (None, None) => {
-                self.become_client(&protection.authority, must_register).await.map_err(failed)?
-            }
+            (None, None) => self
+                .become_client(&protection.authority, &protection.scopes, must_register)
+                .await
+                .map_err(failed)?,
         };
         Ok((client, false))
     }
@@ -213,7 +215,7 @@ impl ControlPlane {
         let kept: Option<Options> =
             stored.oauth_options.as_deref().map(serde_json::from_str).transpose()?;
         let mut options = kept.unwrap_or_default().with(request)?;
-        let protection = self.protection(&url, &mut options).await.map_err(failed)?;
+        let mut protection = self.protection(&url, &mut options).await.map_err(failed)?;
         // Some support it without saying so.
         let methods = &protection.authority.code_challenge_methods_supported;
         if !is_client_only
@@ -222,30 +224,39 @@ impl ControlPlane {
         {
             return Err(failed("its authorization server doesn't offer PKCE with S256".to_owned()));
         }
-        let (client, was_known) = self.client_at(actor, server, &protection, request).await?;
 
-        let Protection { authority, resource, scopes: asked } = protection;
         let id =
             ConnectionId::of(server, Some(actor.user).filter(|_| mode == ConnectionMode::Personal));
         let earlier = sqlx::query_scalar!(
             "select scopes from connections where id = $1 and issuer = $2",
             id.0,
-            authority.issuer
+            protection.authority.issuer
         );
         let earlier = earlier
             .fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?)
             .await?
             .unwrap_or_default();
-        let mut scopes = request.scope.as_ref().map_or([earlier, asked].concat(), |given| {
-            given.split_whitespace().map(str::to_owned).collect()
-        });
-        if !is_client_only && lists(&authority.scopes_supported, "offline_access") {
-            scopes.push("offline_access".to_owned());
+        let Protection { scopes, authority, .. } = &mut protection;
+        if let Some(chosen) = &options.scopes {
+            scopes.clone_from(chosen);
+        }
+        scopes.extend(
+            earlier.into_iter().filter(|scope| request.scope.is_none() && scope != OFFLINE),
+        );
+        // Alone, it would take the place of the issuer's default scopes.
+        if !is_client_only && !scopes.is_empty() && lists(&authority.scopes_supported, OFFLINE) {
+            scopes.push(OFFLINE.to_owned());
         }
         scopes.retain(|scope| is_scope(scope));
         scopes.sort();
         scopes.dedup();
         scopes.truncate(MOST_SCOPES);
+        let (client, was_known) = self.client_at(actor, server, &protection, request).await?;
+        let Protection { authority, resource, scopes } = protection;
+        let is_outgrown = client
+            .registered_for
+            .as_ref()
+            .is_some_and(|registered| scopes.iter().any(|scope| !registered.contains(scope)));
         let mut source =
             Source { url, resource, authority, client, scopes, is_client_only, options };
         let is_by_hand = source.client.client_secret.is_some()
@@ -254,9 +265,12 @@ impl ControlPlane {
             && !is_by_hand
             && !is_client_only
             && source.authority.registration_endpoint.is_some()
-            && self.has_forgotten(&source).await
+            && (is_outgrown || self.has_forgotten(&source).await)
         {
-            source.client = self.become_client(&source.authority, true).await.map_err(failed)?;
+            source.client = self
+                .become_client(&source.authority, &source.scopes, true)
+                .await
+                .map_err(failed)?;
         }
         Ok(Attempt {
             server,

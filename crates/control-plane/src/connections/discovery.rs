@@ -133,6 +133,7 @@ impl ControlPlane {
     pub(super) async fn become_client(
         &self,
         authority: &Authority,
+        scopes: &[String],
         must_register: bool,
     ) -> Result<OAuthClient, String> {
         if let Some(url) = self.settings.client_metadata_url.clone().filter(|_| {
@@ -144,6 +145,7 @@ impl ControlPlane {
                 client_id: url,
                 client_secret: None,
                 token_endpoint_auth_method: None,
+                registered_for: None,
             });
         }
         let by_hand = || {
@@ -159,13 +161,20 @@ impl ControlPlane {
             .find(|method| lists(&authority.token_endpoint_auth_methods_supported, method))
             .unwrap_or("client_secret_basic")
             .into();
-        let (status, answer) = self
-            .exchange(
-                endpoint,
-                HeaderMap::from_iter([(CONTENT_TYPE, headers::JSON)]),
-                Some(metadata.to_string()),
-            )
-            .await?;
+        let register = async |metadata: &Value| {
+            let json = HeaderMap::from_iter([(CONTENT_TYPE, headers::JSON)]);
+            self.exchange(endpoint, json, Some(metadata.to_string())).await
+        };
+        let mut scoped = metadata.clone();
+        if !scopes.is_empty() {
+            scoped["scope"] = scopes.join(" ").into();
+        }
+        let (mut status, mut answer) = register(&scoped).await?;
+        let mut registered_for = Some(scopes.to_vec());
+        // Others register a client only for scopes of their own, and grant a server's all the same.
+        if status.is_client_error() && !scopes.is_empty() {
+            ((status, answer), registered_for) = (register(&metadata).await?, None);
+        }
         let as_asked = metadata["token_endpoint_auth_method"].as_str().map(str::to_owned);
         serde_json::from_value::<OAuthClient>(answer)
             .ok()
@@ -173,6 +182,7 @@ impl ControlPlane {
                 token_endpoint_auth_method: client
                     .token_endpoint_auth_method
                     .or(as_asked.filter(|method| method != "none")),
+                registered_for,
                 ..client
             })
             .filter(|_| status.is_success())

@@ -64,7 +64,7 @@ impl ControlPlane {
              )
              insert into connections as c (id, org_id, server_id, user_id, sealed_tokens, issuer, scopes, connected_by, renew_at, notes) values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $12)
              on conflict (id) do update set version = c.version + 1, sealed_tokens = $5, issuer = $6, scopes = $7, connected_by = $8, renew_at = $9, notes = $12,
-                 connected_at = now(), problem = null, claimed_at = null",
+                 connected_at = now(), problem = null, claimed_at = null, failing_since = null, is_suspended = false",
             id.0,
             actor.org.0,
             server.0,

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use toolgate_core::text::printable;
+use url::Url;
 
 use super::authority::Authority;
-use super::connect::ConnectRequest;
+use super::connect::{ConnectRequest, MOST_SCOPES, is_scope};
 use crate::{Error, Result};
 
 const OWN_PARAMS: [&str; 10] = [
@@ -22,11 +23,14 @@ const OWN_PARAMS: [&str; 10] = [
     "state",
 ];
 const PARAMS_BYTES: usize = 2000;
+pub(super) const OFFLINE: &str = "offline_access";
 
 /// Kept with the server, so that each member's own sign-in goes the same way.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Options {
+    /// In place of those that the server asks for.
+    pub scopes: Option<Vec<String>>,
     pub omits_resource: bool,
     /// The issuer that the metadata may name, and the one that the server named when that was accepted.
     pub issuer: Option<String>,
@@ -37,6 +41,11 @@ pub(super) struct Options {
 impl Options {
     pub fn with(mut self, request: &ConnectRequest) -> Result<Self> {
         self.omits_resource = request.send_resource.map_or(self.omits_resource, |sends| !sends);
+        if let Some(scope) = &request.scope {
+            let words = scope.split_whitespace().filter(|word| is_scope(word));
+            let words = Vec::from_iter(words.take(MOST_SCOPES).map(str::to_owned));
+            self.scopes = Some(words).filter(|words| !words.is_empty());
+        }
         if let Some(issuer) = &request.issuer {
             (self.issuer, self.in_place_of) = (Some(issuer.trim().to_owned()), None);
         }
@@ -61,15 +70,17 @@ impl Options {
             && self.in_place_of.as_deref().is_none_or(|earlier| earlier == named)
     }
 
-    /// Google gives a refresh token only for these, and with no consent screen only the first time.
-    pub fn params_for(&self, authority: &Authority) -> BTreeMap<String, String> {
-        let is_google = authority
-            .authorization_endpoint
-            .as_ref()
-            .is_some_and(|url| url.host_str() == Some("accounts.google.com"));
-        let usual =
-            [("access_type", "offline"), ("prompt", "consent")].into_iter().filter(|_| is_google);
+    /// OpenID Connect gives `offline_access` only with a consent screen. Entra needs none, and there
+    /// it would stop those who may not consent for themselves. Google has a parameter of its own.
+    pub fn params_for(&self, authority: &Authority, scopes: &[String]) -> BTreeMap<String, String> {
+        let consent = ("prompt", "consent");
+        let usual = match authority.authorization_endpoint.as_ref().and_then(Url::host_str) {
+            Some("accounts.google.com") => vec![("access_type", "offline"), consent],
+            Some("login.microsoftonline.com") => Vec::new(),
+            _ => Vec::from_iter(scopes.iter().any(|scope| scope == OFFLINE).then_some(consent)),
+        };
         usual
+            .into_iter()
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .chain(self.authorization_params.clone())
             .collect()
@@ -81,12 +92,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn google_is_asked_for_offline_access() {
-        let at = |page: &str| {
+    fn each_issuer_is_asked_for_offline_access_in_its_own_way() {
+        let at = |page: &str, scope: &str| {
             let metadata = serde_json::json!({"issuer": page, "authorization_endpoint": page, "token_endpoint": page});
-            Options::default().params_for(&serde_json::from_value(metadata).unwrap())
+            Options::default()
+                .params_for(&serde_json::from_value(metadata).unwrap(), &[scope.to_owned()])
         };
-        assert_eq!(at("https://accounts.google.com/o/oauth2/v2/auth")["access_type"], "offline");
-        assert!(at("https://id.example.com/authorize").is_empty());
+        assert_eq!(
+            at("https://accounts.google.com/o/oauth2/v2/auth", "mail")["access_type"],
+            "offline"
+        );
+        assert_eq!(at("https://id.example.com/authorize", OFFLINE)["prompt"], "consent");
+        assert!(at("https://id.example.com/authorize", "mail").is_empty());
+        assert!(at("https://login.microsoftonline.com/common/authorize", OFFLINE).is_empty());
     }
 }

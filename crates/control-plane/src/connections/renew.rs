@@ -1,107 +1,159 @@
 //! Renewing tokens: ahead of their expiry, and when a gateway has had one refused. An issuer may
 //! revoke everything if a refresh token is used twice, so each version is renewed by one replica.
 
+use std::fmt::Display;
 use std::time::Duration;
 
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use tokio::task::JoinHandle;
+use toolgate_client::{DiscoveryError, discover};
 use toolgate_core::ids::{ConnectionId, Shard};
 use toolgate_ledger::Trouble;
 
-use super::client::{Denied, Redemption};
+use super::client::{Denied, Lasts, Redemption};
 use super::connect::{MOST_SCOPES, is_scope};
 use super::store::Tokens;
 use crate::jobs::Next;
 use crate::notices::Notice;
 use crate::{ControlPlane, Error, Result};
 
+const NOT_RENEWED: &str = "It could not be renewed";
 const RENEWALS_A_MINUTE: u32 = 40;
 /// New tokens exist nowhere else, so storing them is tried for a while, though for less than a claim lasts.
 const STORE_ATTEMPTS: usize = 8;
 
 impl ControlPlane {
-    async fn successor(&self, Tokens { source, refresh, .. }: Tokens) -> Result<Tokens, Denied> {
-        let answer = match &refresh {
-            _ if source.is_client_only => {
-                self.request_token(&source, Redemption::Credentials).await?
-            }
-            Some(token) => self.request_token(&source, Redemption::Refresh(token)).await?,
-            None => {
-                return Err(Denied {
-                    why: "its token was refused, and it came with no way to renew it".to_owned(),
-                    is_final: true,
-                });
-            }
+    /// For a token that can't be renewed. One 401 may have been the server's own trouble.
+    async fn still_takes(&self, Tokens { source, access, .. }: &Tokens) -> Result<(), Denied> {
+        let passing = |why: &dyn Display| Denied::for_now(why.to_string());
+        let uri = source.url.as_str().parse().map_err(|error| passing(&error))?;
+        let bearer = format!("Bearer {access}").parse().map_err(|error| passing(&error))?;
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, bearer)]);
+        let is_refused = async |headers: &HeaderMap| match discover(
+            &self.settings.egress,
+            &uri,
+            headers,
+            self.settings.limits.discovery,
+        )
+        .await
+        {
+            Err(DiscoveryError::Unauthorized { .. }) => Ok(true),
+            found => found.map(|_| false).map_err(|error| passing(&error)),
         };
-        Ok(Tokens::new(source, answer, refresh))
+        // A server that lists its tools to anyone says nothing of a token that way.
+        if is_refused(&headers).await? || !is_refused(&HeaderMap::new()).await? {
+            let why = "its token was refused, and it came with no way to renew it".to_owned();
+            return Err(Denied { why, lasts: Lasts::UntilMended });
+        }
+        Ok(())
+    }
+
+    async fn successor(&self, tokens: Tokens) -> Result<Tokens, Denied> {
+        let redemption = match &tokens.refresh {
+            _ if tokens.source.is_client_only => Redemption::Credentials,
+            Some(token) => Redemption::Refresh(token),
+            None => return self.still_takes(&tokens).await.map(|()| tokens),
+        };
+        let answer = self.request_token(&tokens.source, redemption).await?;
+        Ok(Tokens::new(tokens.source, answer, tokens.refresh))
     }
 
     /// Stores the next version, unless someone has connected or disconnected it meanwhile.
-    async fn supersede(
-        &self,
-        id: ConnectionId,
-        version: i64,
-        outcome: &Result<Tokens, Denied>,
-    ) -> Result<()> {
-        let tokens = outcome.as_ref().ok();
-        let mut db = self.database.across_tenants().begin().await?;
-        let row = sqlx::query!(
-            r#"with changed as (
-                   update connections set version = version + 1, sealed_tokens = $3, renew_at = $4, problem = coalesce($5, problem), claimed_at = null
-                   where id = $1 and version = $2 returning id, org_id, server_id, connected_by
-               ), queued as (insert into outbox (org_id, kind, subject_id) select org_id, 'connection', id from changed)
-               select c.org_id, c.server_id, c.connected_by, s.name from changed c join servers s on s.id = c.server_id"#,
+    async fn supersede(&self, id: ConnectionId, version: i64, tokens: &Tokens) -> Result<()> {
+        let storing = sqlx::query_scalar!(
+            "with changed as (
+                 update connections set version = version + 1, sealed_tokens = $3, renew_at = $4, claimed_at = null, failing_since = null, is_suspended = false,
+                     problem = case when not starts_with(problem, $5) then problem end
+                 where id = $1 and version = $2 returning id, org_id
+             ), orphaned as (
+                 insert into retired_tokens (connection_id, version, org_id, server_id, connected_by, sealed_tokens)
+                 select id, version, org_id, server_id, connected_by, $3 from connections where id = $1 and version <> $2 and sealed_tokens is null
+                 on conflict do nothing
+             )
+             insert into outbox (org_id, kind, subject_id) select org_id, 'connection', id from changed returning org_id",
             id.0,
             version,
-            tokens.map(|tokens| self.seal_for("tokens", id.0, tokens)).transpose()?,
-            tokens.and_then(|tokens| tokens.renew_at),
-            outcome
-                .as_ref()
-                .err()
-                .map(|denied| format!("It could not be renewed: {}.", denied.why)),
+            self.seal_for("tokens", id.0, tokens)?,
+            tokens.renew_at,
+            NOT_RENEWED,
         );
-        let Some(row) = row.fetch_optional(&mut *db).await? else { return Ok(()) };
-        if tokens.is_none() {
+        if let Some(org) = storing.fetch_optional(self.database.across_tenants()).await? {
+            // The outbox tries again.
+            let _ = self.publish_urgent(org.into()).await;
+        }
+        Ok(())
+    }
+
+    /// Tokens are given up only when the issuer says that they are dead, or after a week of trying ever less often.
+    async fn note_failure(&self, id: ConnectionId, version: i64, denied: &Denied) -> Result<()> {
+        tracing::warn!(connection = %id, why = denied.why, "a token could not be renewed");
+        let mut db = self.database.across_tenants().begin().await?;
+        let noting = sqlx::query!(
+            r#"with old as (
+                   select id, problem, is_suspended, lasted, $4 and not is_suspended as suspends, $5 or lasted > interval '7 days' as ends
+                   from connections, lateral (select now() - coalesce(failing_since, now())) failing (lasted) where id = $1 and version = $2 for update of connections
+               )
+               update connections c set claimed_at = null, failing_since = now() - lasted, is_suspended = old.is_suspended or suspends,
+                   renew_at = now() + least(greatest(lasted / 4, interval '20 seconds'), interval '1 hour'),
+                   version = c.version + (suspends or ends)::int, sealed_tokens = case when not ends then sealed_tokens end,
+                   problem = case when $4 or lasted > interval '5 minutes' then $3 else c.problem end
+               from old, servers s where c.id = old.id and s.id = c.server_id
+               returning c.org_id, c.server_id, c.connected_by, s.name, suspends or ends as "is_withdrawn!",
+                   c.problem is not null and (old.problem is null or suspends) as "is_news!""#,
+            id.0,
+            version,
+            format!("{NOT_RENEWED}: {}.", denied.why),
+            denied.lasts != Lasts::ForNow,
+            denied.lasts == Lasts::ForGood,
+        );
+        let Some(row) = noting.fetch_optional(&mut *db).await? else { return Ok(()) };
+        if row.is_news {
             Notice::connection_failing(row.server_id.into(), &row.name, &row.connected_by)
                 .queue(&mut db, row.org_id.into())
                 .await?;
         }
+        sqlx::query!(
+            "insert into outbox (org_id, kind, subject_id) select $1, 'connection', $2 where $3",
+            row.org_id,
+            id.0,
+            row.is_withdrawn
+        )
+        .execute(&mut *db)
+        .await?;
         db.commit().await?;
-        // The outbox tries again.
         let _ = self.publish_urgent(row.org_id.into()).await;
         Ok(())
     }
 
     async fn renew_once(&self, id: ConnectionId, version: i64) -> Result<()> {
-        let claiming = sqlx::query_scalar!(
+        let claiming = sqlx::query!(
             r#"update connections set claimed_at = now()
                where id = $1 and version = $2 and sealed_tokens is not null and coalesce(claimed_at < now() - interval '2 minutes', true)
-               returning sealed_tokens as "sealed!""#,
+               returning server_id, sealed_tokens as "sealed!""#,
             id.0,
             version,
         );
-        let Some(sealed) = claiming.fetch_optional(self.database.across_tenants()).await? else {
+        let Some(row) = claiming.fetch_optional(self.database.across_tenants()).await? else {
             return Ok(());
         };
         let outcome = match self.throttle(&format!("renew {id}"), 60, RENEWALS_A_MINUTE).await {
-            Ok(()) => self.successor(self.open_for("tokens", id.0, &sealed)?).await,
-            Err(_) => Err(Denied { why: "it was renewed too often".to_owned(), is_final: false }),
+            Ok(()) => {
+                self.successor(self.open_tokens(id.0, row.server_id, &row.sealed).await?).await
+            }
+            Err(_) => Err(Denied::for_now("it was renewed too often".to_owned())),
         };
-        if let Err(Denied { why, is_final: false }) = &outcome {
-            tracing::warn!(connection = %id, why, "a token could not be renewed; retrying");
-            let postponing = sqlx::query!(
-                "update connections set claimed_at = null, renew_at = now() + interval '20 seconds' where id = $1 and version = $2",
-                id.0,
-                version
-            );
-            return Ok(postponing.execute(self.database.across_tenants()).await.map(drop)?);
-        }
+        let tokens = match outcome {
+            Ok(tokens) => tokens,
+            Err(denied) => return self.note_failure(id, version, &denied).await,
+        };
         for _ in 1..STORE_ATTEMPTS {
-            match self.supersede(id, version, &outcome).await {
+            match self.supersede(id, version, &tokens).await {
                 Err(Error::Unavailable(..)) => tokio::time::sleep(Duration::from_secs(2)).await,
                 stored => return stored,
             }
         }
-        self.supersede(id, version, &outcome).await
+        self.supersede(id, version, &tokens).await
     }
 
     /// It goes on by itself, so that new tokens are stored whoever was waiting for them.
@@ -120,7 +172,7 @@ impl ControlPlane {
         let mut db = self.database.across_tenants().begin().await?;
         let row = sqlx::query!(
             "update connections c set scopes = array(select distinct unnest(c.scopes || $2::text[]) limit 200), problem = 'The server wants more access than was granted.'
-             from servers s where c.id = $1 and s.id = c.server_id and c.sealed_tokens is not null and not c.scopes @> $2
+             from servers s where c.id = $1 and s.id = c.server_id and c.sealed_tokens is not null and (c.problem is null or not c.scopes @> $2)
              returning c.org_id, c.server_id, c.connected_by, s.name",
             id.0,
             &wanted as _,

@@ -28,7 +28,10 @@ impl ControlPlane {
                 .await?
             }
         };
-        let Some(endpoint) = &authority.revocation_endpoint else { return Ok(()) };
+        let is_same = authority.issuer == source.authority.issuer;
+        let Some(endpoint) = &authority.revocation_endpoint.filter(|_| is_same) else {
+            return Ok(());
+        };
         let refresh = refresh.map(|token| RefreshToken::new(token).into());
         for token in refresh.into_iter().chain([AccessToken::new(access).into()]) {
             self.revoke_at(&source, endpoint, token).await?;
@@ -42,12 +45,12 @@ impl ControlPlane {
             "update retired_tokens set attempts = attempts + 1, due_at = now() + 2 ^ attempts * interval '1 minute'
              where (connection_id, version) in (
                  select connection_id, version from retired_tokens where due_at <= now() order by due_at limit 50 for update skip locked
-             ) returning connection_id, version, sealed_tokens, attempts"
+             ) returning connection_id, version, server_id, sealed_tokens, attempts"
         );
         let revocations = claiming.fetch_all(db).await?.into_iter().map(async |row| {
-            let outcome = match self.open_for("tokens", row.connection_id, &row.sealed_tokens) {
+            let outcome = match self.open_tokens(row.connection_id, row.server_id, &row.sealed_tokens).await {
                 Ok(tokens) => self.revoke_upstream(tokens).await,
-                Err(_) => Err("they don't open with TOOLGATE_STORAGE_KEYS".to_owned()),
+                Err(_) => Err("they can't be read, or don't open with TOOLGATE_STORAGE_KEYS".to_owned()),
             };
             if let Err(why) = &outcome {
                 tracing::warn!(connection = %row.connection_id, why, attempt = row.attempts, "an account's tokens could not be revoked");

@@ -116,13 +116,37 @@ impl ControlPlane {
         )?)
     }
 
+    /// With the client's secret as an admin last gave it, which may be newer than the connection.
+    pub(super) async fn open_tokens(
+        &self,
+        id: Uuid,
+        server: Uuid,
+        sealed: &[u8],
+    ) -> Result<Tokens> {
+        let mut tokens: Tokens = self.open_for("tokens", id, sealed)?;
+        let Source { authority: Authority { issuer, .. }, client, .. } = &mut tokens.source;
+        let kept = sqlx::query_scalar!(
+            "select sealed_client from upstream_clients where server_id = $1 and issuer = $2",
+            server,
+            &*issuer
+        );
+        if let Some(sealed) = kept.fetch_optional(self.database.across_tenants()).await? {
+            let latest: OAuthClient =
+                self.open_for(&format!("client {issuer}"), server, &sealed)?;
+            if latest.client_id == client.client_id {
+                *client = latest;
+            }
+        }
+        Ok(tokens)
+    }
+
     pub(crate) async fn connection_publications(
         &self,
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Vec<Publication>> {
         let rows = sqlx::query!(
-            "select id, version, sealed_tokens from connections where id = any($1)",
+            "select id, version, case when not is_suspended then sealed_tokens end as sealed_tokens from connections where id = any($1)",
             ids
         )
         .fetch_all(db)
@@ -153,7 +177,7 @@ impl ControlPlane {
         let row = sqlx::query!(
             r#"select c.id, c.version, c.sealed_tokens as "sealed!" from connections c left join memberships m using (org_id, user_id)
                where c.server_id = $1 and c.sealed_tokens is not null and (c.user_id is null or m.role = 'admin')
-               order by c.user_id is not null, c.connected_at limit 1"#,
+               order by c.user_id is not null, c.is_suspended, c.connected_at limit 1"#,
             server.0,
         );
         let Some(row) = row.fetch_optional(self.database.across_tenants()).await? else {

@@ -19,7 +19,7 @@ pub struct Connection {
     pub connected_at: DateTime,
     pub issuer: String,
     pub scopes: Vec<String>,
-    /// False once it can't be renewed.
+    /// False while no call can use it.
     pub is_working: bool,
     /// Why it should be connected again.
     pub problem: Option<String>,
@@ -34,10 +34,12 @@ pub struct OwnAccount {
     pub server_name: String,
     /// Null unless you have one there that works.
     pub connection_id: Option<ConnectionId>,
+    /// One that should be connected again.
+    pub failing_connection_id: Option<ConnectionId>,
 }
 
 impl ControlPlane {
-    /// At one server or in one toolbox, with its name, or else wherever the person's team URLs lead.
+    /// At one server or in one toolbox, with its name, or else wherever the person has one or their team URLs lead.
     pub async fn own_accounts(
         &self,
         actor: &Actor,
@@ -46,10 +48,12 @@ impl ControlPlane {
         let mut db = self.authorize(actor, Action::ReadOwn).await?;
         let listing = sqlx::query!(
             r#"select s.id, s.name, connection_mode is not distinct from 'personal' as "is_personal!",
-                      (select id from connections where server_id = s.id and user_id = $1 and sealed_tokens is not null and problem is null) as connection_id
+                      (select id from connections where server_id = s.id and user_id = $1 and sealed_tokens is not null and problem is null) as connection_id,
+                      (select id from connections where server_id = s.id and user_id = $1 and problem is not null) as failing_connection_id
                from servers s where deleted_at is null and id in (
                    select server_id from servers_open_to($1) where $2::uuid is null or $2 in (server_id, toolbox_id)
                    union all select server_id from toolbox_members where $3 and toolbox_id = $2 union all select $2 where $3
+                   union all select server_id from connections where $2 is null and user_id = $1 and sealed_tokens is not null
                ) order by s.name, s.id"#,
             actor.user.0,
             within.map(Target::id),
@@ -65,6 +69,7 @@ impl ControlPlane {
             server_id: row.id.into(),
             server_name: row.name,
             connection_id: row.connection_id.map(ConnectionId),
+            failing_connection_id: row.failing_connection_id.map(ConnectionId),
         });
         Ok((name, accounts.collect()))
     }
@@ -80,7 +85,7 @@ impl ControlPlane {
         let mut db = self.authorize(actor, Action::ReadClients).await?;
         server_name(&mut db, server).await?;
         let rows = sqlx::query!(
-            r#"select id, user_id, connected_by, connected_at, issuer, scopes, problem, notes, sealed_tokens is not null as "is_working!" from connections
+            r#"select id, user_id, connected_by, connected_at, issuer, scopes, problem, notes, sealed_tokens is not null and not is_suspended as "is_working!" from connections
                where server_id = $1 and id < $2 and (sealed_tokens is not null or problem is not null) and ($4 or coalesce(user_id = $5, true))
                order by id desc limit $3"#,
             server.0,

@@ -173,13 +173,13 @@ impl ControlPlane {
             Offer,
             r#"select g.id as grant, g.name as grant_name, o.id as org, o.name as organization, s.id as server, s.name as server_name,
                    s.connection_mode is not distinct from 'personal' and not exists (
-                       select from connections where server_id = s.id and user_id = $1 and sealed_tokens is not null
+                       select from connections where server_id = s.id and user_id = $1 and sealed_tokens is not null and not is_suspended
                    ) as "needs_connection!",
                       array(select server_id from toolbox_members where toolbox_id = s.id order by position) as "member_ids!",
                       array(select name from toolbox_members join servers t on t.id = server_id where toolbox_id = s.id order by position) as "member_names!",
                       array(
                           select name from toolbox_members join servers t on t.id = server_id where toolbox_id = s.id and connection_mode = 'personal'
-                              and not exists (select from connections c where c.server_id = t.id and user_id = $1 and sealed_tokens is not null)
+                              and not exists (select from connections c where c.server_id = t.id and user_id = $1 and sealed_tokens is not null and not is_suspended)
                           order by position
                       ) as "unconnected!"
                from memberships m join organizations o on o.id = m.org_id join grants g on g.org_id = m.org_id join servers s on s.id = g.server_id
