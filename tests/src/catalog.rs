@@ -118,6 +118,16 @@ async fn a_tenants_server_is_public_only_once_the_operator_publishes_it() {
     assert_eq!(slugs("aardvark").await, ["our-zoo"]);
     let record = nobody().await.get("/catalog/servers/our-zoo").await;
     assert!(record["remote_url"] == upstream.url && !record.text.contains("hunter2"));
+    let named =
+        json!({"name": "Our Zoo", "url": format!("{}/hunter2aBcDeFgH1jKlMnOp", upstream.url)});
+    let other = org.post("/servers", named).await.expect(201).id();
+    let correction =
+        json!({"tool": "get_aardvark", "category": "write", "reason": "It ate hunter2."});
+    org.post(&format!("/servers/{other}/override"), correction).await.expect(200);
+    assert_contains(command(&["catalog", "publish", &other]).await.1, "already has `our-zoo`");
+    assert_eq!(command(&["catalog", "publish", &other, "--slug", "our-zoo"]).await.0, 0);
+    let record = nobody().await.get("/catalog/servers/our-zoo").await;
+    assert!(record["tools"][0]["category"] == "write" && !record.text.contains("hunter2"));
     assert_eq!(command(&["catalog", "remove", "our-zoo"]).await.0, 0);
     nobody().await.get("/catalog/servers/our-zoo").await.expect(404);
 }

@@ -56,6 +56,27 @@ pub fn without_secrets(url: &url::Url) -> url::Url {
     bare
 }
 
+/// A word this long, with letters and digits, is taken for a key.
+const SHORTEST_KEY: usize = 20;
+
+pub fn looks_like_key(word: &str) -> bool {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+".contains(c));
+    let longest_run = word.split(['-', '_']).map(str::len).max().unwrap_or_default();
+    let digits = word.chars().filter(char::is_ascii_digit).count();
+    is_plain && word.len() >= SHORTEST_KEY && longest_run >= 8 && digits >= 2
+}
+
+pub fn has_path_key(url: &url::Url) -> bool {
+    url.path().split('/').any(looks_like_key)
+}
+
+pub fn with_path_keys(url: &url::Url, instead: impl Fn(&str) -> String) -> url::Url {
+    let shown = |part: &str| if looks_like_key(part) { instead(part) } else { part.to_owned() };
+    let mut changed = url.clone();
+    changed.set_path(&Vec::from_iter(url.path().split('/').map(shown)).join("/"));
+    changed
+}
+
 /// The parts of a text that have a secret's shape.
 pub fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
     SECRET_TEXT.find_iter(text).map(|found| found.as_str())

@@ -257,9 +257,9 @@ fn collect_header_arguments(
     }
 }
 
-impl ToolFacts {
-    pub fn new(tool: &ToolDefinition, category: Category, traits: &[Trait]) -> Self {
-        let schema = tool.input_schema();
+impl ToolDefinition {
+    pub fn header_arguments(&self) -> Vec<HeaderArgument> {
+        let schema = self.input_schema();
         let mut header_arguments = Vec::new();
         // An escape could spell the key too.
         if schema.raw().contains("x-mcp-header") || schema.raw().contains("\\u00") {
@@ -270,6 +270,12 @@ impl ToolFacts {
                 &mut header_arguments,
             );
         }
+        header_arguments
+    }
+}
+
+impl ToolFacts {
+    pub fn new(tool: &ToolDefinition, category: Category, traits: &[Trait]) -> Self {
         let app = tool.json().get("_meta").and_then(|meta| {
             meta.get("ui")
                 .and_then(|ui| ui.get("resourceUri"))
@@ -281,7 +287,7 @@ impl ToolFacts {
             traits: Some(traits.to_vec()),
             app: app.filter(|uri| uri.starts_with("ui://")).map(String::from),
             required_arguments: Some(tool.required_arguments().collect()),
-            header_arguments,
+            header_arguments: tool.header_arguments(),
         }
     }
 }

@@ -1,32 +1,32 @@
 //! What in a batch of records someone should hear of: a stale credential, a full limit, or a burst of refusals.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use sqlx::PgConnection;
-use toolgate_core::clock::from_millis;
+use toolgate_core::clock::{DateTime, from_millis};
 use toolgate_ledger::{Fact, Record};
 use toolgate_policy::{Code, Ruling};
 
 use crate::notices::{Notice, notice_bursts};
 
 /// Whoever paused a grant knows that its calls are refused.
-fn refusing_grant(record: &Record) -> Option<uuid::Uuid> {
+fn refusing_grant(record: &Record) -> Option<(uuid::Uuid, DateTime)> {
     match &record.fact {
         Fact::Decision(call)
             if call.decision == Ruling::Deny
                 && !call.is_shadow
                 && call.code != Some(Code::Paused) =>
         {
-            Some(call.grant.0)
+            Some((call.grant.0, from_millis(record.at_ms)))
         }
         _ => None,
     }
 }
 
 pub(super) async fn raise(db: &mut PgConnection, records: &[Record]) -> sqlx::Result<()> {
-    let refusing = BTreeSet::from_iter(records.iter().filter_map(refusing_grant));
+    let refusing = BTreeMap::from_iter(records.iter().filter_map(refusing_grant));
     if !refusing.is_empty() {
-        notice_bursts(db, &Vec::from_iter(refusing)).await?;
+        notice_bursts(db, refusing).await?;
     }
     let mut full = HashMap::new();
     let mut refused = Vec::new();
@@ -35,7 +35,8 @@ pub(super) async fn raise(db: &mut PgConnection, records: &[Record]) -> sqlx::Re
             Fact::Decision(decision)
                 if decision.code == Some(Code::Limit) && !decision.is_shadow =>
             {
-                full.entry((decision.grant, &decision.rule)).or_insert((record, decision));
+                full.entry((decision.grant, decision.server, &decision.rule))
+                    .or_insert((record, decision));
             }
             Fact::Outcome(outcome) if matches!(outcome.status, Some(401 | 407)) => {
                 refused.push((record.org, outcome))
@@ -44,7 +45,7 @@ pub(super) async fn raise(db: &mut PgConnection, records: &[Record]) -> sqlx::Re
         }
     }
     if !full.is_empty() {
-        let ids = Vec::from_iter(full.keys().map(|(grant, _)| grant.0));
+        let ids = Vec::from_iter(full.keys().map(|(grant, ..)| grant.0));
         let heard = sqlx::query!(
             "select id, name from grants g where id = any($1) and exists (select from channels where org_id = g.org_id)",
             &ids

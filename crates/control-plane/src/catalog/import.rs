@@ -10,6 +10,7 @@ use toolgate_risk::model::rater_digest;
 
 use super::profile::Observed;
 use super::record::{Listing, RecordSource, slug};
+use super::store::public_url;
 use crate::jobs::Next;
 use crate::servers::parse_url;
 use crate::{ControlPlane, Error, Result};
@@ -77,14 +78,11 @@ impl ControlPlane {
             )));
         }
         let mut tools = self.compute_for_operator(move || Tool::rate_all(&definitions)).await?;
-        // A rating that was made with the description at hand can't be bettered without it.
-        for (tool, given) in tools
-            .iter_mut()
-            .zip(entry["tools"].as_array().into_iter().flatten())
-            .filter(|(tool, _)| tool.description.is_empty())
-        {
+        // A rating that was made with the whole definition at hand can't be bettered without it.
+        for (tool, given) in tools.iter_mut().zip(entry["tools"].as_array().into_iter().flatten()) {
             if let Some(given) =
                 Tool::deserialize(given).ok().filter(|given| given.name == tool.name)
+                && (tool.description.is_empty() || given.is_poisoned_elsewhere())
             {
                 tool.rating = given.rating;
             }
@@ -103,8 +101,7 @@ impl ControlPlane {
         digest: &str,
         rank: Option<i32>,
     ) -> Result<()> {
-        let mut url = entry["remote_url"].as_str().map(parse_url).transpose()?;
-        url.iter_mut().for_each(|url| url.set_query(None));
+        let url = entry["remote_url"].as_str().map(parse_url).transpose()?.and_then(public_url);
         let versions = Vec::<String>::deserialize(&entry["protocol_versions"]).unwrap_or_default();
         // A file's word isn't evidence, so nothing from one is ever verified.
         let observed = Observed {

@@ -3,8 +3,11 @@
 use std::cmp::Reverse;
 
 use toolgate_core::ids::ServerId;
+use toolgate_core::masking::has_path_key;
 use toolgate_risk::model::rater_digest;
 use toolgate_risk::{Source, Summary, Tool};
+
+use url::Url;
 
 use super::index;
 use super::record::{RecordSource, RecordSummary, slug, today};
@@ -24,9 +27,26 @@ fn rated_again(tools: Vec<Tool>) -> Vec<Tool> {
             old.rating.evidence.iter().any(|evidence| evidence.source == Source::Override);
         let lost_description = old.description.is_empty()
             && old.rating.evidence.iter().any(|evidence| evidence.source == Source::Description);
-        if is_corrected || lost_description { old } else { new }
+        if is_corrected || lost_description || old.is_poisoned_elsewhere() { old } else { new }
     };
     tools.into_iter().zip(Tool::rate_all(&definitions)).map(newer).collect()
+}
+
+/// An admin's reason for a correction is their organization's own.
+fn without_reasons(mut tool: Tool) -> Tool {
+    let of_category = tool.rating.evidence.iter_mut().map(|own| (own.source, &mut own.quote));
+    let of_traits = tool.rating.trait_evidence.iter_mut().map(|own| (own.source, &mut own.quote));
+    of_category
+        .chain(of_traits)
+        .filter(|(source, _)| *source == Source::Override)
+        .for_each(|(_, quote)| quote.clear());
+    tool
+}
+
+/// Without its query, and `None` where its path may hold a key.
+pub(super) fn public_url(mut url: Url) -> Option<Url> {
+    url.set_query(None);
+    Some(url).filter(|url| !has_path_key(url))
 }
 
 impl ControlPlane {
@@ -102,7 +122,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Copies a tenant's server into the catalog, without its headers or its URL's query. Gives its slug.
+    /// Copies a tenant's server into the catalog, without its credentials. Gives its slug.
     pub async fn publish_server(&self, id: ServerId, chosen_slug: Option<&str>) -> Result<String> {
         let server = load_server(&mut *self.database.across_tenants().acquire().await?, id).await?;
         let slug = slug(chosen_slug.unwrap_or(&server.summary.name));
@@ -110,7 +130,7 @@ impl ControlPlane {
             _ if slug.is_empty() => {
                 return Err(Error::invalid("slug", "A slug needs a letter or a digit."));
             }
-            Some((_, source)) if source != RecordSource::Published && chosen_slug.is_none() => {
+            Some((digest, _)) if digest != id.to_string() && chosen_slug.is_none() => {
                 return Err(Error::Conflict(format!(
                     "The catalog already has `{slug}`. Choose a slug, or name that one to replace it."
                 )));
@@ -128,7 +148,7 @@ impl ControlPlane {
             observed_on: Some(today()),
             deprecated: None,
             sse_only: false,
-            remote_url: server.summary.url.split('?').next().map(str::to_owned),
+            remote_url: server.summary.url.parse().ok().and_then(public_url).map(String::from),
             package: None,
             grade: server.summary.grade,
             tool_count: server.tools.len(),
@@ -137,8 +157,8 @@ impl ControlPlane {
         };
         self.store_record(
             &summary,
-            server.tools.into_iter().map(|tool| tool.tool).collect(),
-            "",
+            server.tools.into_iter().map(|tool| without_reasons(tool.tool)).collect(),
+            &id.to_string(),
             Some(0),
         )
         .await?;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::ids::{GrantId, ServerId};
 use toolgate_core::masking::without_secrets;
+use toolgate_core::token::fingerprint;
 use url::Url;
 use utoipa::ToSchema;
 
@@ -15,7 +16,7 @@ use crate::{Action, Actor, ControlPlane, Result};
 #[serde(deny_unknown_fields)]
 pub struct WantedServer {
     pub name: String,
-    /// For a remote server. A key in its query is left out.
+    /// For a remote server. A key in its query is left out, and any other value, or part of its path, may be given as its fingerprint.
     pub url: Option<String>,
     /// For a local one, such as `npm:@playwright/mcp`. Where either side names none, the name decides.
     pub package: Option<String>,
@@ -36,6 +37,16 @@ fn address_of(url: &Url) -> String {
     url.into()
 }
 
+fn is_same_address(own: &str, wanted: &str) -> bool {
+    let parts = |address| Vec::from_iter(str::split(address, ['/', '?', '&', '=']));
+    let (own, wanted) = (parts(own), parts(wanted));
+    own.len() == wanted.len()
+        && own
+            .iter()
+            .zip(wanted)
+            .all(|(own, wanted)| *own == wanted || fingerprint(own.as_bytes()) == wanted)
+}
+
 impl WantedServer {
     /// Oldest first.
     pub(super) async fn matches(&self, db: &mut PgConnection) -> Result<Vec<ServerId>> {
@@ -45,7 +56,9 @@ impl WantedServer {
         );
         let mut all = listing.fetch_all(db).await?;
         all.retain(|server| match (&address, self.package.as_ref().zip(server.package.as_ref())) {
-            (Some(address), _) => server.url.parse().is_ok_and(|url| address_of(&url) == *address),
+            (Some(address), _) => {
+                server.url.parse().is_ok_and(|url| is_same_address(&address_of(&url), address))
+            }
             (None, Some((wanted, own))) => server.is_local && wanted.eq_ignore_ascii_case(own),
             (None, None) => {
                 server.is_local && server.name.to_lowercase() == self.name.trim().to_lowercase()

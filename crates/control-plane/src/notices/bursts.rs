@@ -1,7 +1,10 @@
 //! Noticing that a grant's calls are being refused in a burst.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
+use toolgate_core::clock::DateTime;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -18,14 +21,20 @@ pub struct RefusalThreshold {
     pub refusals: u32,
 }
 
-/// For the grants that have just had a refusal, once that is in their rollups.
-pub(crate) async fn notice_bursts(db: &mut PgConnection, grants: &[Uuid]) -> sqlx::Result<()> {
+/// For grants with the time of their latest refusal, once that is in their rollups. The log may be behind.
+pub(crate) async fn notice_bursts(
+    db: &mut PgConnection,
+    latest: BTreeMap<Uuid, DateTime>,
+) -> sqlx::Result<()> {
+    let (grants, times): (Vec<_>, Vec<_>) = latest.into_iter().unzip();
     let finding = sqlx::query!(
-        r#"select g.id, g.org_id, g.name, refusals as "refusals!" from grants g join organizations o on o.id = g.org_id, lateral (
-               select sum(calls)::bigint from call_rollups where grant_id = g.id and minute > now() - interval '5 minutes' and decision = 'deny'
+        r#"select g.id, g.org_id, g.name, refusals as "refusals!"
+           from unnest($1::uuid[], $2::timestamptz[]) latest (id, at) join grants g using (id) join organizations o on o.id = g.org_id, lateral (
+               select sum(calls)::bigint from call_rollups where grant_id = g.id and minute > at - interval '5 minutes' and minute <= at and decision = 'deny'
            ) recent (refusals)
-           where g.id = any($1) and exists (select from channels where org_id = g.org_id and $2 = any(events)) and refusals >= o.refusal_threshold"#,
-        grants,
+           where exists (select from channels where org_id = g.org_id and $3 = any(events)) and refusals >= o.refusal_threshold"#,
+        &grants,
+        &times,
         Event::RefusalsBurst.as_str(),
     );
     for grant in finding.fetch_all(&mut *db).await? {

@@ -1,5 +1,7 @@
 //! Sending what is due, trying again, and the log of it.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde::Serialize;
 use toolgate_core::clock::DateTime;
@@ -16,6 +18,8 @@ use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
 /// With doubling waits, that is about nine hours.
 const ATTEMPTS: i32 = 15;
 const AT_ONCE: i64 = 64;
+/// A slower attempt goes on by itself, so that one channel that hangs doesn't hold up every other.
+const ROUND_TIME: Duration = Duration::from_millis(500);
 const TESTS_A_MINUTE: u32 = 20;
 
 word_enum! {
@@ -71,11 +75,15 @@ impl ControlPlane {
             AT_ONCE,
         );
         let due = claiming.fetch_all(self.database.across_tenants()).await?;
-        join_all(due.iter().map(|due| self.attempt(due, ATTEMPTS)))
-            .await
-            .into_iter()
-            .collect::<Result<()>>()?;
-        Ok(if due.is_empty() { Next::Later } else { Next::Now })
+        let next = if due.is_empty() { Next::Later } else { Next::Now };
+        let attempts = due.into_iter().map(|due| {
+            let plane = self.clone();
+            self.errands.spawn(async move {
+                plane.attempt(&due, ATTEMPTS).await.unwrap_or_else(|error| error.log())
+            })
+        });
+        let _ = tokio::time::timeout(ROUND_TIME, join_all(attempts)).await;
+        Ok(next)
     }
 
     async fn deliveries(

@@ -70,7 +70,8 @@ impl Notice {
         Self {
             event: Event::LimitFull,
             key: fingerprint(
-                format!("{} {:?} {}", call.grant, call.rule, at_ms / HOUR_MS).as_bytes(),
+                format!("{} {:?} {:?} {}", call.grant, call.server, call.rule, at_ms / HOUR_MS)
+                    .as_bytes(),
             ),
             summary: format!(
                 "{grant_name} has reached a limit on {}",

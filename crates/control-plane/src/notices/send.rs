@@ -96,20 +96,19 @@ impl ControlPlane {
         match target.kind {
             ChannelKind::Email => {
                 let mailer = self.settings.mailer.as_ref().ok_or("this service sends no mail")?;
-                let counting =
-                    self.throttle(&format!("notices {}", due.org_id), 3600, MAILS_AN_HOUR).await;
+                let allowance = format!("notices {}", due.org_id);
+                let counting = self.throttle(&allowance, 3600, MAILS_AN_HOUR).await;
                 counting.map_err(|_| {
                     format!(
                         "the organization has reached the limit of {MAILS_AN_HOUR} mails an hour"
                     )
                 })?;
-                mailer
-                    .send(
-                        &target.address,
-                        summary,
-                        format!("{summary}.\n\nSign in to see it:\n\n{link}\n"),
-                    )
-                    .await
+                let text = format!("{summary}.\n\nSign in to see it:\n\n{link}\n");
+                let sent = mailer.send(&target.address, summary, text).await;
+                if sent.is_err() {
+                    let _ = self.forgive(&allowance, MAILS_AN_HOUR).await;
+                }
+                sent
             }
             ChannelKind::Slack => {
                 self.post(&target.address, HeaderMap::new(), for_slack(summary, &link).to_string())
