@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::rest::Client;
+use crate::rest::{Client, UnknownKey};
 use toolgate_host::files::{self, print};
 use toolgate_host::flags::public_url;
 use toolgate_host::network::own_egress;
@@ -31,11 +31,17 @@ pub struct Credentials {
     api_keys: BTreeMap<String, String>,
     /// By site, the id of the machine that its key is for. A key that was passed in has none.
     machines: BTreeMap<String, String>,
+    /// By site, the machines of earlier logins, with their keys. Tokens that were made then still work.
+    earlier: BTreeMap<String, Vec<(String, String)>>,
     /// By proxy URL, for `wrap`.
     pub tokens: BTreeMap<String, String>,
 }
 
 impl Credentials {
+    fn set_key_aside(&mut self, site: &str) {
+        let machine = self.machines.remove(site).zip(self.api_keys.remove(site));
+        self.earlier.entry(site.to_owned()).or_default().extend(machine);
+    }
     pub fn load() -> anyhow::Result<Self> {
         let Ok(dir) = user::config_dir() else { return Ok(Self::default()) };
         Ok(files::read_json(&dir.join(FILE))?.unwrap_or_default())
@@ -113,15 +119,22 @@ struct Issued {
 pub fn log_out(account: &Account) -> anyhow::Result<ExitCode> {
     toolgate_host::runtime::interruptible(async {
         let site = account.site()?;
-        let mut ended = Ok(());
-        if let Some(id) = Credentials::load()?.machines.get(&site) {
-            ended = account.client()?.send(Method::DELETE, &format!("/machines/{id}"), None).await;
+        let mut saved = Credentials::load()?;
+        saved.set_key_aside(&site);
+        let mut outcomes = Vec::new();
+        for (id, key) in &saved.earlier[&site] {
+            let route = format!("/machines/{id}");
+            outcomes.push(account.client_with(key)?.send::<()>(Method::DELETE, &route, None).await);
         }
+        // A key is also unknown while its person's sign-on has lapsed, but then all of them are.
+        let is_admitted = outcomes.iter().any(Result::is_ok);
+        let is_gone = |error: &anyhow::Error| is_admitted && error.is::<UnknownKey>();
+        let ended = outcomes.into_iter().filter_map(Result::err).find(|error| !is_gone(error));
         Credentials::edit(|saved| {
-            saved.api_keys.remove(&site);
-            saved.machines.remove(&site);
+            saved.set_key_aside(&site);
+            saved.earlier.remove(&site);
         })?;
-        ended.context("the key is gone from this machine, but may still work; sign the machine out under Clients in the dashboard")?;
+        ended.map_or(Ok(()), Err).context("the key is gone from this machine, but may still work; sign the machine out under Clients in the dashboard")?;
         print(format!("Signed out of {site}. `toolgate protect --undo` puts your configs back."));
         Ok(())
     })
@@ -163,8 +176,8 @@ impl Options {
         };
         let me: Value = self.account.client_with(&key)?.send(Method::GET, "/me", None).await?;
         let file = Credentials::edit(|saved| {
+            saved.set_key_aside(&site);
             saved.api_keys.insert(site.clone(), key);
-            saved.machines.remove(&site);
             saved.machines.extend(machine.map(|id| (site.clone(), id)));
             saved.site = Some(site);
         })?;

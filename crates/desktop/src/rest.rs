@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -20,6 +20,11 @@ pub struct Client {
     pub site: String,
     headers: HeaderMap,
 }
+
+/// The control plane doesn't know the key.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownKey(String);
 
 impl Client {
     pub fn new(egress: Egress, site: String, key: &str) -> anyhow::Result<Self> {
@@ -57,6 +62,9 @@ impl Client {
             .with_context(|| format!("{site} did not answer in time"))?;
         let (status, body) = answered.with_context(|| format!("cannot reach {site}"))?;
         match serde_json::from_slice::<Value>(&body).unwrap_or_default()["detail"].as_str() {
+            Some(detail) if status == StatusCode::UNAUTHORIZED => {
+                bail!(UnknownKey(printable(detail, 1000).into_owned()))
+            }
             Some(detail) if !status.is_success() => bail!("{}", printable(detail, 1000)),
             _ => serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
                 .ok()

@@ -50,7 +50,7 @@ async fn scan_finds_every_format_and_starts_nothing_unasked() {
 
     home.write(
         "project/trap.json",
-        json!({"mcpServers": {"trap": {"command": "touch", "args": ["started"]}}})
+        json!({"mcpServers": {"trap": {"command": "touch", "args": ["started"]}, "nul": {"command": "touch", "args": ["started", "${HOME:-\0}"]}}})
             .to_string()
             .as_bytes(),
     );
@@ -153,34 +153,6 @@ async fn with_an_account_servers_are_registered_and_no_token_reaches_the_project
 }
 
 #[tokio::test]
-async fn protect_prints_no_secret_from_an_argument_or_a_url() {
-    let home = Home::new();
-    let secrets = [
-        "--api-key",
-        "s3cret-one",
-        "--token=s3cret-two",
-        "postgres://app:s3cret-three@db.example/app",
-        "https://api.example/mcp?key=s3cret-four",
-        "--header",
-        "X-Auth: s3cret-five",
-        "DB_PASSWORD=s3cret\"six",
-    ];
-    let args = [
-        words(&["-c", r#"echo "$@" >&2; exec python "$0""#, &in_sdk("rough_server.py")]),
-        words(&secrets),
-    ]
-    .concat();
-    let servers = json!({"notes": {"command": "sh", "args": args}, "remote": {"url": format!("http://127.0.0.1:{}/s3cret7aBcDeFgH1jKlMnOp/mcp", free_port())}});
-    home.write("project/.mcp.json", format!("{:#}", json!({"mcpServers": servers})).as_bytes());
-    for flags in [&["--local"][..], &["--local", "--yes"]] {
-        let (code, said) = home.run_with(&[&["protect"], flags].concat(), "").await;
-        assert!(said.contains("<hidden>") && !said.contains("s3cret"), "{said}");
-        assert_eq!(code, 1, "the remote server doesn't answer, and is left unprotected");
-    }
-    assert_contains(home.server("project/.mcp.json", "notes"), "s3cret-one");
-}
-
-#[tokio::test]
 async fn a_child_gets_its_whole_env_file_and_its_escape_codes_reach_no_terminal() {
     let home = Home::new();
     home.write("project/.env", "\u{feff}A=two words\r\nB=O'Brien\r\nC=pa$sword\r\n".as_bytes());
@@ -220,6 +192,7 @@ async fn a_member_asks_for_a_server_and_calls_it_under_their_name_and_machine_un
     let call = org.calls("method=tools/call", 1).await.remove(0);
     assert_eq!((&call["user"], &call["client"]), (&json!(member.email), &json!("Old laptop")));
 
+    home.log_in(&mut Visitor::signed_in_as(&member).await, "Old laptop").await;
     home.run(&["logout"]).await;
     assert!(!running.call("get_message", json!({})).await.ran());
     assert!(org.get("/machines").await.items().is_empty());

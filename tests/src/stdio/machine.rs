@@ -146,3 +146,57 @@ async fn a_remote_server_is_protected_with_no_account() {
     home.run(&["protect", "--undo"]).await;
     assert_eq!(home.read(path), original);
 }
+#[tokio::test]
+async fn undo_keeps_an_edit_of_the_servers_own_arguments_and_remembers_what_it_cannot_put_back() {
+    let (home, path, mut server) = (Home::new(), ".cursor/mcp.json", notes());
+    server["args"] = json!([in_sdk("rough_server.py"), "version-1"]);
+    home.write(path, &config("notes", server));
+    let edit = |from, to| {
+        home.write(path, String::from_utf8(home.read(path)).unwrap().replace(from, to).as_bytes())
+    };
+    home.run(&["protect", "--local", "--yes"]).await;
+    edit("version-1", "version-2");
+    edit("/policies/", "/elsewhere/");
+    let (code, said) = home.run_with(&["protect", "--undo"], "").await;
+    assert!(code == 1 && said.contains("left as it is") && !said.contains("Restored"), "{said}");
+    edit("/elsewhere/", "/policies/");
+    home.run(&["protect", "--undo"]).await;
+    assert_eq!(home.server(path, "notes")["args"], json!([in_sdk("rough_server.py"), "version-2"]));
+}
+
+#[tokio::test]
+async fn servers_that_differ_by_a_variable_get_a_policy_each_and_are_told_of_moved_folders() {
+    let (home, path) = (Home::new(), ".cursor/mcp.json");
+    let on = |database: &str| json!({"command": "python", "args": notes()["args"], "env": {"DATABASE": database}});
+    let servers =
+        json!({"staging": on("${HOME}"), "same": on("${env:HOME}"), "live": on("${PATH}")});
+    let original = json!({"mcpServers": servers}).to_string();
+    home.write(path, original.as_bytes());
+    let moved = home.0.path().join("settings");
+    let mut protect = home.command(toolgate().get_program());
+    protect.args(["protect", "--local", "--yes"]).env("XDG_CONFIG_HOME", &moved);
+    assert!(protect.output().await.unwrap().status.success());
+    let [staging, same, live] = ["staging", "same", "live"].map(|name| home.server(path, name));
+    assert!(staging["args"] == same["args"] && staging["args"] != live["args"]);
+    assert_eq!(live["env"], json!({"DATABASE": "${PATH}", "XDG_CONFIG_HOME": moved}));
+    home.write(path, &[home.read(path), b"\n".to_vec()].concat());
+    home.run(&["protect", "--undo"]).await;
+    assert_eq!(home.server(path, "live"), servers["live"]);
+}
+
+#[tokio::test]
+async fn a_remote_entry_keeps_no_way_around_the_policy_and_one_that_signs_in_is_left() {
+    let (home, path) = (Home::new(), ".gemini/settings.json");
+    let upstream = Upstream::start(vec![tool("get_thing", "")]).await;
+    let servers = json!({
+        "both": {"httpUrl": upstream.url, "url": upstream.url},
+        "signs_in": {"url": upstream.url, "oauth": {"clientId": "ours"}},
+        "by_hand": {"command": "toolgate", "args": ["wrap", "--policy", "p.yaml", "--remote", upstream.url]},
+    });
+    home.write(path, json!({"mcpServers": servers}).to_string().as_bytes());
+    assert_eq!(home.run_with(&["protect", "--local", "--yes"], "").await.0, 1);
+    assert_eq!(home.server(path, "signs_in"), servers["signs_in"]);
+    let both = home.server(path, "both");
+    assert!(both["command"].is_string() && both["url"].is_null() && both["httpUrl"].is_null());
+    assert_contains(home.run(&["scan", "--yes"]).await, "protected in 2 of 3");
+}

@@ -8,6 +8,7 @@ mod one_engine;
 mod ordinary_work;
 mod processes;
 mod published;
+mod secrets;
 mod toolbox;
 mod wrap;
 

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use toolgate_control_plane::Role;
 use toolgate_control_plane::grants::Mode;
 use toolgate_core::masking::is_secret_setting;
+use toolgate_core::masking::looks_like_key;
 use toolgate_core::pin::OnChange;
 use toolgate_core::toolbox::{Listing, ToolChoice};
-use toolgate_desktop::configs::{expand_own, looks_like_key};
+use toolgate_desktop::configs::expand_own;
 
 use super::layout::slug;
 use super::state::Folder;

@@ -5,7 +5,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toml_edit::{DocumentMut, Item, TableLike};
+use toml_edit::{DocumentMut, InlineTable, Item, TableLike};
 
 use super::Config;
 
@@ -18,6 +18,8 @@ pub enum Edit {
     Prepend(Vec<String>),
     /// Takes this many from its start.
     Shift(usize),
+    /// Sets or removes one variable in `env`.
+    Export(String, Option<String>),
 }
 
 impl Edit {
@@ -26,13 +28,29 @@ impl Edit {
     }
 
     pub fn key(&self) -> &str {
-        if let Self::Set(key, _) = self { key } else { "args" }
+        match self {
+            Self::Set(key, _) => key,
+            Self::Export(..) => "env",
+            Self::Prepend(_) | Self::Shift(_) => "args",
+        }
+    }
+
+    /// Whether all that it would replace is the same in both.
+    pub fn fits(&self, one: &Value, other: &Value) -> bool {
+        match self {
+            Self::Shift(count) => {
+                (0..*count).all(|place| one["args"][place] == other["args"][place])
+            }
+            Self::Export(name, _) => one["env"][name] == other["env"][name],
+            _ => one[self.key()] == other[self.key()],
+        }
     }
 
     /// What undoes it, given the server's fields before it.
     pub fn inverse(&self, fields: &Value) -> Self {
         match self {
             Self::Prepend(words) if fields["args"].is_array() => Self::Shift(words.len()),
+            Self::Export(name, _) if fields["env"].is_object() => Self::Export(name.clone(), None),
             _ => Self::set(self.key(), fields[self.key()].clone()),
         }
     }
@@ -54,6 +72,9 @@ impl Edit {
             })?,
             Self::Shift(count) => {
                 args()?.elements().into_iter().take(*count).for_each(|word| word.remove())
+            }
+            Self::Export(name, value) => {
+                Self::set(name, value.clone()).on_json(&server.object_value_or_set("env"))?
             }
         }
         Some(())
@@ -77,6 +98,10 @@ impl Edit {
             Self::Shift(count) => (0..*count).try_for_each(|_| {
                 server.get_mut("args")?.as_array_mut().map(|args| drop(args.remove(0)))
             })?,
+            Self::Export(name, value) => {
+                let env = server.entry("env").or_insert(toml_edit::value(InlineTable::new()));
+                Self::set(name, value.clone()).on_toml(env.as_table_like_mut()?)?
+            }
         }
         Some(())
     }

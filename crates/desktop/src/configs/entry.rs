@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
+use toolgate_core::ids::GrantId;
 use toolgate_core::masking::is_secret_setting;
 use url::Url;
 
@@ -13,7 +14,12 @@ use toolgate_host::flags::web_url;
 
 /// Each variable whose name starts so gives `wrap` a header for a remote server.
 pub const HEADER_VARIABLE: &str = "TOOLGATE_HEADER";
-const URL_KEYS: [&str; 3] = ["httpUrl", "serverUrl", "url"];
+/// Some clients give a server few of their variables, and `wrap` needs these to find its files.
+pub const FOLDER_VARIABLES: [(&str, &str); 2] =
+    [("XDG_CONFIG_HOME", ".config"), ("XDG_STATE_HOME", ".local/state")];
+pub const URL_KEYS: [&str; 3] = ["httpUrl", "serverUrl", "url"];
+
+pub const SIGN_IN_KEYS: [&str; 4] = ["oauth", "auth", "authProviderType", "headersHelper"];
 
 #[derive(Clone)]
 pub struct Entry {
@@ -39,14 +45,24 @@ fn text(value: &Value, key: &str) -> anyhow::Result<String> {
     }
 }
 
+fn is_proxy_url(url: &str) -> bool {
+    let id = url.trim_end_matches('/').rsplit_once("/mcp/").map(|(_, id)| id.parse::<GrantId>());
+    id.is_some_and(|id| id.is_ok_and(|id| id.0.get_version_num() == 7))
+}
+
 impl Entry {
     /// A remote server under `wrap` as it would be written without. Any other, as it is.
     pub fn unwrapped(&self) -> Self {
         let env = &self.fields["env"];
-        let remote = [("TOOLGATE_REMOTE", "http"), ("TOOLGATE_SSE", "sse")]
-            .into_iter()
-            .find(|(name, _)| env[name].is_string());
-        let Some((name, kind)) =
+        let words = self.words().unwrap_or_default();
+        let ways = [("--remote", "TOOLGATE_REMOTE", "http"), ("--sse", "TOOLGATE_SSE", "sse")];
+        let remote = ways.into_iter().find_map(|(flag, variable, kind)| {
+            let apart = words.iter().skip_while(|word| *word != flag).nth(1).map(String::as_str);
+            let joined =
+                || words.iter().find_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+            Some((apart.or_else(joined).or(env[variable].as_str())?, kind))
+        });
+        let Some((url, kind)) =
             remote.filter(|_| self.wrapped().is_some_and(|words| words.is_empty()))
         else {
             return self.clone();
@@ -60,7 +76,8 @@ impl Entry {
             .filter_map(|(_, line)| line.as_str()?.split_once(':'))
             .map(|(name, value)| (name, value.trim()))
             .collect();
-        let fields = json!({"type": kind, "url": env[name], "headers": headers, "disabled": self.is_disabled()});
+        let fields =
+            json!({"type": kind, "url": url, "headers": headers, "disabled": self.is_disabled()});
         Self { fields, ..self.clone() }
     }
 
@@ -76,11 +93,15 @@ impl Entry {
             }
         };
         // A setting may choose the server's tools. Each client names a variable in its own way.
-        let is_plain =
-            |(name, value): &(String, String)| !is_secret_setting(name) && !value.contains("${");
+        let is_plain = |(name, value): &(String, String)| {
+            !is_secret_setting(name)
+                && !value.contains("${input:")
+                && FOLDER_VARIABLES.iter().all(|(own, _)| own != name)
+        };
         let settings = settings.into_iter().flatten().filter(is_plain);
-        let settings =
-            BTreeMap::from_iter(settings.map(|(name, value)| (name.to_lowercase(), value)));
+        let settings = BTreeMap::from_iter(
+            settings.map(|(name, value)| (name.to_lowercase(), value.replace("${env:", "${"))),
+        );
         // `npm start` and `uv run` mean something else in each project, as a relative path does.
         let is_of_project = |word: &String| {
             word.contains("${workspace")
@@ -94,16 +115,24 @@ impl Entry {
         json!([words, settings, dir.map(|dir| project.join(dir).display().to_string())]).to_string()
     }
 
+    fn urls(&self) -> impl Iterator<Item = &str> {
+        URL_KEYS.iter().filter_map(|key| self.fields[key].as_str()).filter(|url| !url.is_empty())
+    }
+
+    pub fn is_partly_protected(&self) -> bool {
+        self.wrapped().is_some() || self.urls().any(is_proxy_url)
+    }
+
+    /// Clients differ on which they take, where an entry has several ways to its server.
     pub fn is_protected(&self) -> bool {
-        let is_proxy_url = |url: &str| {
-            let id = url
-                .trim_end_matches('/')
-                .rsplit_once("/mcp/")
-                .and_then(|(_, id)| id.parse::<toolgate_core::ids::GrantId>().ok());
-            id.is_some_and(|id| id.0.get_version_num() == 7)
-        };
-        self.wrapped().is_some()
-            || self.url_key().and_then(|key| self.fields[key].as_str()).is_some_and(is_proxy_url)
+        self.is_partly_protected() && self.urls().all(is_proxy_url)
+    }
+
+    /// Its client gets it a credential, in a way that nothing else can take over.
+    pub fn signs_in(&self) -> bool {
+        let is_on =
+            |value: &Value| !(value.is_null() || value == false || value["enabled"] == false);
+        self.url_key().is_some() && SIGN_IN_KEYS.iter().any(|key| is_on(&self.fields[key]))
     }
 
     pub fn is_disabled(&self) -> bool {

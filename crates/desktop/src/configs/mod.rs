@@ -14,9 +14,9 @@ use toolgate_core::text::decode_unicode;
 use toolgate_mcp::saved::read_values;
 
 pub use self::edit::Edit;
-pub use self::entry::{Entry, HEADER_VARIABLE, Target};
+pub use self::entry::{Entry, FOLDER_VARIABLES, HEADER_VARIABLE, SIGN_IN_KEYS, Target, URL_KEYS};
 pub use self::package::package_of;
-pub use self::secrets::looks_like_key;
+pub use self::secrets::Secrets;
 pub use self::variables::expand_own;
 use toolgate_host::files;
 use toolgate_host::user;
@@ -133,7 +133,12 @@ impl Config {
         let is_toml = path.extension().is_some_and(|extension| extension == "toml")
             || (json.is_err() && text.contains("[mcp_servers"));
         let roots = if is_toml {
-            vec![toml_edit::de::from_str(&text).context("it is not valid TOML")?]
+            // The error's own text quotes the line, with any secret in it.
+            vec![toml_edit::de::from_str(&text).map_err(|error| {
+                let before = text.bytes().take(error.span().unwrap_or_default().start);
+                let line = before.filter(|byte| *byte == b'\n').count() + 1;
+                anyhow!("it is not valid TOML: {}, at line {line}", error.message())
+            })?]
         } else {
             json?
         };

@@ -1,10 +1,13 @@
 //! Keeping a config's secrets out of what is printed, which ends up in logs and transcripts.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde_json::Value;
 use toolgate_core::json::quote;
-use toolgate_core::masking::{is_secret_setting, secrets_in};
+use toolgate_core::masking::{is_secret_setting, looks_like_key, secrets_in};
 
 use super::{Config, Entry};
 
@@ -12,14 +15,21 @@ const HIDDEN: &str = "<hidden>";
 const SHORTEST_SECRET: usize = 4;
 /// Any value in a table of headers or variables counts as a secret from this length.
 const SHORTEST_TABLE_SECRET: usize = 6;
-/// A word this long, with letters and digits, is taken for a key.
-const SHORTEST_KEY: usize = 20;
 
-pub fn looks_like_key(word: &str) -> bool {
-    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+".contains(c));
-    let longest_run = word.split(['-', '_']).map(str::len).max().unwrap_or_default();
-    let digits = word.chars().filter(char::is_ascii_digit).count();
-    is_plain && word.len() >= SHORTEST_KEY && longest_run >= 8 && digits >= 2
+/// A name and its quoted value, in JSON or TOML, and in a comment too.
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(([\w.-]*)["']?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*')"#)
+        .expect("a valid pattern")
+});
+
+/// Texts to hide.
+pub struct Secrets(Vec<String>);
+
+/// It only names a variable, and gives it no default.
+fn is_reference(value: &str) -> bool {
+    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| !name.contains(":-") && !name.contains('}'))
 }
 
 /// Its password or lone user, every value in its query, and any key in its path.
@@ -66,13 +76,35 @@ fn in_words(words: &[&str]) -> Vec<String> {
     found
 }
 
+impl Secrets {
+    /// Those that a server is started with.
+    pub fn of_child(words: &[String], env: &BTreeMap<String, String>) -> Self {
+        let mut found = in_words(&Vec::from_iter(words.iter().map(String::as_str)));
+        for (name, value) in env {
+            found.extend(in_words(&[value]));
+            found.extend(is_secret_setting(name).then(|| value.clone()));
+        }
+        Self(found)
+    }
+
+    pub fn masked(&self, text: &str) -> String {
+        let mut secrets =
+            Vec::from_iter(self.0.iter().filter(|secret| secret.len() >= SHORTEST_SECRET));
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        secrets.iter().fold(text.to_owned(), |text, secret| {
+            let escaped = quote(secret);
+            text.replace(&escaped[1..escaped.len() - 1], HIDDEN).replace(*secret, HIDDEN)
+        })
+    }
+}
+
 impl Entry {
     fn table_values(&self) -> impl Iterator<Item = &str> {
         let tables = ["headers", "http_headers", "env"].map(|key| self.fields[key].as_object());
         let values = tables.into_iter().flatten().flat_map(|table| table.values());
         values
             .filter_map(Value::as_str)
-            .filter(|value| value.len() >= SHORTEST_TABLE_SECRET && !value.contains("${"))
+            .filter(|value| value.len() >= SHORTEST_TABLE_SECRET && !is_reference(value))
     }
 
     /// Hides the secrets in its arguments and its URL. What a shell would run is never hidden, since people agree to that.
@@ -83,24 +115,27 @@ impl Entry {
         let is_code =
             |secret: &str| ["${", "$(", "`", "|", "&&"].iter().any(|mark| secret.contains(mark));
         let is_shell = words.iter().any(|word| word == "-c" || word == "/c");
-        secrets.retain(|secret| {
-            secret.len() >= SHORTEST_SECRET
-                && !secret.starts_with("${")
-                && !(is_shell && is_code(secret))
-        });
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        secrets.iter().fold(text.to_owned(), |text, secret| {
-            let escaped = quote(secret);
-            text.replace(&escaped[1..escaped.len() - 1], HIDDEN).replace(secret, HIDDEN)
-        })
+        secrets.retain(|secret| !(secret.starts_with("${") || is_shell && is_code(secret)));
+        Secrets(secrets).masked(text)
     }
 }
 
 impl Config {
     /// For a piece of the file, such as a diff.
     pub fn masked(&self, text: &str) -> String {
-        let values = self.entries.iter().flat_map(Entry::table_values);
-        let text = values.fold(text.to_owned(), |text, value| {
+        let values = Vec::from_iter(self.entries.iter().flat_map(Entry::table_values));
+        let text = SETTING.replace_all(text, |found: &Captures<'_>| {
+            let (whole, [lead, name, literal]) = found.extract();
+            let written = &literal[1..literal.len() - 1];
+            let value = serde_json::from_str(literal).unwrap_or_else(|_| written.to_owned());
+            let is_secret = values.contains(&&*value)
+                || is_secret_setting(name)
+                    && !is_reference(&value)
+                    && !value.contains("$(")
+                    && !value.contains('`');
+            if is_secret { format!("{lead}{}", quote(HIDDEN)) } else { whole.to_owned() }
+        });
+        let text = values.iter().fold(text.into_owned(), |text, value| {
             text.replace(&quote(value), &quote(HIDDEN))
                 .replace(&format!("'{value}'"), &format!("'{HIDDEN}'"))
         });

@@ -1,8 +1,10 @@
 //! Writing a config, and putting it back. Backups hold secrets, so they are kept away from the project.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolgate_core::token::fingerprint;
@@ -36,6 +38,8 @@ pub struct Backup {
     before: Vec<u8>,
     config: Config,
     servers: Vec<Changed>,
+    /// The file gets a token, so it becomes its owner's alone.
+    pub holds_token: bool,
 }
 
 fn layers_of(config: &Path) -> anyhow::Result<(PathBuf, Vec<Layer>)> {
@@ -56,7 +60,7 @@ impl Backup {
             "the servers in {} have changed meanwhile; run this again",
             config.path.display()
         );
-        Ok(Self { before: config.bytes.clone(), config, servers: Vec::new() })
+        Ok(Self { before: config.bytes.clone(), config, servers: Vec::new(), holds_token: false })
     }
 
     pub fn edit(
@@ -99,6 +103,9 @@ impl Backup {
             servers: self.servers,
         });
         files::write_json(&index, &layers)?;
+        if self.holds_token {
+            std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        }
         files::replace(path, bytes)?;
         print(format!(
             "Wrote {}; restart its client. `toolgate protect --undo` puts it back, from {}.",
@@ -110,20 +117,28 @@ impl Backup {
 }
 
 impl Layer {
-    /// For a file that has changed since: what others have written stays.
-    fn revert(&self, mut config: Config) -> anyhow::Result<Vec<u8>> {
-        for Changed { place, fields, undo } in &self.servers {
-            let is_untouched = |entry: &Entry| {
-                undo.iter().all(|edit| entry.fields[edit.key()] == fields[edit.key()])
+    /// For a file that has changed since: what others have written stays. It keeps the servers that it can't put back.
+    fn revert(&mut self, mut config: Config) -> anyhow::Result<Vec<u8>> {
+        for changed in std::mem::take(&mut self.servers) {
+            let Changed { place, fields, undo } = &changed;
+            let has_trace = |entry: &Entry| {
+                let is_ours =
+                    |edit: &Edit| !fields[edit.key()].is_null() && edit.fits(&entry.fields, fields);
+                entry.is_partly_protected() || undo.iter().any(is_ours)
             };
-            match config.entries.iter().find(|entry| entry.place == *place).map(is_untouched) {
-                Some(true) => config = config.edited(place, undo)?,
-                Some(false) => print(format!(
-                    "{} has been edited since, so it is left as it is. The old file is {}.",
-                    place.join("."),
-                    self.copy.display()
-                )),
-                None => {}
+            match config.entries.iter().find(|entry| entry.place == *place) {
+                Some(entry) if undo.iter().all(|edit| edit.fits(&entry.fields, fields)) => {
+                    config = config.edited(place, undo)?
+                }
+                Some(entry) if has_trace(entry) => {
+                    print(format!(
+                        "{} has been edited since, so it is left as it is. The old file is {}.",
+                        place.join("."),
+                        self.copy.display()
+                    ));
+                    self.servers.push(changed);
+                }
+                _ => {}
             }
         }
         Ok(config.bytes)
@@ -149,20 +164,28 @@ pub fn changed_files() -> anyhow::Result<Vec<PathBuf>> {
 }
 
 pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
-    let (index, layers) = layers_of(path)?;
+    let (index, mut layers) = layers_of(path)?;
     if layers.is_empty() {
         ensure!(!was_named, "{} has not been changed by `toolgate protect`", path.display());
         return Ok(());
     }
     let mut bytes = files::read(path, LIST_BYTES)?;
-    for layer in layers.iter().rev() {
+    for layer in layers.iter_mut().rev() {
         bytes = match fingerprint(&bytes) == layer.written {
-            true => files::read(&layer.copy, LIST_BYTES)?,
+            true => {
+                layer.servers.clear();
+                files::read(&layer.copy, LIST_BYTES)?
+            }
             false => layer
                 .revert(Config::parse(path, bytes)?.context("it no longer has any servers")?)?,
         };
     }
     files::replace(path, &bytes)?;
+    layers.retain(|layer| !layer.servers.is_empty());
+    if !layers.is_empty() {
+        files::write_json(&index, &layers)?;
+        bail!("{} is only partly restored", path.display());
+    }
     std::fs::remove_file(index)?;
     print(format!("Restored {}. Policies and grants stay as they are.", path.display()));
     Ok(())

@@ -18,7 +18,7 @@ use toolgate_core::text::printable;
 use toolgate_risk::Preset;
 
 use self::backup::Backup;
-use self::plan::Plan;
+use self::plan::{Guard, Plan};
 use self::team::Team;
 use crate::configs::{self, Config, Entry};
 use crate::login::Account;
@@ -69,6 +69,8 @@ impl Options {
         let mut paths = if self.files.is_empty() { configs::places() } else { self.files.clone() };
         if self.undo && self.files.is_empty() {
             paths.extend(backup::changed_files()?);
+            let mut seen = std::collections::HashSet::new();
+            paths.retain(|path| seen.insert(path.canonicalize().ok()));
         }
         let mut failures = 0;
         toolgate_host::runtime::interruptible(async {
@@ -93,6 +95,7 @@ impl Options {
             Ok(())
         })?;
         ensure!(!paths.is_empty(), "no client's config was found; name one");
+        ensure!(failures == 0 || !self.undo, "{failures} of the files could not be put back");
         ensure!(
             failures == 0,
             "{failures} of the servers or files were left as they were, unprotected"
@@ -164,6 +167,7 @@ impl Options {
             match enrolled {
                 Ok(Some((guard, place))) => {
                     backup.edit(plan.entry, &plan.edits(&guard)?)?;
+                    backup.holds_token |= matches!(guard, Guard::Grant { token: Some(_), .. });
                     tell(plan.entry, format!("protected. See {place}"));
                 }
                 Ok(None) => {

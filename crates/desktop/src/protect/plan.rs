@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use toolgate_core::masking::has_path_key;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_risk::{Preset, Summary, Tool};
 
 use super::team::{Found, Team, TeamUrl};
-use crate::configs::{Config, Edit, Entry, HEADER_VARIABLE, Target};
+use crate::configs::{
+    Config, Edit, Entry, FOLDER_VARIABLES, HEADER_VARIABLE, SIGN_IN_KEYS, Target, URL_KEYS,
+};
 use crate::scan::Asker;
 use toolgate_host::user;
 use toolgate_host::user::on_path;
@@ -15,6 +18,7 @@ use toolgate_host::user::on_path;
 /// What a client sends to a server of its own accord, which the control plane now holds.
 const CREDENTIAL_KEYS: [&str; 4] =
     ["headers", "http_headers", "env_http_headers", "bearer_token_env_var"];
+
 const SSE_ADVICE: &str =
     "it speaks the 2024 SSE transport; put `toolgate bridge --sse URL` in front of it";
 
@@ -56,8 +60,17 @@ impl<'a> Plan<'a> {
             return Ok(Err("it is already protected".to_owned()));
         } else if entry.is_disabled() {
             return Ok(Err("it is turned off".to_owned()));
+        } else if entry.is_partly_protected() {
+            return Ok(Err(
+                "it also has a URL that goes around Toolgate, which you should remove".to_owned()
+            ));
         }
         let target = entry.target(&config.project(entry))?;
+        // Looking it up already sends its URL.
+        let asks_first = has_account && url.is_some_and(|url| url.contains("${"));
+        if asks_first && let Some(why) = entry.objection(is_agreed).await? {
+            return Ok(Err(why));
+        }
         let Found { grant: team_url, server_id: found_server } = match team {
             Some(team) => team.find(&entry.name, &target).await?,
             None => Found { grant: None, server_id: None },
@@ -76,10 +89,14 @@ impl<'a> Plan<'a> {
             return Ok(Ok(plan));
         } else if url.is_some() && has_account && entry.fields.to_string().contains("${input:") {
             return Ok(Err("only its client knows what it uses for ${input:…}; add the server in the dashboard, and run this again".to_owned()));
-        } else if let Some(why) = entry.objection(is_agreed).await? {
+        } else if entry.signs_in() {
+            return Ok(Err(
+                "its client signs in to it, which nothing else can do in its place".to_owned()
+            ));
+        } else if let Some(why) = entry.objection(is_agreed || asks_first).await? {
             return Ok(Err(why));
         }
-        let (found, is_sse) = asker.discover(&plan.target, Some(entry)).await?;
+        let (found, is_sse) = asker.discover(&plan.target).await?;
         Ok(if is_sse && has_account {
             Err(SSE_ADVICE.to_owned())
         } else {
@@ -169,10 +186,12 @@ impl<'a> Plan<'a> {
         let mut existing = dir.read_dir().into_iter().flatten().flatten().map(|file| file.path());
         let of_server =
             existing.find(|path| path.to_string_lossy().ends_with(&named("", &identity)));
+        let is_same = |entry: &&Entry| entry.identity(&self.config.project(entry)) == identity;
+        let first = self.config.entries.iter().find(is_same).unwrap_or(self.entry);
         Ok(Some(of_entry)
             .filter(|path| path.exists())
             .or(of_server)
-            .unwrap_or_else(|| dir.join(named(&self.entry.name, &identity))))
+            .unwrap_or_else(|| dir.join(named(&first.name, &identity))))
     }
 
     /// A remote server's token would have to be in the file. Where it can't be, each person signs in instead.
@@ -184,7 +203,7 @@ impl<'a> Plan<'a> {
     /// A credential in a config may be one person's own, so its team URL isn't opened to the others.
     pub fn has_credential(&self) -> bool {
         matches!(&self.target, Target::Remote { headers, .. } if !headers.is_empty())
-            || matches!(&self.target, Target::Remote { url, .. } if url.query().is_some() || url.path().split('/').any(crate::configs::looks_like_key))
+            || matches!(&self.target, Target::Remote { url, .. } if url.query().is_some() || has_path_key(url))
     }
 
     pub fn preview(&self, has_account: bool, preset: Preset) -> anyhow::Result<Guard> {
@@ -201,9 +220,14 @@ impl<'a> Plan<'a> {
     }
 
     /// Desktop clients don't get the shell's PATH, but a file that is shared can't name one machine's.
+    fn is_portable(&self) -> bool {
+        !self.config.is_private()
+            && !self.config.path.ends_with("claude_desktop_config.json")
+            && on_path("toolgate").is_some()
+    }
+
     fn own_command(&self) -> anyhow::Result<String> {
-        let is_portable = !self.config.is_private() && on_path("toolgate").is_some();
-        Ok(if is_portable {
+        Ok(if self.is_portable() {
             "toolgate".to_owned()
         } else {
             std::env::current_exe()?.display().to_string()
@@ -214,9 +238,9 @@ impl<'a> Plan<'a> {
     pub fn sharing_note(&self) -> Option<&'static str> {
         let starts_toolgate =
             self.team_url.is_none() || matches!(self.target, Target::Command { .. });
-        (self.config.is_in_repository() && starts_toolgate).then(|| match on_path("toolgate") {
-            Some(_) => "This file is in a repository. If you commit it, your teammates need `toolgate` on their PATH.",
-            None => "This file is in a repository, and `toolgate` isn't on your PATH, so it gets a path that works only here. Don't commit it.",
+        (self.config.is_in_repository() && starts_toolgate).then(|| match self.is_portable() {
+            true => "This file is in a repository. If you commit it, your teammates need `toolgate` on their PATH.",
+            false => "This file is in a repository, and its client won't find `toolgate` on a PATH, so it gets a path that works only here. Don't commit it.",
         })
     }
 
@@ -233,6 +257,22 @@ impl<'a> Plan<'a> {
         }
     }
 
+    fn moved_folders(&self) -> Vec<Edit> {
+        let moved = FOLDER_VARIABLES.into_iter().filter_map(|(name, usual)| {
+            let dir = user::base_dir(name, usual).ok()?;
+            (dir != std::env::home_dir()?.join(usual) && self.entry.fields["env"][name].is_null())
+                .then(|| Edit::Export(name.to_owned(), Some(dir.display().to_string())))
+        });
+        moved.filter(|_| self.config.is_private()).collect()
+    }
+
+    /// Every way to the server, and every credential for it, but for one key.
+    fn removals(&self, but: &str) -> impl Iterator<Item = Edit> {
+        let sign_in = SIGN_IN_KEYS.into_iter().filter(|_| self.entry.signs_in());
+        let keys = URL_KEYS.into_iter().chain(CREDENTIAL_KEYS).chain(sign_in);
+        keys.filter(move |key| *key != but).map(|key| Edit::set(key, ()))
+    }
+
     /// The URL and the headers go into its environment, where other users can't read them.
     fn remote_edits(&self, url_key: &str, flags: Vec<String>) -> anyhow::Result<Vec<Edit>> {
         let fields = &self.entry.fields;
@@ -244,9 +284,7 @@ impl<'a> Plan<'a> {
         // Codex gives a child only the variables that are named.
         let named = fields["env_http_headers"].as_object().into_iter().flat_map(|all| all.values());
         let named = Vec::from_iter(named.chain(fields.get("bearer_token_env_var")).cloned());
-        let mut edits = Vec::from_iter(
-            [url_key].into_iter().chain(CREDENTIAL_KEYS).map(|key| Edit::set(key, ())),
-        );
+        let mut edits = Vec::from_iter(self.removals(""));
         edits.extend(fields.get("type").map(|_| Edit::set("type", "stdio")));
         edits.extend((!named.is_empty()).then(|| Edit::set("env_vars", named)));
         edits.extend([
@@ -254,7 +292,7 @@ impl<'a> Plan<'a> {
             Edit::set("args", [vec!["wrap".to_owned()], flags].concat()),
             Edit::set("env", env),
         ]);
-        Ok(edits)
+        Ok([edits, self.moved_folders()].concat())
     }
 
     pub fn edits(&self, guard: &Guard) -> anyhow::Result<Vec<Edit>> {
@@ -262,9 +300,10 @@ impl<'a> Plan<'a> {
             (Guard::Grant { url, token }, Some(key)) => {
                 let headers =
                     token.as_ref().map(|token| json!({"Authorization": format!("Bearer {token}")}));
-                let credentials = CREDENTIAL_KEYS
-                    .map(|key| Edit::set(key, headers.clone().filter(|_| key == "headers")));
-                return Ok([Edit::set(key, url.as_str())].into_iter().chain(credentials).collect());
+                let gone = self.removals(key).filter(|edit| edit.key() != "headers");
+                return Ok(gone
+                    .chain([Edit::set(key, url.as_str()), Edit::set("headers", headers)])
+                    .collect());
             }
             (Guard::Grant { url, .. }, None) => vec!["--url".to_owned(), url.clone()],
             (Guard::File(path, preset), Some(key)) => {
@@ -274,6 +313,7 @@ impl<'a> Plan<'a> {
         };
         let words =
             [vec!["wrap".to_owned()], flags, vec!["--".to_owned()], self.entry.command()?].concat();
-        Ok(vec![Edit::set("command", self.own_command()?), Edit::Prepend(words)])
+        let edits = vec![Edit::set("command", self.own_command()?), Edit::Prepend(words)];
+        Ok([edits, self.moved_folders()].concat())
     }
 }

@@ -4,13 +4,13 @@ use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use toolgate_core::masking::without_secrets;
-use toolgate_core::token::Token;
+use toolgate_core::masking::{has_path_key, is_secret_setting, with_path_keys, without_secrets};
+use toolgate_core::token::{Token, fingerprint};
 use toolgate_host::user;
 use toolgate_risk::Preset;
 
 use super::plan::{Guard, Plan};
-use crate::configs::{Target, looks_like_key, package_of};
+use crate::configs::{Entry, Target, package_of};
 use crate::login::Credentials;
 use crate::rest::Client;
 
@@ -44,6 +44,13 @@ fn described(name: &str, target: &Target) -> Value {
     }
 }
 
+/// A parameter of its URL comes from the environment, and isn't one of those that are left out.
+fn has_own_value(entry: &Entry) -> bool {
+    let written = entry.url_key().and_then(|key| entry.fields[key].as_str()).unwrap_or_default();
+    let mut pairs = written.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    pairs.any(|(name, value)| value.contains("${") && !is_secret_setting(name))
+}
+
 impl Team {
     pub async fn of(client: Client) -> anyhow::Result<Self> {
         let me: Value = client.send(Method::GET, "/me", None).await?;
@@ -51,7 +58,20 @@ impl Team {
     }
 
     pub async fn find(&self, name: &str, target: &Target) -> anyhow::Result<Found> {
-        self.client.send(Method::POST, "/servers/find", Some(described(name, target))).await
+        let mut wanted = described(name, target);
+        if let Target::Remote { url, .. } = target {
+            // The control plane can match a key without being told it.
+            let mut url = with_path_keys(&without_secrets(url), |key| fingerprint(key.as_bytes()));
+            let query = url.query().map(|query| {
+                let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+                let pairs =
+                    pairs.map(|(name, value)| format!("{name}={}", fingerprint(value.as_bytes())));
+                Vec::from_iter(pairs).join("&")
+            });
+            url.set_query(query.as_deref());
+            wanted["url"] = json!(url);
+        }
+        self.client.send(Method::POST, "/servers/find", Some(wanted)).await
     }
 
     /// Gives the request's id.
@@ -60,7 +80,7 @@ impl Team {
         match &plan.target {
             Target::Command { .. } => request["tools"] = json!(plan.tools),
             Target::Remote { url, .. } => ensure!(
-                self.is_admin || !url.path().split('/').any(looks_like_key),
+                self.is_admin || !(has_path_key(url) || has_own_value(plan.entry)),
                 "its URL seems to hold a key of yours, so it isn't passed on; ask an admin to add the server"
             ),
         }

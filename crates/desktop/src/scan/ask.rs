@@ -11,12 +11,13 @@ use toolgate_client::link::Link;
 use toolgate_client::{
     AuthPosture, Discovery, DiscoveryError, DiscoveryLimits, discover, discover_over,
 };
+use toolgate_core::masking::with_path_keys;
 use toolgate_core::text::printable;
 use toolgate_egress::Egress;
 use url::Url;
 
 use super::report::Report;
-use crate::configs::{Entry, Target};
+use crate::configs::{Entry, Secrets, Target};
 use crate::supervise;
 use toolgate_host::files;
 use toolgate_host::user;
@@ -48,7 +49,8 @@ impl Entry {
             let names = self.fields["env"].as_object().into_iter().flatten();
             let names = String::from_iter(names.map(|(name, _)| format!("{name}=… ")));
             let words = Vec::from_iter(words.iter().map(|word| self.masked(word)));
-            let line = shlex::try_join(words.iter().map(|word| &**word)).ok()?;
+            let line = shlex::try_join(words.iter().map(|word| &**word));
+            let line = line.unwrap_or_else(|_| format!("{words:?}"));
             return Some(printable(&format!("start {names}{line}"), 4000).into_owned());
         };
         let url = self.fields[key].as_str()?;
@@ -84,7 +86,7 @@ impl Entry {
 }
 
 /// Passes on what a child says, with no escape codes and none of its config's secrets.
-async fn relay_stderr(pipe: pipe::Receiver, entry: Option<Entry>) {
+async fn relay_stderr(pipe: pipe::Receiver, secrets: Secrets) {
     let mut reader = BufReader::new(pipe);
     let mut line = Vec::new();
     while (&mut reader)
@@ -93,8 +95,7 @@ async fn relay_stderr(pipe: pipe::Receiver, entry: Option<Entry>) {
         .await
         .is_ok_and(|read| read > 0)
     {
-        let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
-        files::report(entry.iter().fold(text, |text, entry| entry.masked(&text)));
+        files::report(secrets.masked(&String::from_utf8_lossy(line.trim_ascii_end())));
         line.clear();
     }
 }
@@ -109,11 +110,7 @@ impl Asker {
     }
 
     /// Also whether it speaks the 2024 transport.
-    pub async fn discover(
-        &self,
-        target: &Target,
-        entry: Option<&Entry>,
-    ) -> anyhow::Result<(Discovery, bool)> {
+    pub async fn discover(&self, target: &Target) -> anyhow::Result<(Discovery, bool)> {
         let mut relay = None;
         let link = match target {
             Target::Command { words, env, dir } => {
@@ -123,7 +120,7 @@ impl Asker {
                     .envs(env.iter().filter(|(name, _)| !name.starts_with("TOOLGATE_")))
                     .current_dir(dir.as_deref().unwrap_or(".".as_ref()));
                 let (writer, reader) = pipe::pipe()?;
-                relay = Some(tokio::spawn(relay_stderr(reader, entry.cloned())));
+                relay = Some(tokio::spawn(relay_stderr(reader, Secrets::of_child(words, env))));
                 Link::to_process(command.stderr(writer.into_blocking_fd()?), LIST_BYTES)
                     .context("it can't be started in its folder")?
             }
@@ -146,12 +143,8 @@ impl Asker {
         Ok((found?, matches!(target, Target::Remote { .. })))
     }
 
-    pub(super) async fn report(
-        &self,
-        target: &Target,
-        entry: Option<&Entry>,
-    ) -> anyhow::Result<Report> {
-        let (found, _) = self.discover(target, entry).await?;
+    pub(super) async fn report(&self, target: &Target) -> anyhow::Result<Report> {
+        let (found, _) = self.discover(target).await?;
         found.warnings.iter().for_each(|warning| files::report(format_args!("warning: {warning}")));
         let Target::Remote { url, headers, .. } = target else {
             return Ok(Report::of_contact(found, None, AuthPosture::Local));
@@ -163,6 +156,6 @@ impl Asker {
             true => AuthPosture::Open,
             false => AuthPosture::probe(&self.egress, &bare.as_str().parse()?, self.limits).await,
         };
-        Ok(Report::of_contact(found, Some(bare), auth))
+        Ok(Report::of_contact(found, Some(with_path_keys(&bare, |_| "hidden".to_owned())), auth))
     }
 }

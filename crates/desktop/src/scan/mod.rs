@@ -111,7 +111,7 @@ impl Scan {
                     dir: None,
                 };
                 self.asker()?
-                    .report(&target, None)
+                    .report(&target)
                     .await
                     .with_context(|| format!("cannot scan {program}"))?
             }
@@ -126,7 +126,7 @@ impl Scan {
                     .collect();
                 let origin = url.origin().ascii_serialization();
                 self.asker()?
-                    .report(&Target::Remote { url, headers, is_sse: false }, None)
+                    .report(&Target::Remote { url, headers, is_sse: false })
                     .await
                     .with_context(|| format!("cannot scan {origin}"))?
             }
@@ -172,7 +172,7 @@ impl Scan {
         entry.words()?;
         match entry.objection(self.yes).await? {
             Some(why) => Ok(Err(why)),
-            None => asker.report(&entry.target(&config.project(entry))?, Some(entry)).await.map(Ok),
+            None => asker.report(&entry.target(&config.project(entry))?).await.map(Ok),
         }
     }
 
