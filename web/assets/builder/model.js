@@ -107,8 +107,19 @@ export class Model {
     return { counter, window: "minute", max: ["read", "write"].includes(tool.category) ? 30 : 10, scope: "grant" };
   }
 
-  choose(tool, verdict) {
+  /** A tool that was hidden or denied has no guard against secret files of its own, so it gets one like the policy's others. */
+  missingGuards(tool) {
+    const { tools = {}, all_tools: everyTool = {} } = this.document;
+    const guardsOf = (rule) => (rule.deny_if ?? []).filter((guard) => isGuard(guard) && guard.conditions[0].op === "path_like");
+    const [like] = [everyTool, ...Object.values(tools)].flatMap(guardsOf);
+    if (!like || !["hide", "deny"].includes(this.standing(tool).verdict)) return [];
+    const covered = guardsOf(everyTool).map(({ conditions: [only] }) => only.path);
+    return tool.files.filter((path) => !covered.includes(path)).map((path) => ({ ...like, conditions: [{ ...like.conditions[0], path }] }));
+  }
+
+choose(tool, verdict) {
     const { document } = this;
+    const missing = this.missingGuards(tool);
     const [own, earlier] = [this.rule(tool), this.earlier.get(tool) ?? {}];
     if (own) earlier[kindOf(own)] = parse(stringify(own));
     this.earlier.set(tool, earlier);
@@ -117,7 +128,7 @@ export class Model {
     if (own) document.tools[tool.name] = {};
     // An action makes the tool's rule replace its category's.
     const category = document.categories?.[tool.category];
-    const guards = [own, ...Object.values(earlier), category].flatMap((rule) => rule?.deny_if ?? []).filter(isGuard);
+    const guards = [own, ...Object.values(earlier), category].flatMap((rule) => rule?.deny_if ?? []).filter(isGuard).concat(missing);
     const unique = [...new Map(guards.map((guard) => [JSON.stringify(guard), guard])).values()];
     const base = { ...(category && { action: "allow" }), ...(unique.length > 0 && { deny_if: unique }) };
     // A verdict that the tool has from its category stays on the same terms, and who approves always does.

@@ -75,7 +75,8 @@ impl Editor {
                 "about": tool.description.brief(140),
                 "category": tool.rating.category,
                 "traits": tool.rating.traits,
-                "isFlagged": tool.rating.is_poisoned(),
+                "files": toolgate_risk::file_arguments(tool),
+            "isFlagged": tool.rating.is_poisoned(),
                 "parameters": parameters::of(&tool.input_schema),
             })
         };
