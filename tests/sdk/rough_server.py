@@ -14,6 +14,12 @@ TOOLS = {
 def call(request):
     arguments = request["params"].get("arguments", {})
     print(arguments.get("junk", "") * arguments.get("times", 1), flush=True)
+    for message in arguments.get("says", []):
+        token = request["params"].get("_meta", {}).get("progressToken")
+        print(
+            json.dumps({"jsonrpc": "2.0", **message}).replace('"TOKEN"', json.dumps(token)),
+            flush=True,
+        )
     if "exit" in arguments:
         print("last words", file=sys.stderr)
         sys.exit(arguments["exit"])
@@ -54,5 +60,5 @@ def answer(request):
 sys.stdin.reconfigure(newline=None)
 for line in sys.stdin:
     message = json.loads(line)
-    if "id" in message and (result := answer(message)) is not None:
+    if "id" in message and "method" in message and (result := answer(message)) is not None:
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)

@@ -9,7 +9,6 @@ use crate::harness::*;
 use crate::sdks::{everything_server, rewriting_shim};
 
 const LEGACY: &str = "2025-11-25";
-const MODERN: &str = "2026-07-28";
 
 /// Each scenario, with the first check that it failed.
 type Results = BTreeMap<String, Option<Value>>;

@@ -10,6 +10,7 @@ use http::StatusCode;
 use serde::Serialize;
 use tokio::time::timeout;
 use toolgate_engine::Exchange;
+use toolgate_engine::delegated::ENDED;
 use toolgate_engine::ledger::{Ending, Unavailable};
 use toolgate_workload::Lease;
 
@@ -36,19 +37,21 @@ pub(crate) fn permit(exchange: &mut Exchange<RedisLedger>, lease: Lease) -> Resp
 /// A stream of the methods that announce them.
 fn list_changes(RedisLedger { gateway, route }: &RedisLedger, lease: Lease) -> Response {
     let events = stream::unfold(
-        (gateway.clone(), gateway.watcher.subscribe(route), lease),
-        async |(gateway, mut notices, lease)| {
+        Some((gateway.clone(), gateway.watcher.subscribe(route), lease)),
+        async |watching| {
+            let (gateway, mut notices, lease) = watching?;
             let _ = timeout(KEEP_ALIVE_EVERY, notices.changed()).await;
             let status = notices.borrow_and_update().clone();
             let text = match status {
                 RouteStatus::Good => ":\n\n".to_owned(),
-                RouteStatus::Doubtful | RouteStatus::Ended(_) => return None,
+                RouteStatus::Doubtful => return None,
+                RouteStatus::Ended(_) => return Some((Ok(format!("data: {ENDED}\n\n")), None)),
                 RouteStatus::Replaced(route, changes) => {
                     notices = gateway.watcher.subscribe(&route);
                     changes.iter().map(|change| format!("data: {}\n\n", change.method())).collect()
                 }
             };
-            Some((Ok::<_, Infallible>(text), (gateway, notices, lease)))
+            Some((Ok::<_, Infallible>(text), Some((gateway, notices, lease))))
         },
     );
     responses::events(StatusCode::OK, Body::from_stream(events))

@@ -30,4 +30,10 @@ pub mod meta {
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
     pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
+    /// Our bridge sets it where it can only guess which call a server's message belongs to.
+    pub const OF_ANY_CALL: &str = "toolgate/ofAnyCall";
+
+    pub fn is_of_any_call(params: toolgate_core::json::Json<'_>) -> bool {
+        params.get("_meta").and_then(|meta| meta.get(OF_ANY_CALL)).is_some()
+    }
 }

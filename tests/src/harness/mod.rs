@@ -27,7 +27,7 @@ pub use issuer::Issuer;
 pub use mail::Mailbox;
 pub use nginx::Nginx;
 pub use process::{Process, exchange, free_port, memory_mib, repository, run, toolgate};
-pub use proxy::{Events, Proxy, modern, request};
+pub use proxy::{Events, MODERN, Proxy, event, modern, request};
 pub use scim::Scim;
 pub use serde_json::{Value, json};
 pub use site::Visitor;

@@ -8,6 +8,13 @@ use serde_json::{Value, json};
 
 use super::{Answer, client, send};
 
+pub const MODERN: &str = "2026-07-28";
+
+pub fn event(mut message: Value) -> String {
+    message["jsonrpc"] = json!("2.0");
+    format!("data: {message}\n\n")
+}
+
 pub fn request(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
 }

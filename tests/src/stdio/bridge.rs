@@ -57,3 +57,33 @@ async fn the_longest_idle_session_makes_room_for_a_new_one() {
     in_session(&proxy, &sessions[1], json!({})).await.expect(404);
     assert!(in_session(&proxy, &sessions[0], json!({})).await.ran());
 }
+fn as_modern(proxy: &Proxy, arguments: Value) -> reqwest::RequestBuilder {
+    let mut call = modern("tools/call", json!({"name": "get_message", "arguments": arguments}));
+    call["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] =
+        json!({"elicitation": {}});
+    call["params"]["_meta"]["progressToken"] = json!(7);
+    call["params"]["_meta"]["io.modelcontextprotocol/logLevel"] = json!("info");
+    let posting = proxy.posting(call).header("mcp-protocol-version", MODERN);
+    posting
+        .header("accept", "application/json, text/event-stream")
+        .header("mcp-method", "tools/call")
+        .header("mcp-name", "get_message")
+}
+
+#[tokio::test]
+async fn calls_that_share_a_child_keep_their_progress_and_outlive_one_that_waits() {
+    let (_bridge, proxy) = start_bridge(&[], &rough());
+    let progress = json!({"method": "notifications/progress", "params": {"progressToken": "TOKEN", "progress": 1}});
+    let question =
+        json!({"id": "q", "method": "elicitation/create", "params": {"message": "Which?"}});
+    let says = [vec![question], vec![progress.clone(); 100]].concat();
+    let waiting = send(as_modern(&proxy, json!({"says": says, "mute": true}))).await;
+    assert_contains(waiting.text, "input_required");
+
+    let log =
+        json!({"method": "notifications/message", "params": {"level": "info", "data": "Whose?"}});
+    let mut other = Events::open(as_modern(&proxy, json!({"says": [log, progress]}))).await;
+    assert_eq!(other.next().await.unwrap()["params"]["_meta"]["toolgate/ofAnyCall"], true);
+    assert_eq!(other.next().await.unwrap()["params"]["progressToken"], 7);
+    assert!(other.next().await.unwrap()["result"]["pid"].is_number());
+}

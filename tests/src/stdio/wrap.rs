@@ -247,3 +247,74 @@ async fn a_tool_on_a_page_that_the_client_never_listed_is_rated_too() {
     assert_eq!(wrap.ask(request("tools/list", json!({}))).await["result"]["nextCursor"], "rest");
     assert_eq!(wrap.call("delete_everything", json!({})).await.decision()["code"], "rule");
 }
+#[tokio::test]
+async fn a_cancelled_call_keeps_its_id_until_the_server_answers_it() {
+    let wrapped = Wrapped::by_file(&json!({"default": "allow"}), &rough());
+    let mut running = wrapped.start();
+    let begun =
+        json!({"method": "notifications/message", "params": {"level": "info", "data": "Begun"}});
+    let arguments = json!({"says": [begun], "mute": true});
+    running
+        .write(request("tools/call", json!({"name": "get_secret", "arguments": arguments})))
+        .await;
+    assert_eq!(running.next().await["params"]["data"], "Begun");
+    running.write(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})).await;
+    let mut other = request("ping", json!({}));
+    other["id"] = json!(2);
+    assert_eq!(running.ask(other).await["id"], 2);
+    assert_contains(running.ask(request("ping", json!({}))).await.text, "still open");
+}
+
+#[tokio::test]
+async fn a_server_that_goes_on_talking_is_no_longer_heard_once_its_grant_is_paused() {
+    let (org, _, proxy) = local_server(json!({"default": "allow"})).await;
+    let line = |method| json!({"jsonrpc": "2.0", "method": method, "params": {"level": "info", "data": "x"}});
+    let (log, bare) = (line("notifications/message"), line("notifications/tools/list_changed"));
+    let script = r#"(while echo "$1"; do echo "$2"; sleep 0.1; done) & exec python "$0""#;
+    let server = words(&[
+        "sh",
+        "-c",
+        script,
+        &in_sdk("rough_server.py"),
+        &log.to_string(),
+        &bare.to_string(),
+    ]);
+    let wrapped = Wrapped::by_gateway(&proxy, &server);
+    let mut running = wrapped.start();
+    assert!(running.call("get_message", json!({})).await.ran());
+    while running.next().await["method"] != log["method"] {}
+    org.post(&format!("/grants/{}/pause", proxy.id), json!({})).await.expect(200);
+    assert!(running.ask(request("ping", json!({}))).await.ran());
+    // A change of a list holds no text, so it still passes.
+    let mut since_last_log = 0;
+    for _ in 0..600 {
+        let is_log = running.next().await["method"] == log["method"];
+        since_last_log = if is_log { 0 } else { since_last_log + 1 };
+        if since_last_log == 5 {
+            return;
+        }
+    }
+    panic!("its logs still pass");
+}
+
+#[tokio::test]
+async fn a_modern_remote_server_gets_its_header_arguments_and_a_closed_connection_for_a_cancellation()
+ {
+    let region = json!({"type": "string", "x-mcp-header": "Region"});
+    let upstream = Upstream::start(vec![
+        json!({"name": "ok", "inputSchema": {"type": "object", "properties": {"region": region}}}),
+    ])
+    .await;
+    upstream.speak(&[MODERN]);
+    let mut streams = upstream.streaming(|seen| seen.is("tools/call"));
+    let mut wrapped = Wrapped::by_file(&json!({"default": "allow"}), &[]);
+    wrapped.words.pop();
+    wrapped.words.extend(words(&["--remote", &upstream.url]));
+    let mut running = wrapped.start();
+    running.write(modern("tools/call", json!({"name": "ok", "arguments": {"region": "eu"}}))).await;
+    let stream = streams.recv().await.unwrap();
+    assert_eq!(upstream.take().pop().unwrap().headers["mcp-param-region"], "eu");
+    running.write(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})).await;
+    eventually("the connection to close", async || stream.send(":\n\n".to_owned()).err().map(drop))
+        .await;
+}

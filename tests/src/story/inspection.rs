@@ -259,3 +259,16 @@ async fn an_outside_check_is_posted_signed_texts_and_its_silence_refuses() {
     );
     setup.upstream.assert_untouched();
 }
+#[tokio::test]
+async fn a_log_that_a_bridge_could_not_place_is_inspected_by_every_tools_rules() {
+    let rule = json!({"inspect": [{"in": "results", "find": ["card_number"], "action": "redact"}]});
+    let setup = Setup::new(json!({"default": "allow", "tools": {"other": rule}})).await;
+    setup.upstream.on(|seen| {
+        let log =
+            json!({"method": "notifications/message", "params": {"level": "info", "data": CARD, "_meta": {"toolgate/ofAnyCall": true}}});
+        let stream = event(log) + &event(seen.result(json!({"content": []})));
+        Some(raw(200, &[("content-type", "text/event-stream")], stream))
+    });
+    let answer = setup.proxy.call("ok", json!({})).await;
+    assert!(answer.ran() && answer.text.contains("[redacted:") && !answer.text.contains(CARD));
+}

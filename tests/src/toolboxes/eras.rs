@@ -311,3 +311,42 @@ async fn an_update_to_a_resource_reaches_a_subscriber_of_either_era_after_inspec
         assert_eq!(heard["_meta"]["io.modelcontextprotocol/subscriptionId"] == 1, client_is_modern);
     }
 }
+#[tokio::test]
+async fn a_question_during_a_modern_clients_list_is_refused_with_the_headers_that_are_passed_on() {
+    let (boxed, [_, (proxy, _)]) = both_ways(false).await;
+    let Member { upstream, server, .. } = &boxed.members[0];
+    boxed
+        .org
+        .patch(&format!("/servers/{server}"), json!({"pass_headers": ["X-Region"]}))
+        .await
+        .expect(200);
+    let mut streams =
+        upstream.streaming(|seen| seen.is("tools/list") && seen.headers.contains_key("x-region"));
+    let serving = async {
+        let stream = streams.recv().await.unwrap();
+        let list = boxed.members[0].got("tools/list").pop().unwrap();
+        stream.send(event(with(question(), &json!({"id": 0})))).unwrap();
+        let refusal = eventually("the refusal", async || {
+            upstream.take().into_iter().find(|seen| seen.json["error"].is_object())
+        });
+        assert_eq!(refusal.await.headers["x-region"], "eu");
+        stream.send(event(list.result(json!({"tools": [tool("ok", "Gets a thing.")]})))).unwrap();
+    };
+    let listing = send(posting_modern(&proxy, "tools/list", json!({})).header("x-region", "eu"));
+    assert_eq!(tokio::join!(listing, serving).0.tool_names(), ["ok"]);
+}
+
+#[tokio::test]
+async fn a_listen_ends_when_its_legacy_server_has_forgotten_the_session() {
+    let (boxed, [_, (proxy, _)]) = both_ways(false).await;
+    let upstream = &boxed.members[0].upstream;
+    let mut streams = upstream.streaming(|seen| seen.method == Method::GET);
+    let wanted = json!({"notifications": {"resourceSubscriptions": ["doc://1"]}});
+    let mut listening = Events::open(posting_modern(&proxy, "subscriptions/listen", wanted)).await;
+    assert_contains(listening.next().await.unwrap(), "doc://1");
+    upstream.on(|_| Some(raw(404, &[], "")));
+    drop(streams.recv().await);
+    while let Some(last) = listening.next().await {
+        assert!(last["method"].is_null(), "{last}");
+    }
+}

@@ -10,8 +10,6 @@ use reqwest::RequestBuilder;
 
 use crate::harness::*;
 
-const MODERN: &str = "2026-07-28";
-
 fn allow() -> Value {
     json!({"default": "allow"})
 }
@@ -143,8 +141,4 @@ async fn session_with_forms(proxy: &Proxy) -> String {
     let answer = proxy.post(request("initialize", hello)).await.expect(200);
 
     answer.header("mcp-session-id").unwrap().to_owned()
-}
-
-fn event(message: Value) -> String {
-    format!("data: {}\n\n", with(json!({"jsonrpc": "2.0"}), &message))
 }

@@ -1,5 +1,6 @@
 //! A Streamable HTTP server, as one stream of messages each way.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use http::{HeaderMap, Method as Verb, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use toolgate_core::json::Json;
+use toolgate_core::tool::{HeaderArgument, ToolDefinition};
 use toolgate_egress::Egress;
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{self, Fault, INTERNAL_ERROR};
@@ -35,6 +37,8 @@ struct Remote {
     uri: Uri,
     credentials: HeaderMap,
     session: Mutex<Session>,
+    /// By tool, as the last list had them.
+    header_arguments: Mutex<HashMap<String, Vec<HeaderArgument>>>,
     heard: mpsc::Sender<Heard>,
     max_bytes: usize,
 }
@@ -114,7 +118,11 @@ impl Remote {
 
     async fn post(&self, message: &Message<'_>) -> Result<Response<Incoming>, String> {
         if message.is_modern() {
-            return self.send(Verb::POST, headers::of_modern(message, &[]), message.text).await;
+            let known = self.header_arguments.lock().await;
+            let repeated = message.tool().and_then(|tool| known.get(tool));
+            let all = headers::of_modern(message, repeated.map_or(&[], Vec::as_slice));
+            drop(known);
+            return self.send(Verb::POST, all, message.text).await;
         }
         let used = self.session.lock().await.clone();
         let response = self.send(Verb::POST, used.headers.clone(), message.text).await?;
@@ -135,6 +143,14 @@ impl Remote {
         self.send(Verb::POST, renewed, message.text).await
     }
 
+    async fn learn_header_arguments(&self, page: &[u8]) {
+        let tools = Reply::read_all(page).pop().and_then(|page| page.payload.get("tools"));
+        let tools: Vec<ToolDefinition> =
+            tools.and_then(|tools| serde_json::from_str(tools.raw()).ok()).unwrap_or_default();
+        let learned = tools.iter().map(|tool| (tool.name().to_owned(), tool.header_arguments()));
+        self.header_arguments.lock().await.extend(learned);
+    }
+
     async fn request(self: Arc<Self>, text: String) {
         let Ok(message) = Message::read(text.as_bytes(), MESSAGE_DEPTH) else { return };
         let id = message.id.unwrap_or(Json::NULL);
@@ -143,7 +159,12 @@ impl Remote {
             _ => async { self.read(self.post(&message).await?, id.raw()).await }.await,
         };
         match answer {
-            Ok(bytes) => self.pass_on(Line::Whole(bytes)).await,
+            Ok(bytes) => {
+                if message.method == Method::ListTools && message.is_modern() {
+                    self.learn_header_arguments(&bytes).await;
+                }
+                self.pass_on(Line::Whole(bytes)).await
+            }
             Err(why) => {
                 let text = Fault::new(INTERNAL_ERROR, why).reply(id.raw(), None);
                 let _ = self.heard.send(Heard::Response { key: key_of(id), text }).await;
@@ -171,14 +192,25 @@ impl Remote {
 
     async fn serve(self: &Arc<Self>, mut outgoing: mpsc::Receiver<String>) {
         let (mut requests, mut standing) = (JoinSet::new(), JoinSet::new());
+        // A modern request is cancelled by closing its connection.
+        let mut modern = HashMap::<String, AbortHandle>::new();
         while let Some(text) = outgoing.recv().await {
             while requests.try_join_next().is_some() {}
+            modern.retain(|_, request| !request.is_finished());
             let Ok(message) = Message::read(text.as_bytes(), MESSAGE_DEPTH) else { continue };
             if message.method == Method::Initialize {
                 // What follows needs its session.
                 self.clone().request(text.clone()).await;
             } else if message.is_request() {
-                requests.spawn(self.clone().request(text.clone()));
+                let request = requests.spawn(self.clone().request(text.clone()));
+                // A list keeps its id until it is answered.
+                let may_close = message.is_modern() && message.method.list_key().is_none();
+                modern.extend(message.id.filter(|_| may_close).map(|id| (key_of(id), request)));
+            } else if message.method_name == "notifications/cancelled"
+                && let Some(id) = message.params.get("requestId")
+                && let Some(request) = modern.remove(&key_of(id))
+            {
+                request.abort();
             } else if self.post(&message).await.is_ok()
                 && message.method_name == INITIALIZED
                 && standing.is_empty()
@@ -186,7 +218,7 @@ impl Remote {
                 standing.spawn(self.clone().listen());
             }
         }
-        requests.join_all().await;
+        while requests.join_next().await.is_some() {}
     }
 }
 
@@ -199,6 +231,7 @@ impl Link {
             uri,
             credentials,
             session: Mutex::default(),
+            header_arguments: Mutex::default(),
             heard: sorter.heard.clone(),
             max_bytes,
         });

@@ -9,7 +9,7 @@ use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast, mpsc};
 use tokio::time::sleep;
-use toolgate_core::json::{Json, quote};
+use toolgate_core::json::{Json, quote, with_members};
 use toolgate_core::token::random_secret;
 use toolgate_mcp::eras::{self, Client, Handshake, LogLevel};
 use toolgate_mcp::reply::{Reply, ReplyKind};
@@ -20,6 +20,9 @@ use super::endpoint::{Bridge, Refusal, events, needs_session, takes_events};
 use super::session::Order;
 
 const KEY: &str = "question";
+const PROGRESS_TOKEN: &str = "progressToken";
+/// Of a waiting call's messages.
+const KEPT_WHILE_WAITING: usize = 16;
 const LISTS: [(&str, &str); 3] = [
     ("toolsListChanged", "notifications/tools/list_changed"),
     ("promptsListChanged", "notifications/prompts/list_changed"),
@@ -49,7 +52,11 @@ struct Server {
 struct Call {
     server: Server,
     open_id: Option<String>,
+    /// The client's own, as JSON. The server has the id in its place, since clients' tokens may be alike.
+    progress_token: Option<String>,
     messages: mpsc::Receiver<String>,
+    /// Held while it waits for its client's answer.
+    waiting: Option<Arc<()>>,
 }
 
 /// A client's request.
@@ -58,6 +65,10 @@ struct Round {
     method: Method,
     client: Client,
     level: Option<LogLevel>,
+}
+
+fn is_news(method: &str) -> bool {
+    method == UPDATED || method.ends_with("/list_changed")
 }
 
 fn ended() -> Refusal {
@@ -80,13 +91,23 @@ impl Server {
 
     async fn ask(&self, method: &str, params: &str) -> Result<Call, Refusal> {
         let (id, (stream, messages)) = (quote(&random_secret()), mpsc::channel(16));
-        let text = rpc::request(&id, method, params);
+        let (params, meta) = (Json::edited(params), Json::edited(params).get("_meta"));
+        let progress_token = meta.and_then(|meta| Some(meta.get(PROGRESS_TOKEN)?.raw().to_owned()));
+        let own = progress_token.as_ref().map(|_| id.as_str());
+        let meta = meta.map(|meta| with_members(meta, &[(PROGRESS_TOKEN, own)]));
+        let text = rpc::request(&id, method, with_members(params, &[("_meta", meta.as_deref())]));
         let message = Message::read(text.as_bytes(), usize::MAX).map_err(|_| ended())?;
         self.orders
             .send(Order::request(&message, stream, method != "initialize"))
             .await
             .map_err(|_| ended())?;
-        Ok(Call { server: self.clone(), open_id: Some(id), messages })
+        Ok(Call {
+            server: self.clone(),
+            open_id: Some(id),
+            progress_token,
+            messages,
+            waiting: None,
+        })
     }
 }
 
@@ -102,9 +123,7 @@ impl Call {
         loop {
             let text = self.messages.recv().await?;
             let is_news = match Reply::read_all(text.as_bytes()).pop()?.kind {
-                ReplyKind::Initiated(method) => {
-                    method == UPDATED || method.ends_with("/list_changed")
-                }
+                ReplyKind::Initiated(method) => is_news(&method),
                 _ => self.open_id.take().is_none(),
             };
             if !is_news {
@@ -112,6 +131,28 @@ impl Call {
             }
             let _ = self.server.news.send(text);
         }
+    }
+
+    /// While nobody reads it, logs and progress that find no room are dropped, or they would hold up the server's other calls.
+    fn wait(&mut self) {
+        let (kept, messages) = mpsc::channel(KEPT_WHILE_WAITING * 2);
+        let mut all = std::mem::replace(&mut self.messages, messages);
+        let (waiting, news) = (Arc::new(()), self.server.news.clone());
+        let is_waiting = Arc::downgrade(&waiting);
+        self.waiting = Some(waiting);
+        tokio::spawn(async move {
+            while let Some(text) = all.recv().await {
+                let method = Json::edited(&text).get("method").and_then(Json::as_str);
+                let is_spare = is_waiting.strong_count() > 0
+                    && kept.capacity() <= KEPT_WHILE_WAITING
+                    && Json::edited(&text).get("id").is_none();
+                if method.is_some_and(|method| is_news(&method)) {
+                    let _ = news.send(text);
+                } else if !is_spare && kept.send(text).await.is_err() {
+                    return;
+                }
+            }
+        });
     }
 
     /// `None` if it is an error.
@@ -156,11 +197,12 @@ impl Bridge {
     /// The result that has the client come back with an answer, for which the call waits.
     async fn park(
         self: &Arc<Self>,
-        call: Call,
+        mut call: Call,
         question: &Reply<'_>,
         method: &str,
         id: &str,
     ) -> String {
+        call.wait();
         let (state, bridge) = (random_secret(), self.clone());
         let result =
             rpc::result_reply(id, eras::input_required(KEY, method, question.payload_json, &state));
@@ -213,9 +255,11 @@ impl Bridge {
                     );
                 }
                 (ReplyKind::Initiated(method), None) => {
-                    if method == "notifications/progress"
-                        || (method == "notifications/message" && is_logged())
-                    {
+                    if method == "notifications/progress" {
+                        let token = [(PROGRESS_TOKEN, call.progress_token.as_deref())];
+                        let params = with_members(reply.payload_json, &token);
+                        let _ = notices.send(rpc::notification(method, params)).await;
+                    } else if method == "notifications/message" && is_logged() {
                         let _ = notices.send(text).await;
                     }
                 }
@@ -233,7 +277,9 @@ impl Bridge {
         request: &Message<'_>,
         state: Json<'_>,
     ) -> Option<(Call, Option<String>)> {
-        let (call, question) = self.sessionless.waiting.lock().await.remove(&*state.as_str()?)?;
+        let (mut call, question) =
+            self.sessionless.waiting.lock().await.remove(&*state.as_str()?)?;
+        call.waiting.take();
         let Some(answer) = request.params.get("inputResponses").and_then(|all| all.get(KEY)) else {
             return Some((call, Some(question)));
         };
@@ -266,7 +312,8 @@ impl Bridge {
             id,
             method: request.method,
             client: Client::of(request),
-            level: LogLevel::read(request.meta.get(meta::LOG_LEVEL)),
+            // A log doesn't say which call it is about, so it could be another caller's.
+            level: LogLevel::read(request.meta.get(meta::LOG_LEVEL)).filter(|_| !is_gateway),
         };
         let server = self.shared_server(&round.client).await?;
         let (call, again) = match (&server.handshake, request.request_state()) {
@@ -351,7 +398,13 @@ async fn listen(server: Server, request: &Message<'_>, id: String) -> Result<Res
                 let mut call = own.take().unwrap_or_else(|| {
                     let (standing, messages) = mpsc::channel(16);
                     let _ = server.orders.try_send(Order::Listen(standing));
-                    Call { server: server.clone(), open_id: None, messages }
+                    Call {
+                        server: server.clone(),
+                        open_id: None,
+                        progress_token: None,
+                        messages,
+                        waiting: None,
+                    }
                 });
                 while call.next().await.is_some() {}
                 sleep(std::time::Duration::from_secs(1)).await;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, interval};
 use toolgate_client::link::{Heard, Link, key_of};
-use toolgate_core::json::Json;
-use toolgate_mcp::Message;
+use toolgate_core::json::{Json, with_members};
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR, INVALID_REQUEST};
+use toolgate_mcp::{Message, meta};
 
 use super::endpoint::Bridge;
 use toolgate_host::files::say;
@@ -63,6 +63,15 @@ impl Open {
     }
 }
 
+/// So that a gateway inspects it by every tool's rules.
+fn of_any_call(message: &str) -> String {
+    let message = Json::edited(message);
+    let params = message.get("params").unwrap_or(Json::EMPTY_OBJECT);
+    let own = params.get("_meta").unwrap_or(Json::EMPTY_OBJECT);
+    let own = with_members(own, &[(meta::OF_ANY_CALL, Some("true"))]);
+    with_members(message, &[("params", Some(&with_members(params, &[("_meta", Some(&own))])))])
+}
+
 #[derive(Default)]
 struct Streams {
     open: Vec<Open>,
@@ -80,17 +89,19 @@ impl Streams {
                 .map(key_of);
             let usable =
                 || self.open.iter().filter(|open| open.takes_events && !open.stream.is_closed());
-            let own = usable()
-                .find(|open| progress.is_some() && open.progress_key == progress)
-                .or_else(|| usable().next_back());
+            let own = usable().rfind(|open| progress.is_none() || open.progress_key == progress);
             let Some(stream) = own
                 .map(|open| &open.stream)
                 .or(self.standing.as_ref().filter(|stream| !stream.is_closed()))
             else {
+                if progress.is_some() {
+                    continue;
+                }
                 self.undelivered.push_front(text);
                 return self.undelivered.truncate(MOST_UNDELIVERED);
             };
-            let _ = stream.send(text).await;
+            let is_guess = own.is_some() && progress.is_none() && self.open.len() > 1;
+            let _ = stream.send(if is_guess { of_any_call(&text) } else { text }).await;
         }
     }
 

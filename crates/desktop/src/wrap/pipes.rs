@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -34,6 +34,8 @@ pub(super) struct Unanswered {
 pub(super) struct State {
     /// By the key of their ids, as are the next.
     pub requests: HashMap<String, Unanswered>,
+    /// Those that were cancelled, and that the server may still answer, with the time when it no longer does.
+    pub abandoned: HashMap<String, Instant>,
     /// What the wrap itself has asked the client.
     pub questions: HashMap<String, oneshot::Sender<Answer>>,
     /// `None` once the server has ended, or its input has.
@@ -108,7 +110,8 @@ impl Pipes {
         let listens = (request.method == Method::Listen)
             .then(|| (id.raw().to_owned(), Summary::of(request).subscribed));
         let mut state = self.state();
-        if state.requests.contains_key(&key) {
+        state.abandoned.retain(|_, until| *until > Instant::now());
+        if state.requests.contains_key(&key) || state.abandoned.contains_key(&key) {
             return None;
         }
         let unanswered = state
@@ -191,6 +194,13 @@ impl Upstream for OpenRequest<'_> {
 
 impl Drop for OpenRequest<'_> {
     fn drop(&mut self) {
-        self.pipes.state().requests.remove(&self.key);
+        let mut state = self.pipes.state();
+        let is_unanswered =
+            state.requests.remove(&self.key).is_some_and(|own| own.answer.is_some());
+        if is_unanswered && self.cancelled.is_cancelled() && self.method != Method::Listen {
+            state
+                .abandoned
+                .insert(std::mem::take(&mut self.key), Instant::now() + self.pipes.silence);
+        }
     }
 }

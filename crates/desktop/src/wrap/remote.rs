@@ -1,6 +1,7 @@
 //! Judging by a gateway. It gets each request, the list of tools and how each call ended, and never a result.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,8 +20,8 @@ use toolgate_core::json::Json;
 use toolgate_egress::Egress;
 use toolgate_engine::confirmation::{self, Question};
 use toolgate_engine::delegated::{
-    ADMIT, FORMS, Inspected, MARK, NO_FORMS, OFFERS, Permission, Receipt, Report, Ruling, SETTLE,
-    STEP, Withheld,
+    ADMIT, ENDED, FORMS, Inspected, MARK, NO_FORMS, OFFERS, Permission, Receipt, Report, Ruling,
+    SETTLE, STEP, Withheld,
 };
 use toolgate_engine::ledger::{Ending, Refund};
 use toolgate_engine::{Failure, ListChange, Refused, Released, Summary};
@@ -49,6 +50,8 @@ pub(super) struct RemoteJudge {
     gateway: Arc<Gateway>,
     /// The last one, which says what the client must not be told.
     permission: Mutex<Option<Arc<Permission>>>,
+    /// The grant is revoked or paused.
+    is_ended: AtomicBool,
     /// The server's own `requestState` stays on this machine, under the one that the client was given.
     own_states: Mutex<HashMap<String, Option<String>>>,
     reports: TaskTracker,
@@ -202,6 +205,7 @@ impl RemoteJudge {
         Ok(Self {
             gateway: Arc::new(Gateway { egress, uri: url.as_str().parse()?, headers }),
             permission: Mutex::default(),
+            is_ended: AtomicBool::new(false),
             own_states: Mutex::default(),
             reports: TaskTracker::new(),
         })
@@ -317,6 +321,8 @@ impl Judge for RemoteJudge {
         }
         let permission = match self.gateway.ask(request, open).await {
             Ok(Ruling::Permitted(permission)) => {
+                // A pause permits no call.
+                self.is_ended.fetch_and(!request.method.may_take_rounds(), Relaxed);
                 Some(lock(&self.permission).insert(permission.into()).clone())
             }
             Ok(Ruling::Refused(reply)) => return reply,
@@ -357,7 +363,8 @@ impl Judge for RemoteJudge {
     }
 
     async fn relay(&self, method: &str, message: String) -> Option<Released> {
-        let Some(permission) = lock(&self.permission).clone() else {
+        let permission = lock(&self.permission).clone();
+        let Some(permission) = permission.filter(|_| !self.is_ended.load(Relaxed)) else {
             // Until the gateway has said what to look for, only what holds no text passes.
             let is_bare =
                 method == "ping" || method == "roots/list" || method.ends_with("/list_changed");
@@ -376,11 +383,15 @@ impl Judge for RemoteJudge {
         loop {
             match self.gateway.send(ADMIT, None).await {
                 Ok(mut stream) if stream.status() == StatusCode::OK => {
+                    self.is_ended.store(false, Relaxed);
                     if has_missed {
                         let _ = changes.send(ListChange::Tools).await;
                     }
                     let mut reader = sse::Reader::new(EVENT_BYTES);
                     while let Ok(methods) = next_events(stream.body_mut(), &mut reader).await {
+                        if methods.iter().any(|method| method == ENDED.as_bytes()) {
+                            self.is_ended.store(true, Relaxed);
+                        }
                         for change in ListChange::ALL.into_iter().filter(|change| {
                             methods.iter().any(|method| method == change.method().as_bytes())
                         }) {
@@ -389,7 +400,10 @@ impl Judge for RemoteJudge {
                     }
                 }
                 // The token or the URL is wrong, which asking again won't mend.
-                Ok(refusal) if refusal.status().is_client_error() => std::future::pending().await,
+                Ok(refusal) if refusal.status().is_client_error() => {
+                    self.is_ended.store(true, Relaxed);
+                    std::future::pending().await
+                }
                 _ => {}
             }
             has_missed = true;

@@ -199,12 +199,10 @@ impl<J: Judge> Session<J> {
             self.pipes.spoke.notify_waiters();
             match heard {
                 Heard::Response { key, text } => {
-                    let answer = self
-                        .pipes
-                        .state()
-                        .requests
-                        .get_mut(&key)
-                        .and_then(|request| request.answer.take());
+                    let mut state = self.pipes.state();
+                    state.abandoned.remove(&key);
+                    let answer =
+                        state.requests.get_mut(&key).and_then(|request| request.answer.take());
                     let _ = answer.map(|answer| answer.send(Ok(text)));
                 }
                 Heard::Initiated { method, text } => {

@@ -74,6 +74,9 @@ pub struct Receipt {
     pub request_state: Option<String>,
 }
 
+/// On the stream of changes: the grant is revoked or paused, so nothing more is to be relayed.
+pub const ENDED: &str = "ended";
+
 #[derive(Serialize, Deserialize)]
 struct Loan {
     permit: Ticket,

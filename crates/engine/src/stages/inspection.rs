@@ -1,6 +1,7 @@
 //! Results, errors, notifications and questions are searched for what the policies name.
 
 use toolgate_inspect::Screen;
+use toolgate_mcp::meta::is_of_any_call;
 use toolgate_mcp::reply::ReplyKind;
 
 use super::protocol_state::task_ids;
@@ -35,7 +36,8 @@ pub(super) fn screen(passing: &mut Passing<'_, '_>) -> Result<(), Stop> {
         return Ok(());
     }
     // It may be of another call than this stream's.
-    let screens = match is_own || (!reply.is_response() && task_ids(passing).is_empty()) {
+    let is_about_own = || task_ids(passing).is_empty() && !is_of_any_call(reply.payload_json);
+    let screens = match is_own || (!reply.is_response() && is_about_own()) {
         true => plan.screens(),
         false => plan.context.result_screens(None),
     };

@@ -14,7 +14,7 @@ use toolgate_engine::{Context, Failure, Ledger};
 use toolgate_mcp::eras::{self, Client, LogLevel};
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{self, Fault};
-use toolgate_mcp::{Message, Method, headers};
+use toolgate_mcp::{Message, Method, headers, meta};
 
 use super::mail::{Inbox, Letter};
 use super::party::Party;
@@ -154,12 +154,21 @@ impl Conversation {
         (self.heard, self.open_id) = (opening.map_ok(read).try_flatten().boxed(), Some(id));
     }
 
+    /// A modern client is asked only in the result of a method that may take rounds.
+    fn can_ask(&self) -> bool {
+        !self.party.is_modern || self.wish.method.may_take_rounds()
+    }
+
     async fn send_in_session(&mut self) -> Result<(), Setback> {
         let party = &self.party;
         let session = party.session().await?;
         let is_shared = party.client.session.is_none() && session.stored.id.is_some();
         if is_shared && (party.client.takes_questions() || party.level.is_some()) {
-            self.aside = Some(party.inbox(party.inbox_name(), false));
+            let aside = party.inbox(party.inbox_name(), false);
+            if !self.can_ask() {
+                aside.give_way();
+            }
+            self.aside = Some(aside);
         }
         let token = self.wish.progress_token.as_ref().filter(|_| is_shared);
         self.progress = token.map(|token| party.inbox(party.progress_inbox_name(token), false));
@@ -177,7 +186,10 @@ impl Conversation {
             }
             false => self.wish.body.clone(),
         };
-        self.send(session.stored.headers(), id, body);
+        // The call has its own to pass on.
+        let mut all = session.stored.headers();
+        session.stored.passed.iter().for_each(|(name, _)| drop(all.remove(name)));
+        self.send(all, id, body);
         self.session = Some(session);
         Ok(())
     }
@@ -222,7 +234,16 @@ impl Conversation {
         if said.method == "notifications/message" && self.level.is_none() {
             self.level = Some(self.party.recall_level().await.ok().flatten());
         }
-        self.party.is_for_client(said, self.session.as_ref().map(|session| &session.stored))
+        let session = self.session.as_ref().map(|session| &session.stored);
+        if let Some((id, session)) = said.id.as_ref().zip(session)
+            && !self.can_ask()
+            && self.party.client.takes(&said.method)
+        {
+            let refusal = Fault::new(rpc::METHOD_NOT_FOUND, "The client can't be asked this now.");
+            self.party.tell_later(session.clone(), Some(refusal.reply(id, None)));
+            return false;
+        }
+        self.party.is_for_client(said, session)
             && self.party.wants_log(said, self.level.flatten())
             // A modern client hears of anything else only where it listens.
             && (!self.party.is_modern || said.id.is_some() || matches!(&*said.method, "notifications/message" | "notifications/progress"))
@@ -251,8 +272,8 @@ impl Conversation {
                     return Ok(Turn::Activity);
                 }
                 Ok(Heard::Response(response)) => return self.conclude(response).await,
-                Ok(Heard::Initiated(said)) => said,
-                Err(Letter::Said(_, said)) => {
+                Ok(Heard::Initiated(said)) if !meta::is_of_any_call(said.params()) => said,
+                Ok(Heard::Initiated(said)) | Err(Letter::Said(_, said)) => {
                     let Some(text) = Box::pin(self.party.screened(&said)).await else {
                         // Or the server would wait for an answer.
                         if let Some((id, session)) = said.id.as_ref().zip(self.session.as_ref()) {

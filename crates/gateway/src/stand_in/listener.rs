@@ -155,6 +155,8 @@ impl Party {
 
     async fn keep_listening(mut self, stream: Stream, opened: oneshot::Sender<()>) {
         let (mut opened, mut retry) = (Some(opened), FIRST_RETRY);
+        // A server that has no such stream at all may answer 404 too.
+        let mut has_heard = false;
         loop {
             let opening = match self.is_paused() {
                 true => Err(Setback::not_sent("The server is paused.")),
@@ -163,6 +165,7 @@ impl Party {
             drop(opened.take());
             match opening {
                 Ok(mut reader) if reader.status.is_success() => {
+                    has_heard = true;
                     let hearing = async {
                         while let Ok(Some(Heard::Initiated(said))) = reader.next().await {
                             self.pass_on(said, &stream).await;
@@ -178,7 +181,13 @@ impl Party {
                 {
                     return;
                 }
-                Err(Setback::SessionLost) => return,
+                Err(Setback::SessionLost) => {
+                    // Its subscriptions are gone too. A modern client listens again once its stream ends.
+                    if has_heard && self.is_modern && self.client.session.is_some() {
+                        self.post(&self.inbox_name(), &Letter::Left).await;
+                    }
+                    return;
+                }
                 _ => {}
             }
             sleep(retry).await;

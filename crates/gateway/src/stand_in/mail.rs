@@ -58,6 +58,7 @@ pub(super) struct Inbox {
     party: Party,
     name: String,
     letters: mpsc::Receiver<String>,
+    own: mpsc::Sender<String>,
 }
 
 impl Mailroom {
@@ -111,9 +112,10 @@ impl Mailroom {
 impl Party {
     pub fn inbox(&self, name: String, is_stream: bool) -> Inbox {
         let (sender, letters) = mpsc::channel(LETTERS_QUEUED);
+        let own = sender.clone();
         let waiter = Waiter { shard: self.ledger.caller().org.shard(), is_stream, sender };
         self.ledger.gateway.mailroom.waiters().entry(name.clone()).or_default().push(waiter);
-        Inbox { party: self.clone(), name, letters }
+        Inbox { party: self.clone(), name, letters, own }
     }
 
     /// False if it could not be left anywhere.
@@ -135,6 +137,13 @@ impl Party {
 }
 
 impl Inbox {
+    /// It then gets a letter only while nobody else here waits for one.
+    pub fn give_way(&self) {
+        let mut waiters = self.party.ledger.gateway.mailroom.waiters();
+        if let Some(all) = waiters.get_mut(&self.name) {
+            all.sort_by_key(|waiter| !waiter.sender.same_channel(&self.own));
+        }
+    }
     /// Nothing is lost if it is cancelled.
     pub async fn next(&mut self) -> Letter {
         loop {

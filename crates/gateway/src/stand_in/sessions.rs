@@ -44,6 +44,9 @@ pub(super) struct Stored {
     pub version: String,
     #[serde(default)]
     pub cookies: Option<String>,
+    /// The caller's headers that are passed on, as they were when it began. A server may route by them.
+    #[serde(default)]
+    pub passed: Vec<(String, String)>,
     /// At a modern server, which has none, the resources that the client's stream is to listen for.
     pub subscriptions: BTreeSet<String>,
 }
@@ -95,7 +98,10 @@ impl Stored {
             (headers::PROTOCOL_VERSION, Some(&self.version)),
             (http::header::COOKIE, self.cookies.as_ref()),
         ];
+        let passed =
+            self.passed.iter().filter_map(|(name, text)| Some((name.parse().ok()?, Some(text))));
         all.into_iter()
+            .chain(passed)
             .filter_map(|(name, text)| Some((name, HeaderValue::from_str(text?).ok()?)))
             .collect()
     }
@@ -105,11 +111,13 @@ impl Party {
     /// For a message whose response, if it has one, is of no use.
     pub async fn tell(&self, session: &Stored, message: Option<String>) -> Result<(), Setback> {
         let method = if message.is_some() { Method::POST } else { Method::DELETE };
+        let mut all = session.headers();
+        for name in &self.ledger.route.server.pass_headers {
+            all.extend(self.trace.get(name).map(|value| (name.clone(), value.clone())));
+        }
         let telling = async {
-            let (_, body) = self
-                .ledger
-                .dial(method, session.headers(), message.unwrap_or_default().into())
-                .await?;
+            let (_, body) =
+                self.ledger.dial(method, all, message.unwrap_or_default().into()).await?;
             let _ = axum::body::to_bytes(Body::new(body), 64 << 10).await;
             Ok(())
         };
@@ -187,8 +195,12 @@ impl Party {
             .and_then(Json::as_str)
             .filter(|version| version.len() <= 20);
         let id = reader.session_id.as_ref().and_then(|id| id.to_str().ok());
+        let passed = self.ledger.route.server.pass_headers.iter().filter_map(|name| {
+            Some((name.to_string(), self.trace.get(name)?.to_str().ok()?.to_owned()))
+        });
         let stored = Stored {
             id: id.map(str::to_owned),
+            passed: passed.collect(),
             cookies: id
                 .and(reader.cookies.as_ref())
                 .and_then(|cookies| cookies.to_str().ok())

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{interval, timeout};
 use tokio_util::sync::DropGuard;
@@ -26,8 +27,11 @@ use super::{Answer, Frames, Setback, with_message};
 
 /// This also keeps the replica listening to the client's sessions.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(20);
-/// A server that takes longer is left out, and delays no other.
-const SUBSCRIBING_TIME: Duration = Duration::from_secs(2);
+/// A toolbox's member that takes longer is left out, and delays no other.
+const MEMBER_TIME: Duration = Duration::from_secs(2);
+/// For a server on its own URL, which may have to start a process first.
+const SUBSCRIBING_TIME: Duration = Duration::from_secs(30);
+const SUBSCRIBING_AT_ONCE: usize = 16;
 const MOST_ADDRESSES: usize = 100;
 
 struct Standing {
@@ -172,17 +176,17 @@ async fn subscribe(party: Party, addresses: Vec<String>) -> Vec<String> {
         }
         // The server's own lists may change too, which only a session hears of.
         let _ = party.session().await;
-        for address in addresses {
-            taken.extend(
-                party
-                    .ask("resources/subscribe", &json!({"uri": address}).to_string())
-                    .await
-                    .ok()
-                    .map(|_| address),
-            );
+        let ask = |address: String| {
+            let (party, params) = (party.clone(), json!({"uri": address}).to_string());
+            async move { party.ask("resources/subscribe", &params).await.ok().map(|_| address) }
+        };
+        let mut answers = stream::iter(addresses).map(ask).buffer_unordered(SUBSCRIBING_AT_ONCE);
+        while let Some(address) = answers.next().await {
+            taken.extend(address);
         }
     };
-    let _ = timeout(SUBSCRIBING_TIME, subscribing).await;
+    let _ =
+        timeout(if party.is_member() { MEMBER_TIME } else { SUBSCRIBING_TIME }, subscribing).await;
     taken
 }
 
