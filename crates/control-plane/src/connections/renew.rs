@@ -1,7 +1,6 @@
 //! Renewing tokens: ahead of their expiry, and when a gateway has had one refused. An issuer may
 //! revoke everything if a refresh token is used twice, so each version is renewed by one replica.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -26,9 +25,10 @@ const STORE_ATTEMPTS: usize = 8;
 impl ControlPlane {
     /// For a token that can't be renewed. One 401 may have been the server's own trouble.
     async fn still_takes(&self, Tokens { source, access, .. }: &Tokens) -> Result<(), Denied> {
-        let passing = |why: &dyn Display| Denied::for_now(why.to_string());
-        let uri = source.url.as_str().parse().map_err(|error| passing(&error))?;
-        let bearer = format!("Bearer {access}").parse().map_err(|error| passing(&error))?;
+        // The server's own words are left out, since they may repeat the token.
+        let unasked = || Denied::for_now("its server could not be asked about it".to_owned());
+        let uri = source.url.as_str().parse().map_err(|_| unasked())?;
+        let bearer = format!("Bearer {access}").parse().map_err(|_| unasked())?;
         let headers = HeaderMap::from_iter([(AUTHORIZATION, bearer)]);
         let is_refused = async |headers: &HeaderMap| match discover(
             &self.settings.egress,
@@ -39,7 +39,7 @@ impl ControlPlane {
         .await
         {
             Err(DiscoveryError::Unauthorized { .. }) => Ok(true),
-            found => found.map(|_| false).map_err(|error| passing(&error)),
+            found => found.map(|_| false).map_err(|_| unasked()),
         };
         // A server that lists its tools to anyone says nothing of a token that way.
         if is_refused(&headers).await? || !is_refused(&HeaderMap::new()).await? {
