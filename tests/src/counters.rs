@@ -46,7 +46,7 @@ fn steps() -> impl Strategy<Value = (i64, u64, Vec<Step>)> {
     (start_ms, prop_oneof![0..12u64, Just(LARGEST)], prop::collection::vec(step, 1..50))
 }
 
-fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord {
+pub fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord {
     let charges = charges.iter().map(|CounterCharge { key, window, max, amount }| ChargeRecord {
         key: key.clone(),
         window: window.code(),
@@ -67,11 +67,12 @@ fn record(grant: GrantId, charges: &[CounterCharge]) -> DecisionRecord {
     )
 }
 
-struct Redis {
-    ledger: Ledger,
-    admitter: Admitter,
-    connection: redis::aio::MultiplexedConnection,
-    org: OrgId,
+pub struct Redis {
+    pub ledger: Ledger,
+    pub admitter: Admitter,
+    pub connection: redis::aio::MultiplexedConnection,
+    pub org: OrgId,
+    _server: (Process, tempfile::TempDir),
 }
 
 impl Redis {
@@ -84,10 +85,17 @@ impl Redis {
             .unwrap();
     }
 
-    async fn open(url: &str) -> Self {
+    /// A Redis of its own, with the organization's shard ready.
+    pub async fn start(org_backlog_bytes: usize) -> Self {
+        let (port, dir) = (free_port().to_string(), tempfile::tempdir().unwrap());
+        let has_redis = Command::new("redis-server").arg("-v").output().is_ok();
+        let mut server = Command::new(if has_redis { "redis-server" } else { "valkey-server" });
+        server.current_dir(&dir).args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
+        let server = Process::start(&mut server).wait_for("Ready to accept");
+        let url = &*format!("redis://127.0.0.1:{port}");
         let ledger = Ledger::with_stored_clock(url).unwrap();
         let bounds = Bounds {
-            org_backlog_bytes: 1 << 30,
+            org_backlog_bytes,
             shard_backlog_bytes: 1 << 30,
             refusals_stored_per_minute: 0,
         };
@@ -98,6 +106,7 @@ impl Redis {
             ledger,
             connection,
             org: ids::generate(),
+            _server: (server, dir),
         };
         redis.set_clock(0).await;
         redis
@@ -238,23 +247,8 @@ impl Redis {
 
 #[test]
 fn redis_and_memory_agree_on_charges_refunds_resets_windows_and_marks() {
-    let port = free_port().to_string();
-    let program = if Command::new("redis-server").arg("-v").output().is_ok() {
-        "redis-server"
-    } else {
-        "valkey-server"
-    };
-    let _server = Process::start(Command::new(program).args([
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        &port,
-        "--save",
-        "",
-    ]))
-    .wait_for("Ready to accept");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let redis = runtime.block_on(Redis::open(&format!("redis://127.0.0.1:{port}")));
+    let redis = runtime.block_on(Redis::start(1 << 30));
     runtime.block_on(redis.keeps_shadow_charges_apart());
     let config = ProptestConfig {
         cases: 120,

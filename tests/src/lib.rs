@@ -4,6 +4,7 @@
 
 mod accounts;
 mod addresses;
+mod admitting;
 mod approvals;
 mod audit;
 #[cfg(target_os = "linux")]

@@ -1,7 +1,6 @@
 //! A batch's decisions and outcomes, linked into their chains.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::Serialize;
 use toolgate_core::clock::from_millis;
 use toolgate_core::ids::OrgId;
@@ -121,7 +120,7 @@ impl<'a> Rows<'a> {
             shapes: Shapes::new(salt),
             decisions: Vec::new(),
             stored: Vec::new(),
-            open: HashMap::new(),
+            open: HashMap::default(),
             outcomes: Vec::new(),
             apart: Vec::new(),
         }

@@ -1,8 +1,8 @@
 //! What an organization's calls of one day have in common, which is stored once for them all.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
+use foldhash::HashMap;
 use serde::Serialize;
 use toolgate_core::ids::OrgId;
 use toolgate_core::token::sha256;
@@ -46,7 +46,7 @@ pub struct Shapes<'a> {
 
 impl<'a> Shapes<'a> {
     pub fn new(salt: Uuid) -> Self {
-        Self { salt, by_id: HashMap::new(), spelling: Vec::new() }
+        Self { salt, by_id: HashMap::default(), spelling: Vec::new() }
     }
 
     pub fn id_of(&mut self, org: OrgId, at_ms: i64, call: &'a DecisionRecord) -> i64 {

@@ -1,8 +1,9 @@
 //! What a batch adds up to: calls by the minute for charts, counter totals for recovery, and where
 //! each day's log ends. These are also stored as they are, so a change of their fields needs a migration.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use toolgate_core::ids::{GrantId, OrgId};
 use toolgate_ledger::{Fact, Record};

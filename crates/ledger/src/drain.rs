@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use redis::aio::MultiplexedConnection;
 use toolgate_core::ids::Shard;
 
 use crate::connection::{Error, Ledger, PATIENT, key};
@@ -11,6 +12,8 @@ use crate::records::Record;
 
 /// Entries read at once. Each holds one gateway's batch, from one record to several hundred.
 const ENTRIES_PER_READ: usize = 500;
+/// Reading goes on up to this, since much of the cost of storing is for each batch.
+const FULL_BYTES: usize = 2 << 20;
 
 /// A stream entry's id.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +28,7 @@ impl fmt::Display for Position {
     }
 }
 
-/// An entry's id, and its fields: the time, then a heading and a body for each record.
+/// An entry's id, and its fields: whether it is itemized and the time, then a heading and a body for each record.
 type RawEntry = (String, Vec<Vec<u8>>);
 
 /// The oldest entries of a stream.
@@ -33,6 +36,9 @@ type RawEntry = (String, Vec<Vec<u8>>);
 pub struct Batch {
     shard: Shard,
     entries: Vec<(Position, Vec<Vec<u8>>)>,
+    /// As the backlog counts them.
+    bytes: usize,
+    is_full: bool,
 }
 
 /// A look at a shard's stream.
@@ -56,30 +62,33 @@ impl Batch {
 
     /// Whether more entries are probably waiting.
     pub fn is_full(&self) -> bool {
-        self.entries.len() == ENTRIES_PER_READ
+        self.is_full
     }
 
-    /// The records past a position, in order. One that can't be read comes as its raw bytes.
-    pub fn records_after(&self, stored: Position) -> impl Iterator<Item = Result<Record, Vec<u8>>> {
-        self.entries.iter().filter(move |(position, _)| *position > stored).flat_map(
-            |(position, fields)| {
-                let at_ms = fields
-                    .get(1)
-                    .and_then(|at| str::from_utf8(at).ok()?.parse().ok())
-                    .unwrap_or(position.millis);
-                pairs(fields).flat_map(bodies).map(move |(heading, body)| {
-                    let record = str::from_utf8(heading)
-                        .ok()
-                        .and_then(|heading| Record::read(at_ms, heading, body));
-                    record.ok_or_else(|| [heading, &b"\n"[..], body].concat())
-                })
-            },
-        )
+    /// The records past a position, in order, and the raw bytes of those that can't be read.
+    pub fn records_after(&self, stored: Position) -> (Vec<Record>, Vec<Vec<u8>>) {
+        let (mut records, mut unreadable) = (Vec::new(), Vec::new());
+        for (position, fields) in self.entries.iter().filter(|(position, _)| *position > stored) {
+            let at_ms = fields
+                .get(1)
+                .and_then(|at| str::from_utf8(at).ok()?.parse().ok())
+                .unwrap_or(position.millis);
+            for (heading, body) in pairs(fields).flat_map(bodies) {
+                let read = |heading| Record::read(at_ms, heading, body);
+                match str::from_utf8(heading).ok().and_then(read) {
+                    Some(record) => records.push(record),
+                    None => unreadable.push([heading, &b"\n"[..], body].concat()),
+                }
+            }
+        }
+        (records, unreadable)
     }
 
-    fn bytes_by_organization(&self) -> HashMap<&[u8], usize> {
+    fn itemized_bytes(&self) -> HashMap<&[u8], usize> {
         let mut sizes = HashMap::new();
-        for [heading, body] in self.entries.iter().flat_map(|(_, fields)| pairs(fields)) {
+        let all = self.entries.iter().map(|(_, fields)| fields);
+        let itemized = all.filter(|fields| fields.first().is_some_and(|name| name == b"itemized"));
+        for [heading, body] in itemized.flat_map(|fields| pairs(fields)) {
             let org = heading.split(|&byte| byte == b' ').next().unwrap_or_default();
             *sizes.entry(org).or_default() += heading.len() + body.len();
         }
@@ -88,12 +97,15 @@ impl Batch {
 }
 
 fn pairs(fields: &[Vec<u8>]) -> impl Iterator<Item = &[Vec<u8>; 2]> {
-    fields.as_chunks().0.iter().filter(|[name, _]| name != b"at")
+    fields.as_chunks().0.iter().skip(1)
 }
 
 /// Lines of JSON may share a heading.
 fn bodies([heading, body]: &[Vec<u8>; 2]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    body.split(|&byte| byte == b'\n' && body[0] == b'{').map(|line| (&heading[..], line))
+    let searched = if body.starts_with(b"{") { &body[..] } else { &[] };
+    memchr::memchr_iter(b'\n', searched)
+        .chain([body.len()])
+        .scan(0, |start, end| Some((&heading[..], &body[std::mem::replace(start, end + 1)..end])))
 }
 
 impl Ledger {
@@ -106,13 +118,17 @@ impl Ledger {
         })
     }
 
-    pub async fn read_batch(&self, shard: Shard) -> Result<Batch, Error> {
-        let read = |Link { mut connection, .. }| async move {
-            let mut range = redis::cmd("XRANGE");
-            range.arg(key(shard, "calls")).arg(&["-", "+", "COUNT"]).arg(ENTRIES_PER_READ);
-            range.query_async::<Vec<redis::Value>>(&mut connection).await
-        };
-        let entries = self.run(shard, PATIENT, read).await?;
+    async fn read_from(
+        connection: &mut MultiplexedConnection,
+        shard: Shard,
+        start: Position,
+    ) -> redis::RedisResult<Option<Vec<(Position, Vec<Vec<u8>>)>>> {
+        let mut range = redis::cmd("XRANGE");
+        range
+            .arg(key(shard, "calls"))
+            .arg(start.to_string())
+            .arg(&["+", "COUNT"])
+            .arg(ENTRIES_PER_READ);
         let entry = |value| {
             let (id, fields): RawEntry = redis::from_redis_value(value).ok()?;
             let (millis, sequence) = id.split_once('-')?;
@@ -121,19 +137,42 @@ impl Ledger {
                 fields,
             ))
         };
-        let entries =
-            entries.into_iter().map(entry).collect::<Option<_>>().ok_or(Error::Unreadable)?;
-        Ok(Batch { shard, entries })
+        Ok(range
+            .query_async::<Vec<redis::Value>>(connection)
+            .await?
+            .into_iter()
+            .map(entry)
+            .collect())
+    }
+
+    pub async fn read_batch(&self, shard: Shard) -> Result<Batch, Error> {
+        // On one connection, so that all of it is one instance's.
+        let read = |Link { mut connection, .. }| async move {
+            let mut batch = Batch { shard, entries: Vec::new(), bytes: 0, is_full: true };
+            while batch.is_full && batch.bytes < FULL_BYTES {
+                let after = |last: Position| Position { sequence: last.sequence + 1, ..last };
+                let start = batch.last_position().map(after).unwrap_or_default();
+                let Some(entries) = Self::read_from(&mut connection, shard, start).await? else {
+                    return Ok(None);
+                };
+                let records = entries.iter().flat_map(|(_, fields)| pairs(fields));
+                batch.bytes += records.flatten().map(Vec::len).sum::<usize>();
+                batch.is_full = entries.len() == ENTRIES_PER_READ;
+                batch.entries.extend(entries);
+            }
+            Ok(Some(batch))
+        };
+        self.run(shard, PATIENT, read).await?.ok_or(Error::Unreadable)
     }
 
     /// Call only once the whole batch is stored.
     pub async fn release(&self, batch: &Batch) -> Result<(), Error> {
         let Some((first, _)) = batch.entries.first() else { return Ok(()) };
-        let sizes = batch.bytes_by_organization();
+        let sizes = batch.itemized_bytes();
         self.call(&self.scripts().release, batch.shard, PATIENT, |command| {
-            command.arg(first.to_string()).arg(batch.entries.len());
+            command.arg(first.to_string()).arg(batch.entries.len()).arg(-(batch.bytes as i64));
             for (org, bytes) in &sizes {
-                command.arg(org).arg(bytes);
+                command.arg(org).arg(-(*bytes as i64));
             }
         })
         .await

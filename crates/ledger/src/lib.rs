@@ -7,7 +7,7 @@
 //! | `ready` | the Redis instance that the shard was published to, and the publication's epoch |
 //! | `recovering` | the same, while a publication is under way |
 //! | `versions`, `entries` | hashes from each published entry's id to its version and data |
-//! | `expiring` | a hash of counts (`c:`), marks (`m:`), single-use tokens that were used (`once:`), requests for approval (`approval:`), approvals that are remembered (`cover:`), the calls that tasks came from (`task:`) and sessions with servers (`session:`) |
+//! | `expiring` | a hash of counts (`c:`), marks (`m:`), single-use tokens that were used (`once:`), requests for approval (`approval:`), approvals that are remembered (`cover:`), the calls that tasks came from (`task:`) and sessions with servers (`session:`). Beside them are `edition`, which moves on with every version, and `backlog`, the size of `calls` |
 //! | `mail:<name>` | what one gateway has left for another, of a conversation that both serve |
 //! | `lane:<id>` | a gateway's last batch and the answer it got |
 //! | `holds:<id>`, `seen:<id>` | changed tools that gateways have held, and changes just reported |
@@ -16,7 +16,7 @@
 //! | `cancelled:<request>` | a request that its client has just cancelled |
 //! | `troubles`, `troubled:<connection>` | the stream of upstream tokens that were refused, and those just reported |
 //! | `events:<organization>`, `with_events` | the stream of definitions that gateways have met, and the organizations that have one |
-//! | `calls`, `backlog` | the stream of records, and its size for each organization |
+//! | `calls`, `backlog` | the stream of records and, once it is long, its size for each organization |
 
 mod access;
 mod admit;

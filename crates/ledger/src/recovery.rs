@@ -52,7 +52,9 @@ impl Ledger {
     /// `None` if the shard is ready after all, or still has records to store.
     pub async fn begin_recovery(&self, shard: Shard) -> Result<Option<Recovery<'_>>, Error> {
         let proposal = Recovery { ledger: self, shard, epoch: hex(&random_bytes::<6>()) };
-        let epoch = proposal.step("begin", |_| {}).await?;
+        // Small enough to stay exact in Lua.
+        let edition = u64::from_be_bytes(random_bytes()) >> 12;
+        let epoch = proposal.step("begin", |command| _ = command.arg(edition)).await?;
         Ok(epoch.map(|epoch| Recovery { epoch, ..proposal }))
     }
 }

@@ -116,12 +116,9 @@ impl ControlPlane {
         let row = reading.fetch_one(&mut *db).await?;
         let stored = Position { millis: row.millis, sequence: row.sequence };
         let drainer = Drainer { settings: &self.settings, shard, salt: row.salt };
-        let mut records = Vec::new();
-        for record in batch.records_after(stored) {
-            match record {
-                Ok(record) => records.push(record),
-                Err(raw) => set_aside(&mut db, shard, "it can't be read", &raw).await?,
-            }
+        let (records, unreadable) = batch.records_after(stored);
+        for raw in unreadable {
+            set_aside(&mut db, shard, "it can't be read", &raw).await?;
         }
         if drainer.try_store(&mut db, &records).await?.is_some() {
             add_partitions(&mut db, &records).await?;

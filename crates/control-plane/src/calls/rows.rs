@@ -25,7 +25,10 @@ pub(super) async fn insert(db: &mut PgConnection, batch: &Rows<'_>) -> sqlx::Res
 }
 
 async fn insert_calls(db: &mut PgConnection, batch: &Rows<'_>) -> sqlx::Result<()> {
-    let (rows, stored) = (&batch.decisions, &batch.stored);
+    let mut all = Vec::from_iter(batch.decisions.iter().zip(&batch.stored));
+    // An organization's calls then share pages, of the table and of its index.
+    all.sort_by_key(|(row, _)| row.org);
+    let (rows, stored) = (&column(&all, |(row, _)| *row), &column(&all, |(_, stored)| *stored));
     let outcome = |row: &Stored| row.ending.map(|ending| &batch.outcomes[ending.place]);
     // In a select list, arrays are read side by side without being copied to a table first.
     sqlx::query!(

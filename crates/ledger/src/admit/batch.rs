@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis::{Cmd, RedisWrite};
 use tokio::sync::oneshot;
@@ -32,31 +33,44 @@ fn write_id(id: uuid::Uuid, command: &mut Cmd) {
 
 /// As one argument, with a record on each line.
 fn write_lines<'a>(bodies: impl Iterator<Item = &'a [u8]>, command: &mut Cmd) {
-    use std::io::Write;
-    let mut argument = command.writer_for_next_arg();
-    for (index, body) in bodies.enumerate() {
-        // Writing to memory can't fail.
-        let _ = argument.write_all(&b"\n"[..index.min(1)]).and_then(|()| argument.write_all(body));
-    }
+    let lines = bodies.flat_map(|body| [&b"\n"[..], body]).skip(1);
+    write_packed(lines, &mut command.writer_for_next_arg());
+}
+
+/// Parts of one argument, since Lua pays for each argument and for each number that it has to parse.
+fn write_packed(parts: impl IntoIterator<Item: AsRef<[u8]>>, argument: &mut impl std::io::Write) {
+    // Writing to memory can't fail.
+    parts.into_iter().for_each(|part| _ = argument.write_all(part.as_ref()));
+}
+
+/// As Lua holds it. That is exact for every amount that a limit has room for.
+fn number(value: u64) -> [u8; 8] {
+    (value as f64).to_be_bytes()
 }
 
 impl Part {
     pub fn write(&self, command: &mut Cmd) {
-        command.arg(key(self.shard, ""));
         // Most outcomes need only recording.
         let (plain, others): (Vec<_>, Vec<_>) =
             self.settlements.iter().partition(|settlement| settlement.is_plain());
         let by_organization = || plain.chunk_by(|one, next| one.org == next.org);
-        command.arg(by_organization().count());
+        let runs = Vec::from_iter(self.requests.chunk_by(Request::runs_with));
+        let counters = || runs.iter().flat_map(|run| run[0].counters());
+        let sizes = [counters().count(), by_organization().count(), others.len(), runs.len()];
+        command.arg(key(self.shard, ""));
+        write_packed(
+            sizes.map(|size| (size as u32).to_be_bytes()),
+            &mut command.writer_for_next_arg(),
+        );
+        for (key, ..) in counters() {
+            write_packed(["c:", key], &mut command.writer_for_next_arg());
+        }
         for own in by_organization() {
             write_id(own[0].org.0, command);
             write_lines(own.iter().map(|settlement| &settlement.body[..]), command);
         }
-        command.arg(others.len());
         others.iter().for_each(|settlement| settlement.write(command));
-        let runs = || self.requests.chunk_by(Request::runs_with);
-        command.arg(runs().count());
-        runs().for_each(|run| run[0].write(run, command));
+        runs.iter().for_each(|run| run[0].write(run, command));
     }
 }
 
@@ -203,16 +217,43 @@ impl Request {
             && self.ticket.new_marks.is_empty()
     }
 
-    /// `run` is this request and those that run with it.
-    fn write(&self, run: &[Self], command: &mut Cmd) {
-        command.arg(match &self.effect {
+    /// What the script's `admit_run` unpacks: each charge's terms and total, then each call's own amounts.
+    fn write_terms(&self, run: &[Self], command: &mut Cmd) {
+        let argument = &mut command.writer_for_next_arg();
+        let org = &mut uuid::Uuid::encode_buffer();
+        let effect = match &self.effect {
             Effect::Forward => "forward",
             Effect::Continue(_) => "continue",
             Effect::Ask(_) => "ask",
             Effect::Refuse => "refuse",
-        });
+        };
+        let org = &*self.admitter.org.0.hyphenated().encode_lower(org);
+        write_packed([org, "\0", effect, "\0"], argument);
+        let confirmed_in = number(self.admitter.confirmed_in.load(Relaxed));
+        let size = (self.maxes.len() as u32).to_be_bytes();
+        write_packed([&confirmed_in[..], &[self.marking.is_some().into()], &size], argument);
+        for (index, (key, window, max)) in self.counters().enumerate() {
+            let amounts = run.iter().map(|request| request.ticket.charges[index].refund.amount.0);
+            let kind = match (Owners::is_shadow_key(key), self.counts_in_shadow) {
+                (false, _) => "real",
+                (true, true) => "shadow",
+                (true, false) => "spared",
+            };
+            write_packed([kind, "\0"], argument);
+            write_packed(
+                [window.into(), max.0, amounts.fold(0, u64::saturating_add)].map(number),
+                argument,
+            );
+        }
+        let charges = run.iter().flat_map(|request| &request.ticket.charges);
+        write_packed(charges.map(|charge| number(charge.refund.amount.0)), argument);
+    }
+
+    /// `run` is this request and those that run with it.
+    fn write(&self, run: &[Self], command: &mut Cmd) {
         write_lines(run.iter().map(|request| &request.body[..]), command);
-        self.admitter.basis.split(' ').for_each(|word| command.write_arg(word.as_bytes()));
+        self.write_terms(run, command);
+        command.arg(&*self.admitter.basis);
         match &self.effect {
             Effect::Continue(once) => _ = command.arg(once.name.as_str()).arg(once.epoch.as_str()),
             Effect::Ask(Ask::Open { request, timeout_seconds, most_open }) => {
@@ -231,34 +272,17 @@ impl Request {
             (Effect::Ask(_), None) => _ = command.arg("").arg(0),
             _ => {}
         }
-        match &self.marking {
-            Some(Marking { holder, read, set, tool, subject }) => {
-                write_id(*holder, command);
-                command.arg(read).arg(set).arg(tool).arg(subject)
-            }
-            None => command.arg(""),
-        };
-        command.arg(self.maxes.len());
-        for (index, (key, window, max)) in self.counters().enumerate() {
-            let mut total = 0_u64;
-            let mut each = String::new();
-            for Amount(amount) in
-                run.iter().map(|request| request.ticket.charges[index].refund.amount)
-            {
-                total = total.saturating_add(amount);
-                let _ = write!(each, "{amount} ");
-            }
-            let kind = match (Owners::is_shadow_key(key), self.counts_in_shadow) {
-                (false, _) => "real",
-                (true, true) => "shadow",
-                (true, false) => "spared",
-            };
-            command.arg(key).arg(window).arg(max.0).arg(kind).arg(total).arg(each);
+        if let Some(Marking { holder, read, set, tool, subject }) = &self.marking {
+            write_id(*holder, command);
+            command.arg(set).arg(tool).arg(subject).arg(read);
         }
     }
 
     /// Tells the caller what the script said. If the caller has gone, the permit drops and is refunded.
-    pub fn conclude(self, said: &str, at_ms: i64, epoch: &Arc<str>) {
+    pub fn conclude(self, said: &str, at_ms: i64, epoch: &Arc<str>, edition: u64) {
+        if said != "stale" {
+            self.admitter.confirmed_in.store(edition, Relaxed);
+        }
         let mut words = said.split(' ');
         let verdict = words.next();
         let names_approval =

@@ -175,13 +175,14 @@ impl Lane {
         if **epoch != *current {
             *epoch = current.into();
         }
+        let edition = said.next().and_then(|edition| edition.parse().ok()).unwrap_or_default();
         // A run has one answer for all of it, or one for each.
         let runs = requests.chunk_by(Request::runs_with).zip(said);
         let answers =
             Vec::from_iter(runs.flat_map(|(run, said)| said.split(';').cycle().take(run.len())));
         for (request, said) in requests.into_iter().zip(answers) {
             if said != "late" {
-                request.conclude(said, at_ms, epoch);
+                request.conclude(said, at_ms, epoch, edition);
             } else if request.is_awaited() {
                 // Its caller still has time, so the deadline was another's, or the clocks differ.
                 self.admitter.queues_for(shard).push_request(shard, request);

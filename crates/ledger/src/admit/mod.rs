@@ -5,6 +5,7 @@ mod lane;
 mod queues;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -63,12 +64,14 @@ impl Admitter {
         version: i64,
         others: &[(Uuid, i64)],
     ) -> Arc<GrantAdmitter> {
-        let own = [(grant.0, version)];
-        let entries = || own.iter().chain(others);
-        let mut basis = format!("{org} {}", entries().count());
-        basis.extend(entries().map(|(id, _)| format!(" {id}")));
-        basis.extend(entries().map(|(_, version)| format!(" {version}")));
-        Arc::new(GrantAdmitter { admitter: self.clone(), org, basis: basis.into() })
+        let mut basis = format!("{grant}={version}");
+        basis.extend(others.iter().map(|(id, version)| format!(" {id}={version}")));
+        Arc::new(GrantAdmitter {
+            admitter: self.clone(),
+            org,
+            basis: basis.into(),
+            confirmed_in: AtomicU64::new(0),
+        })
     }
 
     /// Waits until the outcomes of finished calls have reached Redis.
@@ -82,8 +85,10 @@ impl Admitter {
 pub struct GrantAdmitter {
     admitter: Admitter,
     org: OrgId,
-    /// A word for each argument of the script's `read_basis`.
+    /// As the script's `is_stale` reads it.
     basis: Box<str>,
+    /// The shard's edition when the script last found the basis current, or 0.
+    confirmed_in: AtomicU64,
 }
 
 impl Settle for GrantAdmitter {

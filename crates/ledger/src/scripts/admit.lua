@@ -21,11 +21,17 @@ for _ = 1, tonumber(take()) do
   end
 end
 
--- Of the shard that is being worked on.
-local epoch, shard_backlog, tallies
+-- Of the shard that is being worked on. The count that ARGV[n] names is stored as found[n - found_from].
+local epoch, edition, shard_backlog, tallies, found, found_from, next_name
+
+-- Of the run that is being worked on, with an item in each list for each of its charges.
+local org, basis, effect, objection, once, ask, marking, size, new_counts
+local charged, kinds, maxes, amounts, are_new = { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 }
 
 local is_late = now > tonumber(take())
 local org_bound, shard_bound, refusals_stored = tonumber(take()), tonumber(take()), tonumber(take())
+-- A backlog this short isn't itemized, so an organization may have this much more than it is seen to.
+local short_backlog = org_bound / 64
 local once_ends = now + take() * 1000
 
 -- False if it had been used already.
@@ -49,7 +55,7 @@ local function refund(count, since, amount)
 end
 
 local function settle()
-  local org, body, charged_in, once, call = take(), take(), take(), take(), take()
+  local owner, body, charged_in, unspent_token, call = take(), take(), take(), take(), take()
   local unspent_digest, unspent_id = take(), take()
   if call ~= '' and not use_once('settled:' .. call) then
     for _ = 1, tonumber(take()) * 4 do
@@ -65,49 +71,55 @@ local function settle()
       refund(count_of(key, window), since, amount)
     end
   end
-  if once ~= '' then
-    redis.call('HDEL', expiring, 'once:' .. once)
+  if unspent_token ~= '' then
+    redis.call('HDEL', expiring, 'once:' .. unspent_token)
   end
   local approval = unspent_id ~= '' and approval_under(unspent_digest, epoch) or {}
   if approval.id == unspent_id and approval.state == 'used' then
-    move_approval(org, unspent_digest, approval, 'approved')
+    move_approval(owner, unspent_digest, approval, 'approved')
   end
-  record(org, is_current and 'outcome' or 'late_outcome', body)
+  record(owner, is_current and 'outcome' or 'late_outcome', body)
 end
 
--- A basis is all that a decision rests on: an organization, some entries' ids (the grant's first), and their versions.
-local function read_basis(run)
-  local org, size = take(), tonumber(take())
-  run.org, run.grant = org, ARGV[position + 1]
-  local found = redis.call('HMGET', prefix .. 'versions', unpack(ARGV, position + 1, position + size))
-  for index = 1, size do
-    if (found[index] or '0') ~= ARGV[position + size + index] then
-      run.objection = 'stale'
+-- A basis is all that a decision rests on: some entries' ids, the grant's first, each with its version.
+local function is_stale()
+  local ids, versions = {}, {}
+  for id, version in string.gmatch(basis, '(%S+)=(%S+)') do
+    ids[#ids + 1], versions[#versions + 1] = id, version
+  end
+  for index, current in ipairs(redis.call('HMGET', prefix .. 'versions', unpack(ids))) do
+    if (current or '0') ~= versions[index] then
+      return true
     end
   end
-  position = position + 2 * size
-  shard_backlog = shard_backlog or tonumber(redis.call('HGET', prefix .. 'backlog', 'all') or 0)
-  if shard_backlog >= shard_bound
-    or shard_backlog >= org_bound and tonumber(redis.call('HGET', prefix .. 'backlog', org) or 0) >= org_bound then
-    run.objection = run.objection or 'backlog'
-  end
 end
 
-local function record_refusal(run, answer, body)
-  local count = count_of('refusals:' .. run.grant, 60)
+local function is_backlogged()
+  local bound = org_bound - short_backlog
+  return shard_backlog >= shard_bound
+    or shard_backlog >= org_bound and tonumber(redis.call('HGET', prefix .. 'backlog', org) or 0) >= bound
+end
+
+local function grant_id()
+  return string.match(basis, '^[^=]+')
+end
+
+local function record_refusal(answer, body)
+  local grant = grant_id()
+  local count = count_of('refusals:' .. grant, 60)
   if count.used < refusals_stored then
     count.used, count.changed = count.used + 1, true
-    record(run.org, answer, body)
+    record(org, answer, body)
   else
     tallies = tallies or {}
-    local tally = tallies[run.grant] or { org = run.org, refusals = 0 }
-    tallies[run.grant], tally.refusals = tally, tally.refusals + 1
+    local tally = tallies[grant] or { org = org, refusals = 0 }
+    tallies[grant], tally.refusals = tally, tally.refusals + 1
   end
   return answer
 end
 
 -- Opens, joins or uses up an approval. Gives the answer, and whether the call may go on.
-local function approve(run, ask)
+local function approve()
   local approval = approval_under(ask.digest, epoch)
   local id, state = approval.state ~= 'used' and approval.id or nil, approval.state
   local covered_in, covering = string.match(ask.cover ~= '' and recall('cover:' .. ask.cover) or '', '^(%S+) (%S+)$')
@@ -127,31 +139,30 @@ local function approve(run, ask)
     -- A request that was reopened after a recovery doesn't know its cover.
     approval.cover, approval.cover_seconds = approval.cover or ask.cover, ask.cover_seconds
     start_cover(approval)
-    move_approval(run.org, ask.digest, approval, 'used')
+    move_approval(org, ask.digest, approval, 'used')
     return 'approved ' .. id, true
   elseif id then
     return (state == 'pending' and 'joined' or state) .. ' ' .. id
   end
-  local asking, budget = prefix .. 'asking:' .. run.grant, count_of('asked:' .. run.org, 3600)
+  local asking, budget = prefix .. 'asking:' .. grant_id(), count_of('asked:' .. org, 3600)
   if redis.call('ZCOUNT', asking, string.format('(%d', now), '+inf') >= ask.most_open or budget.used >= org_bound then
     return 'crowded'
   end
   local expires = string.format('%d', now + ask.timeout)
   redis.call('XADD', prefix .. 'approvals', '*', 'opened ' .. expires, ask.event)
   redis.call('ZREMRANGEBYSCORE', asking, 0, string.format('%d', now))
-  open_approval(ask.digest, epoch, ask.id, run.grant, expires, ask.cover, ask.cover_seconds)
+  open_approval(ask.digest, epoch, ask.id, grant_id(), expires, ask.cover, ask.cover_seconds)
   budget.used, budget.changed = budget.used + #ask.event, true
   return 'pending ' .. ask.id
 end
 
 -- The places of the first real charge and the first shadow charge that have no room.
-local function first_full(run)
+local function first_full()
   local full, shadow_full
-  for index = #run.charges, 1, -1 do
-    local charge = run.charges[index]
+  for index = size, 1, -1 do
     -- Subtracting keeps every term exact in a double.
-    if charge.amount > charge.max - charge.count.used then
-      if charge.kind == 'real' then
+    if amounts[index] > maxes[index] - charged[index].used then
+      if kinds[index] == 'real' then
         full = index
       else
         shadow_full = index
@@ -161,13 +172,13 @@ local function first_full(run)
   return full, shadow_full
 end
 
--- When enough of a count will have ended for this much more to fit.
-local function room_at(charge)
-  local count = charge.count
+-- When enough of a charge's count will have ended for it to fit.
+local function room_at(index)
+  local count = charged[index]
   local used = count.used
   for _, part in ipairs(count.earlier or NONE) do
     used = used - part.used
-    if charge.amount <= charge.max - used then
+    if amounts[index] <= maxes[index] - used then
       return part.ends
     end
   end
@@ -195,17 +206,17 @@ end
 -- Callers choose the values that `per` counts for, so there has to be an end to new counts.
 local NEW_COUNTS_A_DAY = 200000
 
-local function charge_new_counts(run)
-  local budget = count_of('new:' .. run.org, 86400)
-  if budget.used + run.new_counts > NEW_COUNTS_A_DAY then
+local function charge_new_counts()
+  local budget = count_of('new:' .. org, 86400)
+  if budget.used + new_counts > NEW_COUNTS_A_DAY then
     return false
   end
-  budget.used, budget.changed, run.new_counts = budget.used + run.new_counts, true, 0
+  budget.used, budget.changed, new_counts = budget.used + new_counts, true, 0
   return true
 end
 
 -- What is only tried out has a budget of its own, and never refuses a call.
-local function charge_new_shadow_count(org)
+local function charge_new_shadow_count()
   local budget = count_of('new-shadow:' .. org, 86400)
   if budget.used >= NEW_COUNTS_A_DAY then
     return false
@@ -214,114 +225,115 @@ local function charge_new_shadow_count(org)
   return true
 end
 
-local function admit(run, body, full, shadow_full)
+local function admit(body, full, shadow_full)
   if is_late then
     return 'late'
-  elseif run.objection then
-    return run.objection
+  elseif objection then
+    return objection
   elseif full then
-    local wait = math.ceil((room_at(run.charges[full]) - now) / 1000)
-    return record_refusal(run, string.format('full %d %d', full - 1, wait), body)
-  elseif run.effect == 'refuse' then
-    return record_refusal(run, 'refused', body)
-  elseif run.new_counts > 0 and not charge_new_counts(run) then
+    return record_refusal(string.format('full %d %d', full - 1, math.ceil((room_at(full) - now) / 1000)), body)
+  elseif effect == 'refuse' then
+    return record_refusal('refused', body)
+  elseif new_counts > 0 and not charge_new_counts() then
     return 'counts'
-  elseif run.effect == 'continue' and (run.once_epoch ~= epoch or not use_once(run.once)) then
-    return record_refusal(run, 'used', body)
+  elseif once and (once.epoch ~= epoch or not use_once(once.name)) then
+    return record_refusal('used', body)
   end
 
   local answer, may_go = 'admitted', true
-  if run.ask then
-    answer, may_go = approve(run, run.ask)
+  if ask then
+    answer, may_go = approve()
   end
   if not may_go then
-    return answer == 'gone' and answer or record_refusal(run, answer, body)
+    return answer == 'gone' and answer or record_refusal(answer, body)
   end
-  for index = 1, #run.charges do
-    local charge = run.charges[index]
-    local count = charge.count
-    if charge.kind == 'spared'
-      or charge.kind == 'shadow' and (shadow_full or charge.is_new and not charge_new_shadow_count(run.org)) then
+  for index = 1, size do
+    local count, kind = charged[index], kinds[index]
+    if kind == 'spared' or kind == 'shadow' and (shadow_full or are_new[index] and not charge_new_shadow_count()) then
       answer = answer .. (index == shadow_full and ' full' or ' -')
     else
-      count.used, count.changed, count.is_new, charge.is_new = count.used + charge.amount, true, false, false
+      count.used, count.changed, are_new[index] = count.used + amounts[index], true, false
       answer = answer .. ' ' .. count.since
     end
   end
-  if run.marks then
-    local call = string.match(body, '^{"id":"([^"]+)') .. ' ' .. now_text .. ' ' .. run.subject
-    for name, seconds in string.gmatch(run.set, '(%S+)=(%d+)') do
-      set_mark(run.marks, name, now + seconds * 1000, run.tool, call)
+  if marking then
+    local call = string.match(body, '^{"id":"([^"]+)') .. ' ' .. now_text .. ' ' .. marking.subject
+    for name, seconds in string.gmatch(marking.set, '(%S+)=(%d+)') do
+      set_mark(marking.marks, name, now + seconds * 1000, marking.tool, call)
     end
   end
-  record(run.org, answer, body)
+  record(org, answer, body)
   return answer
 end
 
 -- A run is calls that charge the same counters. If they all fit, they cost no more than one does.
 local function admit_run()
-  local run = { org = '', grant = '', effect = take(), bodies = take(), charges = {}, new_counts = 0 }
-  read_basis(run)
-  if run.effect == 'continue' then
-    run.once, run.once_epoch = take(), take()
-  elseif run.effect == 'ask' then
-    run.ask = { digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()) }
-    run.ask.cover, run.ask.cover_seconds = take(), tonumber(take())
-  end
-  local holder = take()
-  if holder ~= '' then
+  local bodies, terms = take(), take()
+  local confirmed_in, has_marking, at
+  org, effect, confirmed_in, has_marking, size, at = struct.unpack('>ssdBI4', terms)
+  basis, new_counts = take(), 0
+  objection = confirmed_in ~= edition and is_stale() and 'stale' or is_backlogged() and 'backlog'
+  once = effect == 'continue' and { name = take(), epoch = take() }
+  ask = effect == 'ask' and {
+    digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()),
+    cover = take(), cover_seconds = tonumber(take()),
+  }
+  marking = has_marking == 1 and { marks = marks_of(org, take()), set = take(), tool = take(), subject = take() }
+  if marking then
     local read = take()
-    run.marks, run.set, run.tool, run.subject = marks_of(run.org, holder), take(), take(), take()
-    run.objection = run.objection or marks_objection(run.marks, read, run.set)
+    objection = objection or marks_objection(marking.marks, read, marking.set)
   end
-  for index = 1, tonumber(take()) do
-    local key, window, max, kind, total, each = unpack(ARGV, position + 1, position + 6)
-    position = position + 6
-    local count = count_of(key, tonumber(window))
-    run.charges[index] = { count = count, max = tonumber(max), kind = kind, amount = tonumber(total), each = each }
-    if count.is_new and string.find(key, '^[^:]*:[^:]*:%d+#') then
-      run.charges[index].is_new, run.new_counts = true, run.new_counts + (kind == 'real' and 1 or 0)
+  for index = 1, size do
+    local name, window = ARGV[next_name]
+    kinds[index], window, maxes[index], amounts[index], at = struct.unpack('>sddd', terms, at)
+    local count = count_named(name, window, found[next_name - found_from])
+    charged[index], next_name = count, next_name + 1
+    are_new[index] = count.is_new and not count.changed and string.find(name, '^c:[^:]*:[^:]*:%d+#')
+    if are_new[index] and kinds[index] == 'real' then
+      new_counts = new_counts + 1
     end
   end
-  local full, shadow_full = first_full(run)
+  local full, shadow_full = first_full()
   if not full and not shadow_full then
-    return admit(run, run.bodies)
+    return admit(bodies)
   end
   local answers = {}
-  for _, charge in ipairs(run.charges) do
-    charge.next_amount = string.gmatch(charge.each, '%d+')
-  end
-  for body in string.gmatch(run.bodies, '[^\n]+') do
-    for _, charge in ipairs(run.charges) do
-      charge.amount = tonumber(charge.next_amount())
+  for body in string.gmatch(bodies, '[^\n]+') do
+    for index = 1, size do
+      amounts[index], at = struct.unpack('>d', terms, at)
     end
-    answers[#answers + 1] = admit(run, body, first_full(run))
+    answers[#answers + 1] = admit(body, first_full())
   end
   return table.concat(answers, ';')
 end
 
--- Gives the epoch and each run's answer, or nothing for a shard that isn't ready.
+-- Gives the epoch, the edition and each run's answer, or nothing for a shard that isn't ready.
 local function admit_part()
   enter(take())
-  epoch, shard_backlog, tallies = epoch_in('ready'), nil, nil
+  epoch, tallies = epoch_in('ready'), nil
   if not epoch then
     return ''
   end
-  for _ = 1, tonumber(take()) do
+  local names, outcomes, settlements, runs = struct.unpack('>I4I4I4I4', take())
+  local last_read = position + math.min(names, MOST_ARGUMENTS)
+  found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, position + 1, last_read))
+  found_from, next_name, position = position - 2, position + 1, position + names
+  edition, shard_backlog = tonumber(found[1]), tonumber(found[2]) or 0
+  for _ = 1, outcomes do
     record(take(), 'outcome', take())
   end
-  for _ = 1, tonumber(take()) do
+  for _ = 1, settlements do
     settle()
   end
-  local answer = epoch
-  for _ = 1, tonumber(take()) do
+  local answer = epoch .. ',' .. (found[1] or '')
+  for _ = 1, runs do
     answer = answer .. ',' .. admit_run()
   end
-  for grant, tally in pairs(tallies or NONE) do
+  for grant, tally in next, tallies or NONE do
     record(tally.org, 'tally ' .. tally.refusals, grant)
   end
   -- If Redis is out of memory, it refuses the script's first write, and then nothing has changed.
-  save_records()
+  save_records(short_backlog - shard_backlog)
   save_counts()
   save_marks()
   return answer

@@ -14,7 +14,7 @@ local before = version
 -- A time, so that a version from before Redis was emptied is never used again.
 local function bump()
   version = math.max(now, before + 1)
-  redis.call('HSET', prefix .. 'versions', holds_id, string.format('%d', version))
+  set_version(holds_id, string.format('%d', version))
 end
 
 if operation == 'report' then

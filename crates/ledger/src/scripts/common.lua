@@ -1,12 +1,15 @@
 -- Opens every script, after the clock. KEYS[1] is the shard's prefix and ARGV[1] the instance's run_id.
 local run_id, now_text = ARGV[1], string.format('%d', now)
+local marker_start = run_id .. '/'
 
--- The shard that is being worked on, and what has been read of it or is still to be written.
-local prefix, expiring, counts, holders, fields, added
+-- The shard that is being worked on, and what has been read of it or is still to be written. Growing
+-- a table costs as much as a command, so the two lists serve one shard after another.
+local prefix, expiring, calls_key, counts, holders
+local fields, fields_used, changes = { '', '', '', '', '', '' }, 2, { '', '', '', '' }
 
 local function enter(shard_prefix)
-  prefix, expiring = shard_prefix, shard_prefix .. 'expiring'
-  counts, holders, fields, added = {}, {}, { 'at', now_text }, {}
+  prefix, expiring, calls_key = shard_prefix, shard_prefix .. 'expiring', shard_prefix .. 'calls'
+  counts, holders, fields_used = {}, nil, 2
 end
 
 enter(KEYS[1])
@@ -14,8 +17,8 @@ enter(KEYS[1])
 -- Five keys always exist and never expire, so a Redis that evicts either leaves them alone or is noticed.
 -- If one is missing, the shard has to be published afresh.
 local function is_intact()
-  local calls, approvals = prefix .. 'calls', prefix .. 'approvals'
-  if redis.call('EXISTS', prefix .. 'versions', prefix .. 'entries', expiring, calls, approvals) == 5 then
+  local versions, entries = prefix .. 'versions', prefix .. 'entries'
+  if redis.call('EXISTS', versions, entries, expiring, calls_key, prefix .. 'approvals') == 5 then
     return true
   end
   redis.call('DEL', prefix .. 'ready', prefix .. 'recovering')
@@ -25,7 +28,19 @@ end
 -- The epoch in a marker, if the marker is there and names this instance.
 local function epoch_in(marker_key)
   local marker = redis.call('GET', prefix .. marker_key) or ''
-  return string.sub(marker, 1, #run_id + 1) == run_id .. '/' and is_intact() and string.sub(marker, #run_id + 2) or nil
+  return string.sub(marker, 1, #marker_start) == marker_start and is_intact() and string.sub(marker, #run_id + 2) or nil
+end
+
+-- Nil removes it. The edition moves on with every version, so that admitting can compare one number
+-- for as long as nothing in the shard has changed. `is_intact` must have run, as this writes to two keys.
+local function set_version(id, version)
+  if version then
+    redis.call('HSET', prefix .. 'versions', id, version)
+  else
+    redis.call('HDEL', prefix .. 'versions', id)
+  end
+  -- By an uneven step, so that an old copy of the data doesn't come to the same editions again.
+  redis.call('HINCRBY', expiring, 'edition', string.format('%d', 1 + now % 65536))
 end
 
 -- Counts and used tokens expire by a time in their value. With a TTL of their own they would be the
@@ -35,11 +50,11 @@ local function recall(name)
   return ends and tonumber(ends) > now and value or nil
 end
 
--- Each new field pays for a look at the next few, so expired ones never pile up.
+-- Each new field pays for a look at the next few, so expired ones never pile up. One with no colon lasts.
 local function sweep()
   local cursor, found = unpack(redis.call('HSCAN', expiring, redis.call('HGET', expiring, '') or 0, 'COUNT', 8))
   for index = 1, #found, 2 do
-    if found[index] ~= '' and tonumber(string.match(found[index + 1], '^%d+')) <= now then
+    if string.find(found[index], ':') and tonumber(string.match(found[index + 1], '^%d+')) <= now then
       redis.call('HDEL', expiring, found[index])
     end
   end
@@ -62,6 +77,8 @@ local function first_day(months)
 end
 
 local SLIDING = 1000000000
+-- Than its period: a count in steady use is then never taken for a new one.
+local KEPT_LONGER = 60000
 
 -- The start of the period that holds `at`, and when a charge in it stops counting. A window is in
 -- seconds, with 0 for a month. One that slides has SLIDING added, and is counted in thirtieths.
@@ -86,7 +103,6 @@ end
 -- Fills in a count from its stored parts, where they aren't just the current one.
 local function add_parts(count, window, start, stored)
   local last
-  count.since = string.format('%d', start)
   for since, used in string.gmatch(stored, '(%d+) (%d+)') do
     local _, part_ends = period(window, tonumber(since))
     if part_ends > now then
@@ -105,26 +121,38 @@ local function add_parts(count, window, start, stored)
   end
 end
 
+-- The current period of the window that was last met, which most counts share, and how their text starts.
+local last_window, last_start, last_ends, last_since, last_head
+
 -- A counter as of now, read once however often the script uses it. `used` is all of it, and `since`
 -- and `ends` are its current part's. Only a sliding one has `earlier` parts, the oldest first.
-local function count_of(key, window)
-  local name = 'c:' .. key
+-- `stored` is what Redis has under the name, if that has been asked for already.
+local function count_named(name, window, stored)
   local count = counts[name]
-  if not count then
-    local start, ends = period(window, now)
-    local stored = redis.call('HGET', expiring, name) or ''
-    local since, used = string.match(stored, '^%d+ (%d+) (%d+)$')
-    count = { since = since, used = 0, ends = ends, is_new = false, changed = false }
-    if tonumber(since) == start then
-      count.used = tonumber(used)
-    else
-      local kept_until, parts = string.match(stored, '^(%d+) (.*)$')
-      count.is_new = not kept_until or tonumber(kept_until) <= now
-      add_parts(count, window, start, count.is_new and '' or parts)
-    end
-    counts[name] = count
+  if count then
+    return count
+  elseif stored == nil then
+    stored = redis.call('HGET', expiring, name)
   end
+  if window ~= last_window then
+    last_window, last_start, last_ends = window, period(window, now)
+    last_since = string.format('%d', last_start)
+    last_head = string.format('%d %s ', last_ends + KEPT_LONGER, last_since)
+  end
+  local is_current = stored and string.sub(stored, 1, #last_head) == last_head
+  local used = is_current and tonumber(string.sub(stored, #last_head + 1))
+  count = { since = last_since, used = used or 0, ends = last_ends, changed = false }
+  if not used then
+    local kept_until, parts = string.match(stored or '', '^(%d+) (.*)$')
+    count.is_new = not kept_until or tonumber(kept_until) <= now
+    add_parts(count, window, last_start, count.is_new and '' or parts)
+  end
+  counts[name] = count
   return count
+end
+
+local function count_of(key, window)
+  return count_named('c:' .. key, window)
 end
 
 local NONE = {}
@@ -141,21 +169,26 @@ end
 -- Lua can pass only a few thousand arguments.
 local MOST_ARGUMENTS = 2000
 
+local function count_text(count)
+  if count.since == last_since and count.ends == last_ends and not count.earlier then
+    return last_head .. string.format('%d', count.used)
+  end
+  local text = ''
+  for _, part in ipairs(count.earlier or NONE) do
+    text = string.format('%s%s %d ', text, part.since, part.used)
+  end
+  return string.format('%d %s%s %d', count.ends + KEPT_LONGER, text, count.since, used_lately(count))
+end
+
 local function save_counts()
-  local changes = {}
-  for name, count in pairs(counts) do
+  local size, new = 0, 0
+  for name, count in next, counts do
     if count.changed then
-      local text = ''
-      for _, part in ipairs(count.earlier or NONE) do
-        text = string.format('%s%s %d ', text, part.since, part.used)
-      end
-      changes[#changes + 1] = name
-      changes[#changes + 1] = string.format('%d %s%s %d', count.ends + 60000, text, count.since, used_lately(count))
+      changes[size + 1], changes[size + 2], size = name, count_text(count), size + 2
     end
   end
-  local new = 0
-  for first = 1, #changes, MOST_ARGUMENTS do
-    new = new + redis.call('HSET', expiring, unpack(changes, first, math.min(#changes, first + MOST_ARGUMENTS - 1)))
+  for first = 1, size, MOST_ARGUMENTS do
+    new = new + redis.call('HSET', expiring, unpack(changes, first, math.min(size, first + MOST_ARGUMENTS - 1)))
   end
   for _ = 1, new do
     sweep()
@@ -169,6 +202,7 @@ local changed_marks = {}
 -- `<name> <ends>` and then, for each call, `<tab><tool><unit separator><id> <time> <subject>`.
 local function marks_of(org, holder)
   local key = 'm:' .. org .. ':' .. holder
+  holders = holders or {}
   if not holders[key] then
     holders[key] = {}
     for name, ends, calls in string.gmatch(recall(key) or '', '([^ \n]+) (%d+)([^\n]*)') do
@@ -212,7 +246,7 @@ local function set_mark(marks, name, ends, tool, call)
 end
 
 local function save_marks()
-  for key, marks in pairs(holders) do
+  for key, marks in next, holders or NONE do
     if changed_marks[marks] then
       remember(key, marks_text(marks))
     end
@@ -221,21 +255,30 @@ end
 
 -- A record is a heading, `<organization> <kind> <details>`, and a body. Lines of JSON may share a heading.
 local function record(org, what, body)
-  local heading = org .. ' ' .. what
-  fields[#fields + 1] = heading
-  fields[#fields + 1] = body
-  added[org] = (added[org] or 0) + #heading + #body
+  fields[fields_used + 1], fields[fields_used + 2], fields_used = org .. ' ' .. what, body, fields_used + 2
 end
 
-local function save_records()
-  if #fields > 2 then
-    redis.call('XADD', prefix .. 'calls', '*', unpack(fields))
-    local total = 0
-    for org, bytes in pairs(added) do
-      redis.call('HINCRBY', prefix .. 'backlog', org, string.format('%d', bytes))
-      total = total + bytes
+-- The records add to the shard's backlog. Unless they fit into `room`, each adds to its organization's too.
+local function save_records(room)
+  if fields_used == 2 then
+    return
+  end
+  local total = 0
+  for index = 3, fields_used do
+    total = total + #fields[index]
+  end
+  fields[1], fields[2] = total < room and 'at' or 'itemized', now_text
+  redis.call('XADD', calls_key, '*', unpack(fields, 1, fields_used))
+  redis.call('HINCRBY', expiring, 'backlog', string.format('%d', total))
+  if total >= room then
+    local added = {}
+    for index = 3, fields_used, 2 do
+      local org = string.match(fields[index], '^%S+')
+      added[org] = (added[org] or 0) + #fields[index] + #fields[index + 1]
     end
-    redis.call('HINCRBY', prefix .. 'backlog', 'all', string.format('%d', total))
+    for org, bytes in next, added do
+      redis.call('HINCRBY', prefix .. 'backlog', org, string.format('%d', bytes))
+    end
   end
 end
 

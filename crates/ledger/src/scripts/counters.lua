@@ -14,6 +14,6 @@ while position < #ARGV do
   end
   found[#found + 1] = { count.since, string.format('%d', count.used) }
 end
-save_records()
+save_records(0)
 save_counts()
 return found

@@ -1,9 +1,11 @@
 -- Publishes and fetches entries: grants, policies, servers, passes and connections.
 local operation = take()
 
-if operation == 'publish' then
+if operation == 'publish' or operation == 'withdraw' then
   -- Writing would bring an evicted hash back with most of it missing.
   is_intact()
+end
+if operation == 'publish' then
   -- Versions only rise and a deleted entry keeps its own, so a late retry brings nothing back.
   while position < #ARGV do
     local id, version, data = take(), take(), take()
@@ -14,7 +16,7 @@ if operation == 'publish' then
         redis.call('HDEL', prefix .. 'entries', id)
       end
       redis.call('HSET', prefix .. 'entries', id, data)
-      redis.call('HSET', prefix .. 'versions', id, version)
+      set_version(id, version)
     end
   end
   return 1
@@ -22,7 +24,7 @@ elseif operation == 'withdraw' then
   while position < #ARGV do
     local id = take()
     redis.call('HDEL', prefix .. 'entries', id)
-    redis.call('HDEL', prefix .. 'versions', id)
+    set_version(id, nil)
   end
   return 1
 end

@@ -29,6 +29,6 @@ elseif operation == 'clear' then
   changed_marks[marks] = true
   record(org, 'cleared ' .. holder, name)
 end
-save_records()
+save_records(0)
 save_marks()
 return { 'done', before }

@@ -12,6 +12,8 @@ if step == 'begin' then
     for _, name in ipairs({ 'versions', 'entries', 'expiring' }) do
       redis.call('HSET', prefix .. name, '', 0)
     end
+    -- At random, so that no gateway takes it for an edition of another epoch.
+    redis.call('HSET', expiring, 'edition', take())
     -- The log says what the counts and marks are. An old copy may have some that were reset or cleared since.
     local cursor = '0'
     repeat
@@ -79,6 +81,7 @@ else
   redis.pcall('XADD', prefix .. 'calls', take(), 'at', 0)
   redis.call('XTRIM', prefix .. 'calls', 'MAXLEN', 0)
   redis.call('DEL', prefix .. 'backlog')
+  redis.call('HDEL', expiring, 'backlog')
   redis.call('RENAME', prefix .. 'recovering', prefix .. 'ready')
 end
 return epoch
