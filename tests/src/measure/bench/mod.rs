@@ -47,12 +47,14 @@ fn start_nginx() -> (Nginx, Target) {
 #[tokio::test]
 #[ignore = "a measurement"]
 async fn tenants() {
-    let (_upstream, (_nginx, yardstick), mut rig) = (start_upstream(), start_nginx(), Rig::start());
+    let (_upstream, (_nginx, yardstick)) = (start_upstream(), start_nginx());
+    let mut rig = Rig::start().await;
     for _ in 0..setting("ORGANIZATIONS", 1000) {
         rig.add(10, 0).await;
     }
     // As long as sums wait, so that adding them up has its usual share.
-    let [nginx, own] = &rounds(&[yardstick], &rig, Shape { length: 6, ..SMALL }).await[..] else {
+    let shape = Shape { length: 6, ..SMALL };
+    let [nginx, own] = &rounds(std::slice::from_ref(&yardstick), &rig, shape).await[..] else {
         unreachable!()
     };
     let (floor, gateway) = (middle(nginx, |run| run.cpu_us), middle(own, |run| run.cpu_us));
@@ -62,6 +64,7 @@ async fn tenants() {
         middle(own, |run| run.per_second)
     );
     print_whole(own, floor);
+    floor::print_least(&rig, &yardstick, SMALL).await;
 }
 
 fn print_whole(runs: &[Run], nginx_us: f64) {
@@ -92,7 +95,7 @@ async fn compare() {
             of_peer("_PID").map(|pid| pid.parse().unwrap()),
         )
     });
-    let mut rig = Rig::start();
+    let mut rig = Rig::start().await;
     if let (_running, floors) = start_floors(&rig.stack)
         && let Some(bare) = floors.first()
     {
@@ -176,7 +179,7 @@ async fn store_calls(stack: &Stack, calls: usize) {
 
 /// Starts the plain case, and a table of others against it.
 async fn plain_case() -> Rig {
-    let mut small = Rig::start();
+    let mut small = Rig::start().await;
     small.add(1, 0).await;
     println!(
         "| Case | Gateway | Redis | Control plane | Postgres | In all |\n|---|---|---|---|---|---|"
@@ -212,7 +215,8 @@ async fn print_against(small: &Rig, name: &str, large: &Rig, target: &Target) {
 #[tokio::test]
 #[ignore = "a measurement"]
 async fn marks() {
-    let (_upstream, plain, mut marking) = (start_upstream(), plain_case().await, Rig::start());
+    let (_upstream, plain, mut marking) =
+        (start_upstream(), plain_case().await, Rig::start().await);
     let has = |name: &str| json!({"path": format!("marks.{name}"), "op": "exists", "value": true});
     marking.all_tools = json!({"marks": ["private"], "approve_if": [{"conditions": [has("private"), has("untrusted")]}]});
     marking.add(1, 0).await;
@@ -223,7 +227,7 @@ async fn marks() {
 #[ignore = "a measurement"]
 async fn toolbox() {
     // One stack takes all three cases, since two that are alike can differ by more than these do.
-    let (_upstream, mut rig) = (start_upstream(), Rig::start());
+    let (_upstream, mut rig) = (start_upstream(), Rig::start().await);
     let Setup { org, server, policy, .. } = rig.add(1, 0).await;
     org.patch(&format!("/servers/{server}"), json!({"url": format!("http://{UPSTREAM}/member")}))
         .await
@@ -272,7 +276,7 @@ async fn scale() {
     for (name, other_tools, stored) in
         [("A policy of 1,000 tools", 999, 0), ("10 million stored calls", 0, 10_000_000)]
     {
-        let mut large = Rig::start();
+        let mut large = Rig::start().await;
         large.add(1, other_tools).await;
         if stored > 0 {
             store_calls(&large.stack, stored).await;

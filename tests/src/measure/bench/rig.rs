@@ -51,6 +51,7 @@ pub struct Rig {
     pub target: Target,
     /// Of the policies that are added.
     pub all_tools: Value,
+    pub redis_pid: u32,
 }
 
 /// A build that counts what it runs writes its counts only at an orderly exit.
@@ -62,10 +63,15 @@ impl Drop for Rig {
 }
 
 impl Rig {
-    pub fn start() -> Self {
+    pub async fn start() -> Self {
         let mut stack = Stack::start(&[]);
         stack.gateways.truncate(1);
+        let mut redis = stack.redis().await;
+        let about: String = redis::cmd("INFO").arg("server").query_async(&mut redis).await.unwrap();
+        let redis_pid =
+            about.lines().find_map(|line| line.strip_prefix("process_id:")?.parse().ok());
         Self {
+            redis_pid: redis_pid.unwrap(),
             target: Target {
                 origin: stack.gateways[0].url.clone(),
                 routes: Vec::new(),
@@ -123,12 +129,9 @@ impl Rig {
     pub async fn load_on(&self, target: &Target, shape: Shape) -> Run {
         let mut redis = self.stack.redis().await;
         let mut db = PgConnection::connect(&self.stack.superuser_url("toolgate")).await.unwrap();
-        let about: String = redis::cmd("INFO").arg("server").query_async(&mut redis).await.unwrap();
-        let redis_pid =
-            about.lines().find_map(|line| line.strip_prefix("process_id:")?.parse().ok());
         let behind = || {
             let ([_, control, stores], redis) =
-                (self.processes().map(cpu_us), cpu_us(redis_pid.unwrap()));
+                (self.processes().map(cpu_us), cpu_us(self.redis_pid));
             [redis, control, stores - redis]
         };
         let size = async |db: &mut PgConnection| {
