@@ -21,7 +21,11 @@ async fn sessions_end_one_at_a_time_everywhere_and_with_a_new_password() {
     let (first, second) = (org.signed_in().await, org.signed_in().await);
     first.delete("/session").await.expect(204);
     assert_eq!((status(&first).await, status(&second).await), (401, 200));
+    let login = org.with_key("").post("/logins", json!({"machine": "A thief's"})).await;
+    Visitor::signed_in_as(&org).await.confirm_machine(&login.string("/user_code")).await;
     org.signed_in().await.delete("/sessions").await.expect(204);
+    let fetching = json!({"device_code": login["device_code"]});
+    org.with_key("").post("/logins/key", fetching).await.expect(404);
     assert_eq!((status(&second).await, status(&org).await), (401, 200));
 
     let (kept, other) = (org.signed_in().await, org.signed_in().await);
@@ -82,6 +86,16 @@ async fn one_address_gets_only_so_many_attempts() {
         statuses.push(send(request.json(&signing_up(&new_address()))).await.status);
     }
     assert_eq!(statuses, [201, 201, 429, 201, 201]);
+
+    let mut started = 0;
+    for _ in 0..41 {
+        let request = client()
+            .post(format!("{}/api/v1/logins", control.url))
+            .header("x-forwarded-for", "192.0.2.71");
+        started +=
+            usize::from(send(request.json(&json!({"machine": "Laptop"}))).await.status == 201);
+    }
+    assert_eq!(started, 40);
 }
 
 #[tokio::test]

@@ -107,6 +107,9 @@ async fn an_export_has_everything_but_secrets_and_deletion_leaves_only_ids() {
     let delete = async |name: &str| {
         send(org.request(Method::DELETE, "/organization").json(&json!({"confirm": name}))).await
     };
+    let server = format!("/servers/{}", org.get("/servers").await.string("/items/0/id"));
+    let headers = json!({"pass_headers": ["X-Upstream-Region"], "user_header": "X-Upstream-User"});
+    org.patch(&server, headers).await.expect(200);
     delete("Another").await.expect(422);
     assert!(proxy.call("ok", json!({})).await.ran());
     delete("Test").await.expect(204);
@@ -129,7 +132,7 @@ async fn an_export_has_everything_but_secrets_and_deletion_leaves_only_ids() {
                 .await
                 .unwrap();
             let is_blank = |row: &String| {
-                ["Upstream", "Agent", "Policy", "calls", "127.0.0.1", "@"]
+                ["Upstream", "upstream", "Agent", "Policy", "calls", "127.0.0.1", "@"]
                     .iter()
                     .all(|word| !row.contains(word))
             };

@@ -215,3 +215,33 @@ async fn the_overview_counts_a_call_once_whatever_its_approver_says() {
     let total = &org.get("/overview").await["total"];
     assert_eq!(["allow", "deny", "approve"].map(|key| &total[key]), [0, 0, 2]);
 }
+
+#[tokio::test]
+async fn a_replay_counts_a_call_that_asked_once_and_none_that_a_pause_refused() {
+    let setup = Setup::new(needing_approval(json!({}))).await;
+    let Setup { org, proxy, .. } = &setup;
+    let ask = async |number: u32, verdict| {
+        let call = async || proxy.call("ok", json!({"number": number})).await.ran();
+        assert!(!call().await && !call().await);
+        org.decide(&org.pending().await["id"], verdict).await.expect(200);
+        assert_eq!(call().await, verdict == "approve");
+    };
+    for (number, verdict) in [(1, "approve"), (2, "reject"), (3, "approve")] {
+        ask(number, verdict).await;
+    }
+    org.post(&format!("/grants/{}/pause", proxy.id), json!({})).await.expect(200);
+    assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "paused");
+    org.post(&format!("/grants/{}/resume", proxy.id), json!({})).await.expect(200);
+    org.calls("", 10).await;
+    assert_eq!(totals(&replay(&setup, needing_approval(json!({}))).await), [3, 0, 0]);
+    let report = replay(&setup, limited(3)).await;
+    assert_eq!(totals(&report), [0, 3, 0]);
+    assert!(report["differences"].as_array().unwrap().iter().all(|each| each["to"] == "allow"));
+
+    setup.edit(json!({"default": "allow"})).await;
+    let baseline = json!({"document": needing_approval(json!({})), "mode": "enforce"});
+    org.put("/organization/baseline", baseline).await.expect(200);
+    ask(4, "approve").await;
+    org.calls("", 13).await;
+    assert_eq!(totals(&replay(&setup, json!({"default": "deny"})).await), [0, 4, 0]);
+}

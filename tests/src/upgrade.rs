@@ -71,7 +71,7 @@ async fn a_release_writes_its_sample() {
     run(Command::new("sh").args(["-c", dump, &stack.superuser_url("toolgate")]).arg(folder)).await;
 }
 
-async fn open(folder: &Path) -> Stack {
+async fn open(folder: &Path, is_through_backup: bool) -> Stack {
     let dir = tempfile::tempdir().unwrap();
     std::fs::copy(folder.join("secrets.json"), dir.path().join("secrets.json")).unwrap();
     let mut stack = Stack::start_at(dir, &SETTINGS);
@@ -80,19 +80,33 @@ async fn open(folder: &Path) -> Stack {
     run(Command::new("sh").args(["-c", load, &stack.superuser_url("postgres")]).arg(folder)).await;
 
     redis::cmd("FLUSHALL").exec_async(&mut stack.redis().await).await.unwrap();
+    let backup = stack.dir.path().join("before.gz");
+    let (code, said) = stack.command(&["backup", backup.to_str().unwrap()], &[]).await;
+    assert_eq!(code, 0, "{said}");
+    if is_through_backup {
+        let restore = ["restore", backup.to_str().unwrap(), "--replace"];
+        let (code, said) = stack.command(&restore, &[]).await;
+        assert_eq!(code, 0, "{said}");
+    }
     stack.restart()
 }
 
 #[tokio::test]
 async fn what_each_release_stored_opens_whole() {
-    for folder in samples().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    let upstream = Upstream::start_at(UPSTREAM_PORT, with_ok(POISON)).await;
+    let folders = samples().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    for (folder, is_through_backup) in
+        folders.flat_map(|path| [(path.clone(), false), (path, true)])
+    {
         let facts: Value =
             serde_json::from_slice(&std::fs::read(folder.join("facts.json")).unwrap()).unwrap();
         let fact = |pointer: &str| facts.pointer(pointer).unwrap().as_str().unwrap().to_owned();
-        let upstream = Upstream::start_at(UPSTREAM_PORT, with_ok(POISON)).await;
-        let stack = open(&folder).await;
+        let stack = open(&folder, is_through_backup).await;
         let org = Org { email: fact("/email"), key: fact("/key"), ..stack.sign_up().await };
-        assert_eq!(ids_in_lists(&org).await, facts["lists"]);
+        let mut lists = ids_in_lists(&org).await;
+        // A restore is logged.
+        lists["/activity"].as_array_mut().unwrap().drain(..usize::from(is_through_backup));
+        assert_eq!(lists, facts["lists"]);
         assert_eq!(
             org.get(&format!("/calls/{}", fact("/call"))).await["arguments"],
             json!({"text": "naïve"})

@@ -10,7 +10,7 @@ use clap::Args;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use toolgate_control_plane::backup::{Manifest, Restored, Revived, Tokens};
+use toolgate_control_plane::backup::{Choices, Manifest, Restored, Revived, Tokens};
 use toolgate_core::text::printable;
 
 use toolgate_host::files::print;
@@ -45,6 +45,9 @@ pub struct Restore {
     /// Let the backup's tokens and keys work again, revoked since or not, and only list them
     #[arg(long)]
     keep_tokens: bool,
+    /// The backup's audit key is lost for good: let the logs that it sealed go on, never to be signed again
+    #[arg(long)]
+    abandon_lost_audit_key: bool,
     #[command(flatten, next_help_heading = "The control plane's settings")]
     options: Options,
 }
@@ -98,12 +101,15 @@ impl Restore {
             "the file is no backup that `toolgate backup` wrote"
         );
         let tokens = if self.keep_tokens { Tokens::Keep } else { Tokens::End };
+        let choices = Choices {
+            replaces: self.replace,
+            tokens,
+            abandons_audit_key: self.abandon_lost_audit_key,
+        };
         let Restored { manifest, revived } = interruptible(async {
             let plane = self.options.open_unbound()?;
             let owner_url = self.options.owner_url()?;
-            Ok(plane
-                .restore(owner_url, file.map(BufReader::new).as_mut(), self.replace, tokens)
-                .await?)
+            Ok(plane.restore(owner_url, file.map(BufReader::new).as_mut(), choices).await?)
         })?;
         if let Some(manifest) = manifest {
             print_counts(&manifest);

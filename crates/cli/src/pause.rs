@@ -46,14 +46,14 @@ struct Subject {
     organization: bool,
 }
 
+fn is_named(item: &Value, wanted: &str) -> bool {
+    let mut names = ["id", "name", "email"].into_iter().filter_map(|key| item[key].as_str());
+    names.any(|own| own.eq_ignore_ascii_case(wanted.trim()))
+}
+
 /// The route of the one item in a list that has this id, name or address.
 pub async fn route_of(client: &Client, list: &str, wanted: &str) -> anyhow::Result<String> {
-    let is_it = |item: &Value| {
-        let is_named = ["id", "name", "email"].iter().any(|key| {
-            item[key].as_str().is_some_and(|own| own.eq_ignore_ascii_case(wanted.trim()))
-        });
-        is_named && item["status"] != "revoked"
-    };
+    let is_it = |item: &Value| is_named(item, wanted) && item["status"] != "revoked";
     let all: Vec<Value> = client.list(list).await?;
     let noun = list.trim_start_matches('/').trim_end_matches('s').replace("boxe", "box");
     match Vec::from_iter(all.into_iter().filter(is_it)).as_slice() {
@@ -61,6 +61,13 @@ pub async fn route_of(client: &Client, list: &str, wanted: &str) -> anyhow::Resu
         [] => bail!("the organization has no {noun} {}", printable(wanted, 200)),
         _ => bail!("more than one {noun} is named {}; give its id", printable(wanted, 200)),
     }
+}
+
+/// Someone who has left stays paused, and is no longer among the members.
+async fn paused_member(client: &Client, wanted: &str) -> anyhow::Result<Option<String>> {
+    let pauses: Vec<Value> = client.list("/pauses").await?;
+    let theirs = pauses.iter().find(|pause| pause["kind"] == "member" && is_named(pause, wanted));
+    Ok(theirs.and_then(|pause| Some(format!("/members/{}", pause["id"].as_str()?))))
 }
 
 impl Subject {
@@ -72,7 +79,12 @@ impl Subject {
             ("/members", &self.member),
         ];
         Ok(match named.into_iter().find_map(|(list, wanted)| Some((list, wanted.as_ref()?))) {
-            Some((list, wanted)) => Some(route_of(client, list, wanted).await?),
+            Some((list, wanted)) => Some(match route_of(client, list, wanted).await {
+                Err(unknown) if list == "/members" => {
+                    paused_member(client, wanted).await?.ok_or(unknown)?
+                }
+                route => route?,
+            }),
             None => self.organization.then(|| "/organization".to_owned()),
         })
     }

@@ -6,6 +6,8 @@ use toolgate_core::token::sha256;
 
 use crate::{ControlPlane, Error, Result};
 
+const ARRIVALS_TO_AN_ATTEMPT: u32 = 20;
+
 /// Where a request came from, as far as the operator's proxies can be believed.
 #[derive(Debug, Clone, Copy)]
 pub struct ClientAddress(pub IpAddr);
@@ -26,11 +28,21 @@ impl ControlPlane {
     /// For anything that hashes a password or sends mail. Loopback is the operator, or a proxy
     /// that hides everyone behind one address, so there only each account's own limits apply.
     pub(crate) async fn throttle_attempt(&self, client: IpAddr) -> Result<()> {
+        self.throttle_address("attempt", client, self.settings.limits.attempts).await
+    }
+
+    /// For sending someone to a provider, or starting a laptop's login. Nothing is guessed by
+    /// those, and a whole office does them from one address each morning.
+    pub(crate) async fn throttle_arrival(&self, client: IpAddr) -> Result<()> {
+        let max = self.settings.limits.attempts.saturating_mul(ARRIVALS_TO_AN_ATTEMPT);
+        self.throttle_address("arrival", client, max).await
+    }
+
+    async fn throttle_address(&self, kind: &str, client: IpAddr, a_minute: u32) -> Result<()> {
         if client.to_canonical().is_loopback() {
             return Ok(());
         }
-        self.throttle(&format!("attempt {}", network(client)), 60, self.settings.limits.attempts)
-            .await
+        self.throttle(&format!("{kind} {}", network(client)), 60, a_minute).await
     }
 
     /// Counted in Postgres, which whatever is attempted needs anyway: the limits hold while Redis is

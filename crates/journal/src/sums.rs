@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use toolgate_core::ids::{GrantId, OrgId};
+use toolgate_engine::ledger::Outcome;
 use toolgate_ledger::{Fact, Record};
 use toolgate_policy::{Ruling, Window};
 
@@ -86,8 +87,17 @@ impl<'a> Sums<'a> {
             }
             Fact::Outcome(outcome) => {
                 let band = ((outcome.duration_us.max(1) as f64).log2() * BANDS_PER_DOUBLING) as i16;
-                for minutes in
-                    [1, 60].into_iter().filter(|_| outcome.is_tool_call && outcome.status.is_some())
+                // A server over stdio answers with no status.
+                let was_answered = outcome.status.is_some()
+                    || matches!(
+                        outcome.outcome,
+                        Outcome::Ok
+                            | Outcome::ToolError
+                            | Outcome::InputRequired
+                            | Outcome::Task
+                            | Outcome::Withheld
+                    );
+                for minutes in [1, 60].into_iter().filter(|_| outcome.is_tool_call && was_answered)
                 {
                     let start_ms = record.at_ms - record.at_ms % (i64::from(minutes) * MINUTE_MS);
                     *self.latency.entry((record.org, minutes, start_ms, band)).or_default() += 1;

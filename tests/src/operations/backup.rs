@@ -64,3 +64,32 @@ async fn a_backup_holds_every_row_and_its_restore_ends_what_was_revoked() {
     setup.proxy.call("ok", json!({})).await.expect(401);
     org.get("/me").await.expect(401);
 }
+
+#[tokio::test]
+async fn a_running_gateway_takes_nothing_after_a_restore_for_what_it_had_before() {
+    let stack = Stack::start(&[]);
+    let setup = Setup::on(&stack, limited(9), vec![tool("ok", "")]).await;
+    let (path, other) = (stack.dir.path().join("backup.gz"), setup.another_grant().await);
+    let file = path.to_str().unwrap();
+    assert_eq!(stack.command(&["backup", file], &[]).await.0, 0);
+    setup.edit(json!({"default": "allow"})).await;
+    let rotated = setup.org.post(&format!("/grants/{}/rotate", setup.proxy.id), json!({})).await;
+    let rotated = setup.proxy.with_token(&rotated.string("/token"));
+    for proxy in [&rotated, &rotated, &other, &other] {
+        assert!(proxy.call("ok", json!({})).await.ran());
+    }
+
+    assert_eq!(stack.command(&["restore", file, "--replace"], &[]).await.0, 0);
+    stack.wait_until_ready();
+    // The grant and the policy are both at their second version again.
+    setup.edit(json!({"default": "deny"})).await;
+    rotated.call("ok", json!({})).await.expect(401);
+    assert!(!other.call("ok", json!({})).await.ran());
+
+    let new_key = stack.command(&["keys", "new", "2"], &[]).await.1;
+    let lost = [("TOOLGATE_AUDIT_KEYS", new_key.trim())];
+    let restore = ["restore", file, "--replace", "--abandon-lost-audit-key"];
+    assert_contains(stack.command(&restore[..3], &lost).await.1, restore[3]);
+    let (code, said) = stack.command(&restore, &lost).await;
+    assert_eq!(code, 0, "{said}");
+}

@@ -168,3 +168,16 @@ async fn the_overview_adds_up_and_a_download_has_every_call() {
         assert!(overview["total"]["median_ms"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[tokio::test]
+async fn a_limit_that_is_lowered_below_its_count_shows_as_full() {
+    let setup = Setup::new(limited(100)).await;
+    for _ in 0..4 {
+        assert!(setup.proxy.call("ok", json!({})).await.ran());
+    }
+    setup.edit(limited(3)).await;
+    assert!(!setup.proxy.call("ok", json!({})).await.ran());
+    setup.org.calls("", 5).await;
+    let full = &setup.org.get("/overview").await["nearly_full"][0];
+    assert_eq!([&full["used"], &full["max"]].map(Value::as_f64), [Some(4.0), Some(3.0)]);
+}

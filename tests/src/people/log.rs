@@ -53,7 +53,13 @@ async fn a_burst_of_refusals_is_told_once_to_teams_as_plain_text() {
     org.patch(&format!("/grants/{}", proxy.id), json!({"name": "[Click](https://example.com)"}))
         .await
         .expect(200);
-    for (calls, notices) in [(4, 0), (6, 1), (8, 1)] {
+    org.post(&format!("/grants/{}/pause", proxy.id), json!({})).await.expect(200);
+    for _ in 0..5 {
+        assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "paused");
+    }
+    org.post(&format!("/grants/{}/resume", proxy.id), json!({})).await.expect(200);
+    org.calls("", 5).await;
+    for (calls, notices) in [(9, 0), (11, 1), (13, 1)] {
         while org.get("/calls").await.items().len() < calls {
             let before = org.get("/calls").await.items().len();
             proxy.call("ok", json!({})).await;
@@ -87,4 +93,10 @@ async fn an_address_finds_the_calls_of_everyone_who_has_had_it() {
     scim.send("DELETE", &format!("/Users/{former}"), Value::Null).await.expect(204);
     assert_ne!(scim.add_user(&email).await.id(), former);
     assert_eq!(org.get(&format!("/calls?user={email}")).await.items().len(), 1);
+
+    let renaming = sqlx::query(
+        "update call_shapes set email = 'earlier@example.com' where grant_id = $1::uuid",
+    );
+    renaming.bind(&calling.id).execute(&mut db).await.unwrap();
+    assert_eq!(org.get("/calls?user=earlier@example.com").await.items().len(), 1);
 }

@@ -86,3 +86,17 @@ async fn a_pause_closes_streams_stops_reads_and_keeps_an_approved_call_from_runn
     assert_eq!(switch("resume").await.0, 0);
     assert!(proxy.call("ok", json!({})).await.ran());
 }
+
+#[tokio::test]
+async fn someone_who_has_left_and_come_back_is_resumed_by_their_address() {
+    let (org, email) = (stack().sign_up().await, new_address());
+    let scim = Scim::of(&org).await;
+    let first = scim.add_user(&email).await.id();
+    org.post(&format!("/members/{first}/pause"), json!({})).await.expect(200);
+    scim.send("DELETE", &format!("/Users/{first}"), Value::Null).await.expect(204);
+    let second = scim.add_user(&email).await.id();
+    scim.send("DELETE", &format!("/Users/{second}"), Value::Null).await.expect(204);
+    let resume = ["resume", "--member", &email, "--url", &org.control, "--api-key", &org.key];
+    assert_contains(command(&resume).await.1, "Resumed");
+    assert!(org.get("/pauses").await.items().is_empty());
+}

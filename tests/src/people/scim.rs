@@ -81,6 +81,11 @@ async fn okta_keeps_people_and_groups() {
         json!(["Field sales"])
     );
     org.patch(&format!("/groups/{group}"), json!({"members": []})).await.expect(409);
+    org.patch(&format!("/groups/{group}"), json!({"remove": [id]})).await.expect(200);
+    assert!(members_of(&scim, &path).await.is_empty());
+    scim.patch(&path, json!([{"op": "add", "path": "members", "value": [{"value": id}]}]))
+        .await
+        .expect(204);
     scim.patch(&path, json!([{"op": "remove", "path": format!("members[value eq \"{id}\"]")}]))
         .await
         .expect(204);

@@ -210,6 +210,68 @@ async fn requiring_it_shuts_other_sessions_out_and_leaves_admins_a_logged_way_ba
 }
 
 #[tokio::test]
+async fn requiring_it_stops_a_members_clients_after_a_day_without_the_provider() {
+    let setup = allowing().await;
+    let (org, company) = (&setup.org, Company::set_up(setup.org.clone()).await);
+    let team = setup.team_url(json!({})).await;
+    let laptop = org.member("member").await.token_for(&team, "Laptop").await;
+    let require = async |required: bool| {
+        org.patch("/organization/sign-on", json!({"required": required})).await.expect(200);
+    };
+    require(true).await;
+    assert!(laptop.call("ok", json!({})).await.ran());
+
+    let a_day_passes = "update own_providers set grace_until = grace_until - interval '1 day' where org_id = $1::uuid";
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    sqlx::query(a_day_passes).bind(&company.id).execute(&mut db).await.unwrap();
+    // Saying it again publishes the new time, and gives no second day.
+    require(true).await;
+    laptop.call("ok", json!({})).await.expect(401);
+    require(false).await;
+    assert!(laptop.call("ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn tokens_end_when_an_account_takes_the_place_of_someone_whom_scim_made() {
+    let setup = allowing().await;
+    let (org, company) = (&setup.org, Company::set_up(setup.org.clone()).await);
+    let (team, email) = (setup.team_url(json!({})).await, company.address("kept"));
+    Scim::of(org).await.add_user(&email).await.expect(201);
+    let (mut visitor, _) = company.sign_in(&person("kept", &email, &[])).await;
+    let login = org.with_key("").post("/logins", json!({"machine": "Laptop"})).await;
+    visitor.confirm_machine(&login.string("/user_code")).await;
+    let key =
+        org.with_key("").post("/logins/key", json!({"device_code": login["device_code"]})).await;
+    let laptop = org.with_key(&key.string("/api_key")).token_for(&team, "Laptop").await;
+    org.delete("/organization/sign-on").await.expect(204);
+    assert!(laptop.call("ok", json!({})).await.ran());
+
+    let invited = org.post("/invitations", json!({"email": email})).await.string("/link");
+    let acceptance = json!({"token": token_in(&invited), "password": PASSWORD});
+    org.post("/invitations/accept", acceptance).await.expect(200);
+    eventually("the token to end", async || {
+        (laptop.call("ok", json!({})).await.status == 401).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_session_from_one_provider_is_asked_for_its_password_to_join_another_organization() {
+    let company = Company::set_up(stack().sign_up().await).await;
+    let email = company.address("both");
+    let (mut visitor, _) = company.sign_in(&person("both", &email, &[])).await;
+    let invite = async || {
+        let other = stack().sign_up().await;
+        other.post("/invitations", json!({"email": email})).await.string("/link")
+    };
+    let first = json!({"token": token_in(&invite().await), "password": PASSWORD});
+    company.org.post("/invitations/accept", first).await.expect(200);
+    let link = invite().await;
+    let page = visitor.get(link.strip_prefix(&company.org.control).unwrap()).await;
+    assert_contains(page.expect(200).text, "current-password");
+}
+
+#[tokio::test]
 async fn someone_whom_scim_made_signs_in_as_that_person_until_deactivated() {
     let company = Company::set_up(stack().sign_up().await).await;
     let (scim, email) = (Scim::of(&company.org).await, company.address("kept"));

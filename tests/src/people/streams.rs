@@ -40,8 +40,10 @@ fn events_in(format: &str, body: &str) -> Vec<Value> {
 #[tokio::test]
 async fn a_collector_that_was_down_gets_every_event_in_order_in_each_format() {
     const CALLS: usize = 40;
+    let spend = json!({"counter": "private", "window": "day", "max": 1_000_000, "increment_from": "args.amount"});
+    let policy = json!({"default": "allow", "tools": {"ok": {"limits": [spend]}}});
     let (Setup { org, proxy, server, .. }, is_down) =
-        (&allowing().await, Arc::new(AtomicBool::new(true)));
+        (&Setup::new(policy).await, Arc::new(AtomicBool::new(true)));
     org.patch(&format!("/servers/{server}"), json!({"record_arguments": true})).await.expect(200);
     let mut collectors = Vec::new();
     for (format, path) in
@@ -54,7 +56,7 @@ async fn a_collector_that_was_down_gets_every_event_in_order_in_each_format() {
         collectors.push((format, path, collector));
     }
     for _ in 0..CALLS {
-        assert!(proxy.call("ok", json!({"note": "a private value"})).await.ran());
+        assert!(proxy.call("ok", json!({"note": "a private value", "amount": 7})).await.ran());
     }
     let made = Vec::from_iter(
         org.calls("", CALLS)

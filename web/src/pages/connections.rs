@@ -111,19 +111,17 @@ pub async fn finish(
     SignedIn { visitor, person, memberships }: SignedIn,
     Query(callback): Query<Callback>,
 ) -> Reply {
-    let finished = match (
-        visitor.plane.finish_connecting(&person, callback, visitor.client).await,
-        &visitor.browser.errand,
-    ) {
-        // The client is still waiting.
-        (Err(error @ toolgate_control_plane::Error::Invalid { .. }), Some(errand)) => {
-            let message = format!("{error} Allow tries again, and Cancel tells the client.");
-            return Ok(visitor
-                .browser
-                .redirect(errand, &Flash { message, is_warning: true, secret: None }));
-        }
-        (outcome, _) => outcome?,
-    };
+    let finished =
+        match (visitor.plane.finish_connecting(&person, callback).await, &visitor.browser.errand) {
+            // The client is still waiting.
+            (Err(error @ toolgate_control_plane::Error::Invalid { .. }), Some(errand)) => {
+                let message = format!("{error} Allow tries again, and Cancel tells the client.");
+                return Ok(visitor
+                    .browser
+                    .redirect(errand, &Flash { message, is_warning: true, secret: None }));
+            }
+            (outcome, _) => outcome?,
+        };
     match finished {
         Finished::Onward(url) => Ok(Redirect::to(&url).into_response()),
         Finished::InToolbox(org, toolbox) => {

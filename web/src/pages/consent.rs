@@ -41,7 +41,7 @@ pub async fn ask(
     SignedIn { visitor, person, .. }: SignedIn,
     Query(request): Query<AuthorizationRequest>,
 ) -> Reply {
-    match visitor.plane.review_authorization(&person, request, visitor.client).await? {
+    match visitor.plane.review_authorization(&person, request).await? {
         Reviewed::Return(url) => Ok(Redirect::to(&url).into_response()),
         Reviewed::Ask(consent) => {
             let destination = destination(&consent);
@@ -56,7 +56,7 @@ pub async fn answer(
     Form(verdict): Form<Verdict>,
     Form(ticked): Form<BTreeMap<String, String>>,
 ) -> Reply {
-    let url = match visitor.plane.review_authorization(&person, request, visitor.client).await? {
+    let url = match visitor.plane.review_authorization(&person, request).await? {
         Reviewed::Return(url) => url,
         Reviewed::Ask(consent) if verdict.allow => {
             let chosen = Vec::from_iter(ticked.keys().filter_map(|id| id.parse::<ServerId>().ok()));

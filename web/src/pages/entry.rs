@@ -172,9 +172,12 @@ pub async fn sign_in(
 async fn invitation_page(visitor: &Visitor, token: &str, attempt: Attempt) -> Reply {
     let offer = visitor.plane.invitation_offer(token).await?;
     let frame = visitor.frame(&format!("Join {}", offer.organization));
+    // A session that an organization's provider started proves nothing to another organization.
+    let is_signed_in = (visitor.person.as_ref())
+        .is_some_and(|person| person.email == offer.email && person.scope.is_none());
     attempt.show(
         visitor,
-        |error| page!("entry/invitation.html", frame, offer: InvitationOffer, error: String),
+        |error| page!("entry/invitation.html", frame, offer: InvitationOffer, is_signed_in: bool, error: String),
     )
 }
 

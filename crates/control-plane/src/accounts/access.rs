@@ -34,6 +34,7 @@ impl ControlPlane {
         for membership in locking.fetch_all(&mut *db).await? {
             let ending = sqlx::query!(
                 r#"with codes as (delete from oauth_codes where org_id = $1 and user_id = $2),
+                   logins as (delete from device_logins where org_id = $1 and user_id = $2),
                    invited as (delete from invitations where org_id = $1 and invited_by = $2 and $3 returning id),
                    keys as (delete from api_keys where org_id = $1 and user_id = $2 and $3 returning id),
                    clients as (

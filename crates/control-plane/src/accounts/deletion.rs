@@ -54,7 +54,7 @@ impl ControlPlane {
              provider as (delete from provider_organizations where organization_id = $1),
              passes as (update passes set revoked_at = now(), version = version + 1, name = '', client_id = null where org_id = $1 returning id),
              connections as (
-                 update connections set sealed_tokens = null, version = version + 1, issuer = '', scopes = '{}', problem = null, connected_by = ''
+                 update connections set sealed_tokens = null, version = version + 1, issuer = '', scopes = '{}', problem = null, connected_by = '', notes = '{}'
                  where org_id = $1 returning id
              ),
              toolboxes as (delete from toolbox_members where org_id = $1),
@@ -63,7 +63,8 @@ tools as (delete from tools where org_id = $1),
              versions as (update policy_versions set text = '', note = null, author = '' where org_id = $1),
              servers as (
                  update servers set deleted_at = now(), version = version + 1, name = '', url = '', header_names = '{}',
-                     sealed_headers = null, problem = null, warnings = '{}', self_description = null, resources = null, package = null
+                     sealed_headers = null, problem = null, warnings = '{}', self_description = null, resources = null, package = null,
+                     oauth_options = null, pass_headers = '{}', user_header = null
                  where org_id = $1 returning id, case when listing is null then 'server' else 'toolbox' end as kind
              ),
              policies as (update policies set deleted_at = now(), name = '' where org_id = $1 returning id),

@@ -163,9 +163,12 @@ async fn take_place(
         placeholder.0,
         user.0,
     )
-    .execute(db)
+    .execute(&mut *db)
     .await?;
-    Ok(())
+    // Removing the account later would not reach what was made in the placeholder's name.
+    let connections = disconnect_unentitled(db, org.0).await?;
+    enqueue(db, org, Subject::Connection, &connections, true).await?;
+    review_passes(db, org, &[placeholder.0]).await
 }
 
 /// For an account of the person's own. Only an invitation brings back someone whom SCIM has deactivated.

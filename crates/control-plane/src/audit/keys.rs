@@ -61,8 +61,14 @@ impl ControlPlane {
 
     /// For when an audit key is lost for good. The logs that it sealed go on, and are never signed again.
     pub async fn abandon_unreadable_seals(&self) -> Result<u64> {
-        let keys = &self.settings.audit_keys;
         let mut db = self.database.across_tenants().begin().await?;
+        let abandoned = self.abandon_seals_in(&mut db).await?;
+        db.commit().await?;
+        Ok(abandoned)
+    }
+
+    pub(crate) async fn abandon_seals_in(&self, db: &mut PgConnection) -> Result<u64> {
+        let keys = &self.settings.audit_keys;
         let heads = sqlx::query!(
             r#"select seal as "seal!", format('head %s %s %s %s', org_id, log, seq, encode(hash, 'hex')) as "subject!"
                from log_heads where seal is not null"#
@@ -80,7 +86,6 @@ impl ControlPlane {
         )
         .execute(&mut *db)
         .await?;
-        db.commit().await?;
         Ok(abandoned.rows_affected())
     }
 }

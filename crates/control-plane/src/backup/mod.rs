@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use toolgate_core::clock::DateTime;
 
 pub use self::credentials::{Revived, Tokens};
-pub use self::restore::Restored;
+pub use self::restore::{Choices, Restored};
 
 const FORMAT: &str = "toolgate-backup-1";
 const END_OF_ROWS: &[u8] = b"\\.\n";
@@ -47,6 +47,10 @@ pub enum BackupError {
     Foreign,
     #[error("the backup was made by a later release, so restore it with that one")]
     TooNew,
+    #[error(
+        "TOOLGATE_AUDIT_KEYS lacks the key that sealed the backup's logs; add it, or if it is lost for good, pass --abandon-lost-audit-key"
+    )]
+    WrongAuditKeys,
     #[error("the table {table} has {found} rows, where {expected} were counted")]
     Miscounted { table: String, expected: i64, found: i64 },
     #[error(

@@ -119,14 +119,21 @@ async fn load_all(
     Ok(manifest)
 }
 
+pub struct Choices {
+    /// Whether a database that is in use may be replaced.
+    pub replaces: bool,
+    pub tokens: Tokens,
+    /// The key that sealed the backup's logs is lost for good.
+    pub abandons_audit_key: bool,
+}
+
 impl ControlPlane {
     /// With no backup, it finishes a restore that was made by other means, such as a provider's snapshot.
     pub async fn restore(
         &self,
         owner_url: &str,
         backup: Option<&mut impl BufRead>,
-        replaces: bool,
-        tokens: Tokens,
+        Choices { replaces, tokens, abandons_audit_key }: Choices,
     ) -> Result<Restored, BackupError> {
         let mut connection = connect(owner_url).await?;
         let mut db = connection.begin().await?;
@@ -158,6 +165,10 @@ impl ControlPlane {
             rotating.put_back(&mut db).await?;
         }
         let revived = credentials::settle(&mut db, &still_good, tokens).await?;
+        sqlx::query!("insert into restores default values").execute(&mut *db).await?;
+        if abandons_audit_key {
+            self.abandon_seals_in(&mut db).await?;
+        }
         let orgs = sqlx::query_scalar!("select id from organizations where deleted_at is null")
             .fetch_all(&mut *db)
             .await?;
@@ -169,7 +180,11 @@ impl ControlPlane {
             );
             Deed::new("organization.restored", org, summary)
                 .log(&mut db, &self.settings.audit_keys, &Actor::system(org.into()))
-                .await?;
+                .await
+                .map_err(|error| match error {
+                    crate::Error::WrongAuditKeys => BackupError::WrongAuditKeys,
+                    other => other.into(),
+                })?;
         }
         force_row_security(&mut db, true).await?;
         // Redis holds later versions, which no publication could replace. Failing here undoes the restore.

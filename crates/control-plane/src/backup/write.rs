@@ -52,7 +52,7 @@ impl ControlPlane {
         let mut db = self.snapshot().await?;
         let tables = tables(&mut db).await?;
         let days = sqlx::query_scalar!(
-            r#"select to_date(right(inhrelid::regclass::text, 8), 'YYYYMMDD') as "day!" from pg_inherits where inhparent = 'calls'::regclass"#
+            r#"select to_date(right(inhrelid::regclass::text, 8), 'YYYYMMDD') as "day!" from pg_inherits where inhparent = 'outcomes'::regclass"#
         );
         let manifest = Manifest {
             format: FORMAT.to_owned(),

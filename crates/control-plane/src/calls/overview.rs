@@ -183,15 +183,22 @@ impl Overview {
     }
 }
 
+const FULLEST_SHOWN: usize = 8;
+/// Each one's grant has its policy read.
+const CANDIDATES: i64 = 32;
+
+/// A grant that a limit refuses is among them too, since that limit may have been lowered after its last charge.
 async fn nearly_full(db: &mut PgConnection) -> Result<Vec<FillingCounter>> {
     let rows = sqlx::query!(
-        r#"select t.key, t.used as "used!", t.max as "max!", t.ends_at as "ends_at!", g.id, g.name
+        r#"with refusing as (select grant_id from call_shapes where code = 'limit' and day >= current_date - 1)
+           select t.key, t.used as "used!", t.max as "max!", t.ends_at as "ends_at!", g.id, g.name
            from (
                select distinct on (key) key, (sum(used) over (partition by key))::bigint as used, max, ends_at, grant_id
                from counter_totals where ends_at > now() order by key, since_ms desc
            ) t join grants g on g.id = t.grant_id
-           where t.max > 0 and t.used >= t.max / 2 and g.revoked_at is null
-           order by t.used::float8 / t.max desc limit 8"#
+           where t.max > 0 and g.revoked_at is null and (t.used >= t.max / 2 or g.id in (table refusing))
+           order by t.used::float8 / t.max + (g.id in (table refusing))::int / 2.0 desc limit $1"#,
+        CANDIDATES
     );
     let counters = rows.fetch_all(db).await?.into_iter().map(|row| FillingCounter {
         grant_id: row.id.into(),
@@ -244,7 +251,10 @@ impl ControlPlane {
                 counter.max = limits.get(&counter.key).copied().unwrap_or(f64::INFINITY);
             }
         }
-        overview.nearly_full.retain(|counter| counter.used >= counter.max / 2.0);
+        let share = |counter: &FillingCounter| counter.used / counter.max;
+        overview.nearly_full.retain(|counter| share(counter) >= 0.5);
+        overview.nearly_full.sort_by(|one, other| share(other).total_cmp(&share(one)));
+        overview.nearly_full.truncate(FULLEST_SHOWN);
         Ok(overview)
     }
 }

@@ -203,8 +203,12 @@ pub(super) async fn calls(
                where ($4::uuid is null or grant_id = $4) and ($5::uuid is null or server_id = $5) and ($6::text is null or method = $6)
                    and ($7::text is null or tool = $7 or server_tool = $7) and ($8::text is null or decision = $8)
                    and ($9::text is null or code = $9) and ($12::uuid is null or user_id = $12)
-                   and ($17::text is null or user_id = any(array(
-                       select id from memberships join users on id = user_id where email = $17 union select user_id from former_members where email = $17
+                   and ($17::text is null or user_id = any(coalesce(
+                       nullif(array(
+                           select id from memberships join users on id = user_id where email = $17 union select user_id from former_members where email = $17
+                       ), '{}'),
+                       -- Calls show the address that their caller had then.
+                       array(select user_id from call_shapes where email = $17 limit 1)
                    )))
                    and ($14::uuid is null or grant_id = any(array(select id from grants where server_id = $14)))
                    and ($15::text is null or client = $15 or (user_id is null and grant_id = any(array(select id from grants where name = $15))))

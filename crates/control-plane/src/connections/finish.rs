@@ -1,7 +1,5 @@
 //! Coming back from a server's sign-in, and keeping what it gave.
 
-use std::net::IpAddr;
-
 use toolgate_core::ids::{ConnectionId, OrgId, ServerId};
 use toolgate_core::token::TokenHash;
 use toolgate_ledger::ConnectionMode;
@@ -111,12 +109,7 @@ impl ControlPlane {
     }
 
     /// Only whoever began a sign-in can finish it, so nobody can have another's account connected as their own.
-    pub async fn finish_connecting(
-        &self,
-        person: &Person,
-        callback: Callback,
-        from: IpAddr,
-    ) -> Result<Finished> {
+    pub async fn finish_connecting(&self, person: &Person, callback: Callback) -> Result<Finished> {
         let taking = sqlx::query!(
             "delete from upstream_sign_ins where state_hash = $1 and user_id = $2 and expires_at > now() returning org_id, sealed_attempt",
             &TokenHash::of(&callback.state).0,
@@ -152,7 +145,7 @@ impl ControlPlane {
                 Finished::InToolbox(org, toolbox)
             }));
         };
-        Ok(Finished::Onward(match self.review_authorization(person, request, from).await? {
+        Ok(Finished::Onward(match self.review_authorization(person, request).await? {
             Reviewed::Ask(consent) => self.consent(person, &consent, grant, narrowing).await?,
             Reviewed::Return(url) => url,
         }))

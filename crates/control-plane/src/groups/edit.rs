@@ -170,15 +170,16 @@ impl ControlPlane {
         if let Some(people) = &edit.add {
             moves.push(Move::Add(require_members(change.db(), "add", people).await?));
         }
-        moves.extend(
-            edit.remove.map(|people| Move::Remove(people.into_iter().map(|id| id.0).collect())),
-        );
         if before.kept_by != Keeper::Admins && (name.is_some() || !moves.is_empty()) {
             return Err(Error::Conflict(
                 "The identity provider keeps this group's name and people, so change them there."
                     .to_owned(),
             ));
         }
+        // A provider that took the group over never removes those whom it didn't add.
+        moves.extend(
+            edit.remove.map(|people| Move::Remove(people.into_iter().map(|id| id.0).collect())),
+        );
         let way_back = WayBack::find(change.db()).await?;
         let mut summary = format!("Edited the group {}", before.name);
         if let Some(name) = name {

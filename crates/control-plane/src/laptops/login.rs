@@ -65,7 +65,7 @@ fn user_code(typed: &str) -> String {
 
 impl ControlPlane {
     pub async fn start_login(&self, new: NewLogin, from: IpAddr) -> Result<StartedLogin> {
-        self.throttle_attempt(from).await?;
+        self.throttle_arrival(from).await?;
         let secret = Token::generate(TokenKind::Link);
         let letters = random_bytes::<10>()
             .map(|byte| char::from(CODE_LETTERS[usize::from(byte) % CODE_LETTERS.len()]));

@@ -31,7 +31,11 @@ pub(crate) async fn notice_bursts(
         r#"select g.id, g.org_id, g.name, refusals as "refusals!"
            from unnest($1::uuid[], $2::timestamptz[]) latest (id, at) join grants g using (id) join organizations o on o.id = g.org_id, lateral (
                select sum(calls)::bigint from call_rollups where grant_id = g.id and minute > at - interval '5 minutes' and minute <= at and decision = 'deny'
-           ) recent (refusals)
+           ) recent (denied), lateral (
+               select denied - count(*) from call_shapes s join calls c using (org_id, shape_id)
+               where denied >= o.refusal_threshold and s.grant_id = g.id and s.code = 'paused' and s.day >= latest.at::date - 2
+                 and c.at >= date_trunc('minute', latest.at) - interval '4 minutes' and c.at <= latest.at
+           ) unpaused (refusals)
            where exists (select from channels where org_id = g.org_id and $3 = any(events)) and refusals >= o.refusal_threshold"#,
         &grants,
         &times,

@@ -1,7 +1,5 @@
 //! A member's say over which client may use a team's grant in their name.
 
-use std::net::IpAddr;
-
 use serde::{Deserialize, Serialize};
 use toolgate_core::hosts::is_local;
 use toolgate_core::ids::{self, GrantId, OrgId, PassId, ServerId};
@@ -14,6 +12,8 @@ use crate::accounts::Person;
 use crate::{Action, ControlPlane, Error, Result};
 
 const CHALLENGE_CHARS: usize = 43;
+/// A review may fetch the client's document. It is counted by person, since a whole office shares one address.
+const REVIEWS_A_MINUTE: u32 = 60;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -122,9 +122,8 @@ impl ControlPlane {
         &self,
         person: &Person,
         request: AuthorizationRequest,
-        from: IpAddr,
     ) -> Result<Reviewed> {
-        self.throttle_attempt(from).await?;
+        self.throttle(&format!("consent {}", person.id), 60, REVIEWS_A_MINUTE).await?;
         let client = self.client(&request.client_id).await?;
         let only = client.redirect_uris.first().filter(|_| client.redirect_uris.len() == 1);
         let redirect = request

@@ -1,5 +1,5 @@
-//! Running a draft policy over a server's recorded calls. They stream through, so memory doesn't
-//! grow with their number.
+//! Running a draft policy over a server's recorded calls. They stream through, so memory grows
+//! only with the number that asked for approval.
 
 use std::collections::HashMap;
 
@@ -68,8 +68,8 @@ struct Row {
     user_id: Option<String>,
     is_shadow: bool,
     continues: bool,
-    /// It asked for one, or used its own.
-    has_approval: bool,
+    /// The one that it asked for or used, unless that was an earlier call's.
+    approval_id: Option<Uuid>,
     /// False for what only tells of marks: another server's call, a find in a result, or their clearing.
     is_judged: bool,
     marks: Option<String>,
@@ -105,6 +105,8 @@ struct Judge<'p> {
     tools: HashMap<String, ToolFacts>,
     keys: &'p Keyring,
     tally: Tally,
+    /// A call that asked has several rows. By its approval, whether the draft would have ended it at the first.
+    asked: HashMap<Uuid, bool>,
 }
 
 impl<'p> Judge<'p> {
@@ -201,8 +203,12 @@ impl<'p> Judge<'p> {
     }
 
     fn tally_call(&mut self, row: &Row) -> Result<()> {
-        let recorded: Ruling = row.decision.parse()?;
-        let is_ruling = row.has_approval && recorded != Ruling::Approve;
+        let earlier = row.approval_id.and_then(|id| self.asked.get(&id).copied());
+        if earlier == Some(true) {
+            return Ok(());
+        }
+        let mut recorded: Ruling = row.decision.parse()?;
+        let is_ruling = row.approval_id.is_some() && recorded != Ruling::Approve;
         // Shadow mode counts a call that would ask as approved.
         let is_approved = (is_ruling && recorded == Ruling::Allow)
             || (row.is_shadow && recorded == Ruling::Approve);
@@ -211,10 +217,17 @@ impl<'p> Judge<'p> {
             (None, Some(surface)) => self.judge(row, Some(surface), false),
             (None, None) => return Ok(()),
         };
-        // A person's decision is the end of a call that was counted when it asked.
-        let follows_approval =
-            row.continues && replayed.is_some_and(|replayed| replayed.decision == Ruling::Approve);
-        if !is_ruling && !follows_approval {
+        let would_ask = replayed.is_some_and(|replayed| replayed.decision == Ruling::Approve);
+        if let Some(id) = row.approval_id.filter(|_| !is_ruling) {
+            self.asked.entry(id).or_insert(replayed.is_some() && !would_ask);
+        }
+        // A call counts when it first asks. Where another layer asked, it counts when it runs.
+        let is_counted =
+            earlier.is_some() || (is_ruling && !is_approved) || (row.continues && would_ask);
+        if is_ruling && would_ask {
+            recorded = Ruling::Approve;
+        }
+        if !is_counted {
             self.tally.add(
                 row.id.into(),
                 row.tool.as_ref().unwrap_or(&row.method),
@@ -237,7 +250,7 @@ async fn read_calls(
     sqlx::query!("set local plan_cache_mode = force_custom_plan").execute(&mut *db).await?;
     let query = sqlx::query_as!(
         Row,
-        // What another layer stopped, no draft would have let through. What it only objected to in shadow mode ran.
+        // What another layer or the gateway itself stopped, no draft would have let through. What it only objected to in shadow mode ran.
         r#"with made as not materialized (
                select *, coalesce(policy_id <> all(array(select id from policies where server_id = $1)), false) and code is not null as by_other,
                    case when $6 then grant_id = any(array(select id from grants where server_id = $1)) and (tool is null or server_id <> $1) else server_id = $1 end
@@ -248,18 +261,19 @@ async fn read_calls(
                from calls join call_shapes using (org_id, shape_id) where at >= $2 and day >= ($2 at time zone 'UTC')::date
            )
            select id as "id!", at as "at!", grant_id as "grant_id!", server_id as "server_id!", method as "method!", tool, decision as "decision!", arguments, sealed_values,
-                  session, user_id::text, is_shadow as "is_shadow!", continues as "continues!", has_approval as "has_approval!",
+                  session, user_id::text, is_shadow as "is_shadow!", continues as "continues!", approval_id,
                   is_judged as "is_judged!", marks, cleared
            from (
                select id, at, seq, grant_id, server_id, method, case when $6 then tool else coalesce(server_tool, tool) end as tool, case when by_other then 'allow' else decision end as decision, arguments, sealed_values,
                       session, user_id, is_shadow and not by_other as is_shadow, continues is not null as continues,
-                      approval_id is not null and not is_covered as has_approval, true as is_judged, case when $5 then marks end as marks, null as cleared
-               from made where is_chosen and coalesce(code not in ('bad_request', 'tool_changed', 'not_connected'), true) and (is_shadow or not by_other)
+                      case when not is_covered then approval_id end as approval_id, true as is_judged, case when $5 then marks end as marks, null as cleared
+               from made where is_chosen and coalesce(code not in ('bad_request', 'tool_changed', 'not_connected', 'paused'), true) and (is_shadow or not by_other)
+                   and (code is distinct from 'not_listed' or rule is not null)
                union all
-               select id, at, seq, grant_id, server_id, method, null, '', null, null, null, user_id, false, false, false, false, marks, null
+               select id, at, seq, grant_id, server_id, method, null, '', null, null, null, user_id, false, false, null, false, marks, null
                from made where $5 and marks is not null and not is_chosen
                union all
-               select holder_id, at, null, holder_id, holder_id, '', null, '', null, null, null, null, false, false, false, false, marks, cleared
+               select holder_id, at, null, holder_id, holder_id, '', null, '', null, null, null, null, false, false, null, false, marks, cleared
                from mark_events where $5 and at >= $2
            ) events order by at, seq"#,
         target.id(),
@@ -330,6 +344,7 @@ impl ControlPlane {
                 tools,
                 keys: &keys,
                 tally: Tally::default(),
+                asked: HashMap::new(),
             };
             std::iter::from_fn(|| chunks.blocking_recv())
                 .flatten()

@@ -37,8 +37,25 @@ impl ControlPlane {
             .await?)
     }
 
-    /// What these ids stand for now.
+    /// What these ids stand for now, under versions that none had before the last restore.
     pub(super) async fn publications(
+        &self,
+        db: &mut PgConnection,
+        subject: Subject,
+        ids: &[Uuid],
+    ) -> Result<Publications> {
+        let mut all = self.stored_publications(db, subject, ids).await?;
+        // Gateways report a connection's version back, and cache it only with its grant.
+        if !matches!(subject, Subject::Connection) {
+            let restored =
+                sqlx::query_scalar!("select max(at) from restores").fetch_one(db).await?;
+            let base = restored.map_or(0, |at| at.timestamp_millis());
+            all.entries.iter_mut().for_each(|entry| entry.version += base);
+        }
+        Ok(all)
+    }
+
+    async fn stored_publications(
         &self,
         db: &mut PgConnection,
         subject: Subject,

@@ -99,7 +99,7 @@ impl ControlPlane {
         next: &str,
         from: IpAddr,
     ) -> Result<String> {
-        self.throttle_attempt(from).await?;
+        self.throttle_arrival(from).await?;
         let (provider, registration) = self.provider(id).await?;
         self.check_purpose(&provider, purpose, person).await?;
         let attempt = Attempt {

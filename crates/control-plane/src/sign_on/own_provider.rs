@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
-use toolgate_core::clock::DateTime;
+use toolgate_core::clock::{self, DateTime};
 use toolgate_core::ids::OrgId;
 use toolgate_core::seal::Keyring;
 use url::Url;
@@ -129,8 +129,8 @@ fn parse_issuer(text: &str) -> Result<&str> {
 }
 
 /// Whether someone's clients lapse with the provider's word may be about to change.
-async fn linked_people(change: &mut Change<'_>) -> Result<Vec<Uuid>> {
-    Ok(sqlx::query_scalar!("select user_id from own_identities").fetch_all(change.db()).await?)
+async fn members(change: &mut Change<'_>) -> Result<Vec<Uuid>> {
+    Ok(sqlx::query_scalar!("select user_id from memberships").fetch_all(change.db()).await?)
 }
 
 impl ControlPlane {
@@ -211,7 +211,7 @@ impl ControlPlane {
 
     /// Its sessions and everyone's link to it go too, and so do the clients and machines of those who have no other way in.
     async fn forget_provider(&self, change: &mut Change<'_>) -> Result<()> {
-        let people = linked_people(change).await?;
+        let people = members(change).await?;
         let ending = sqlx::query_scalar!(
             "with lapsing as (
                  select user_id from own_identities i join users on id = user_id
@@ -244,9 +244,10 @@ impl ControlPlane {
     ) -> Result<Saved<OwnProvider>> {
         let mut change = self.revocation(actor, Action::ManageSignOn).await?;
         let setting = sqlx::query!(
-            r#"update own_providers set is_required = $1 returning tested_at,
+            r#"update own_providers set is_required = $1, grace_until = case when is_required then grace_until else $2 end returning tested_at,
                    exists (select from memberships join users on id = user_id where role = 'admin' and home_org is null) as "has_way_back!""#,
-            required
+            required,
+            clock::now() + self.settings.sign_on_lifetime,
         );
         let state =
             setting.fetch_optional(change.db()).await?.ok_or(Error::NotFound("provider"))?;
@@ -258,7 +259,7 @@ impl ControlPlane {
         } else if required && !state.has_way_back {
             return Err(Error::Conflict("No admin has an account apart from the provider, so nobody could get in if that failed. Invite one first.".to_owned()));
         }
-        let people = linked_people(&mut change).await?;
+        let people = members(&mut change).await?;
         review_passes(change.db(), actor.org, &people).await?;
         let provider = self
             .shown_provider(change.db(), actor.org)

@@ -17,6 +17,10 @@ const ACTIVITY_AT_ONCE: i64 = 200;
 
 fn event(org: OrgId, seq: i64, entry: &impl Serialize) -> Value {
     let mut event = json!(entry);
+    // A limit may count an argument's value, or be kept for each.
+    if let Some(members) = event.as_object_mut() {
+        members.retain(|name, _| !matches!(&**name, "charges" | "refunds"));
+    }
     event["organization_id"] = json!(org);
     event["seq"] = seq.into();
     event
