@@ -96,6 +96,37 @@ async fn the_demo_shows_a_call_allowed_and_one_refused_and_survives_restarts() {
     assert_eq!(categories, ["read", "read", "write", "execute", "destructive", "financial"]);
 }
 
+fn new_key(version: &str) -> String {
+    let output = toolgate().args(["keys", "new", version]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+#[test]
+fn a_key_added_to_an_env_file_is_not_overwritten() {
+    let dir = tempfile::tempdir().unwrap();
+    let up = || {
+        let mut up = toolgate();
+        up.args(["up", "--stores-only", "--data-dir"]).arg(dir.path());
+        up
+    };
+    Process::start(&mut up()).wait_for("are ready").stop(Signal::SIGTERM);
+    let path = dir.path().join("control-plane.env");
+    let written = std::fs::read_to_string(&path).unwrap();
+    let complaint = || String::from_utf8(up().output().unwrap().stderr).unwrap();
+    for version in ["2", "1"] {
+        let edited =
+            written.replace("STORAGE_KEYS=", &format!("STORAGE_KEYS={},", new_key(version)));
+        std::fs::write(&path, &edited).unwrap();
+        assert_contains(complaint(), "`storage_keys` in secrets.json");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), edited);
+    }
+    let path = dir.path().join("secrets.json");
+    let mut secrets: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    secrets["storage_keys"] = "2:mistyped".into();
+    std::fs::write(&path, secrets.to_string()).unwrap();
+    assert_contains(complaint(), "32 bytes in base64");
+}
+
 #[test]
 fn what_is_missing_is_named() {
     let dir = tempfile::tempdir().unwrap();
@@ -108,6 +139,7 @@ fn what_is_missing_is_named() {
         ),
         (vec!["gateway", "--env-file", "/no/such.env"], 1, "cannot read /no/such.env"),
         (vec!["gateway"], 2, "--redis-url"),
+        (vec!["init", path, "--postgres", "postgres://db:5432"], 2, "no scheme"),
         (vec!["up", "--listen", "nowhere"], 2, "expected an address and a port"),
     ] {
         let output = toolgate().args(&arguments).output().unwrap();

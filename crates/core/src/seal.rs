@@ -28,10 +28,14 @@ pub type KeyVersion = [u8; 2];
 pub struct OpenError;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "keys are written `VERSION:KEY`, newest first and comma-separated; a key is 32 bytes in base64"
-)]
-pub struct KeyringError;
+pub enum KeyringError {
+    #[error("keys are written `VERSION:KEY` and comma-separated; a key is 32 bytes in base64")]
+    Malformed,
+    #[error(
+        "two keys have the version {0}; make the new one with `toolgate keys new` and a higher number"
+    )]
+    Repeated(u16),
+}
 
 struct Key {
     version: u16,
@@ -83,6 +87,10 @@ impl Keyring {
     /// Those of all its keys, each after its version.
     pub fn signing_seeds(&self) -> impl Iterator<Item = (u16, &[u8; 32])> {
         self.0.iter().map(|key| (key.version, &key.signing_seed))
+    }
+
+    pub fn highest_version(&self) -> u16 {
+        self.0.iter().map(|key| key.version).max().unwrap_or_default()
     }
 
     /// What every value that it seals now starts with.
@@ -149,11 +157,12 @@ impl FromStr for Keyring {
 
     fn from_str(setting: &str) -> Result<Self, KeyringError> {
         let keys: Option<Arc<[Key]>> = setting.split(',').map(Key::parse).collect();
-        let keys = keys.ok_or(KeyringError)?;
-        let repeats = |(index, key): (usize, &Key)| {
-            keys[..index].iter().any(|earlier| earlier.version == key.version)
+        let keys = keys.ok_or(KeyringError::Malformed)?;
+        let repeats = |(index, key): &(usize, &Key)| {
+            keys[..*index].iter().any(|earlier| earlier.version == key.version)
         };
-        if keys.iter().enumerate().any(repeats) { Err(KeyringError) } else { Ok(Self(keys)) }
+        let repeated = keys.iter().enumerate().find(repeats).map(|(_, key)| key.version);
+        repeated.map_or(Ok(Self(keys)), |version| Err(KeyringError::Repeated(version)))
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{ArgMatches, Args};
 use toolgate_control_plane::database::{NAME, OWNER_ROLE};
+use url::Url;
 
 use crate::control_plane;
 use crate::gateway;
@@ -28,7 +29,8 @@ pub struct Options {
         long,
         env = "TOOLGATE_POSTGRES_ADDRESS",
         default_value = "127.0.0.1:5432",
-        value_name = "HOST:PORT"
+        value_name = "HOST:PORT",
+        value_parser = host_and_port
     )]
     postgres: String,
     /// Where both planes reach Redis
@@ -36,12 +38,20 @@ pub struct Options {
         long,
         env = "TOOLGATE_REDIS_ADDRESS",
         default_value = "127.0.0.1:6379",
-        value_name = "HOST:PORT"
+        value_name = "HOST:PORT",
+        value_parser = host_and_port
     )]
     redis: String,
     /// Give a folder's files to the user that its service runs as, such as gateway=65532; may be repeated
     #[arg(long, value_name = "FOLDER=UID", value_parser = owner)]
     owner: Vec<(String, u32)>,
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(&format!("store://{text}")).ok();
+    url.filter(|url| url.has_host() && url.path().is_empty() && !text.contains(['@', '?', '#']))
+        .map(|url| url.authority().to_owned())
+        .ok_or("expected a host and a port with no scheme or user, such as db.internal:5432")
 }
 
 fn owner(text: &str) -> Result<(String, u32), &'static str> {
@@ -87,7 +97,9 @@ impl Options {
         ];
         for (name, text) in contents {
             let path = dir.join(name);
-            if !path.exists() {
+            if path.exists() {
+                print(format!("Kept {} as it is", path.display()));
+            } else {
                 fs::create_dir_all(path.with_file_name(""))?;
                 files::replace(&path, text.as_bytes())?;
                 print(format!("Wrote {}", path.display()));

@@ -14,12 +14,14 @@ async fn an_unsafe_role_or_a_bad_key_stops_the_start_and_fails_the_doctor() {
         ["TOOLGATE_OWNER_DATABASE_URL", "TOOLGATE_JOBS_DATABASE_URL", "TOOLGATE_PUBLISH_KEYS"]
             .map(|name| stack.setting(name)),
     );
+    let own = stack.setting("TOOLGATE_STORAGE_KEYS");
     let faults = [
         ("TOOLGATE_DATABASE_URL", &*superuser, "bypasses row-level security"),
         ("TOOLGATE_JOBS_DATABASE_URL", &superuser, "bypasses row-level security"),
         ("TOOLGATE_DATABASE_URL", &owner, "more powerful role"),
         ("TOOLGATE_DATABASE_URL", &jobs, "more powerful role"),
         ("TOOLGATE_STORAGE_KEYS", "", "TOOLGATE_STORAGE_KEYS is not valid"),
+        ("TOOLGATE_STORAGE_KEYS", &format!("{own},{own}"), "two keys have the version 1"),
         ("TOOLGATE_STORAGE_KEYS", &shared, "no other setting may have the same key"),
     ];
     for ((name, value, cause), command) in
@@ -56,9 +58,11 @@ async fn a_deployment_made_by_init_works_over_tls() {
         "--redis",
         &format!("127.0.0.1:{redis_port}"),
     ];
-    assert_eq!(
-        (stack.command(&init, &[]).await.0, stack.command(&init, &[]).await),
-        (0, (0, String::new()))
+    assert_eq!(stack.command(&init, &[]).await.0, 0);
+    let (code, said) = stack.command(&init, &[]).await;
+    assert!(
+        code == 0 && said.lines().all(|line| line.starts_with("Kept")) && !said.is_empty(),
+        "{said}"
     );
     let read = |name: &str| std::fs::read_to_string(dir.join(name)).unwrap();
     assert!(!read("gateway/env").contains("postgres") && !read("gateway/env").contains("STORAGE"));

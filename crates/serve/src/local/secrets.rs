@@ -2,7 +2,9 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use toolgate_core::seal::Keyring;
 
 use super::data_dir::DataDir;
 use crate::secrets::Passwords;
@@ -32,12 +34,33 @@ impl Secrets {
             path.display()
         );
         let mut secrets = stored.unwrap_or_else(Self::generate);
+        secrets.check_has_every_key(dir)?;
         let postgres = reserve(secrets.postgres_port)?;
         let redis = reserve(secrets.redis_port)?;
         (secrets.postgres_port, secrets.redis_port) =
             (postgres.local_addr()?.port(), redis.local_addr()?.port());
         files::write_json(&path, &secrets)?;
         Ok(secrets)
+    }
+
+    /// The env files are written anew from these secrets, which would lose a key that was added there alone.
+    fn check_has_every_key(&self, dir: &DataDir) -> anyhow::Result<()> {
+        let paths = ["control-plane.env", "gateway.env"].map(|name| dir.path().join(name));
+        for (name, own) in self.settings().into_iter().filter(|(name, _)| name.ends_with("_KEYS")) {
+            let member = name.trim_start_matches("TOOLGATE_").to_lowercase();
+            let own: Keyring =
+                own.parse().with_context(|| format!("`{member}` in secrets.json can't be read"))?;
+            for path in paths.iter().filter(|path| path.exists()) {
+                let written = files::parse_env(&files::read_text(path)?).remove(name);
+                let is_known = |keys: Keyring| keys.highest_version() <= own.highest_version();
+                anyhow::ensure!(
+                    written.is_none_or(|keys| keys.parse().is_ok_and(is_known)),
+                    "{} is about to be written anew, and its {name} has a key that would be lost; add the key to `{member}` in secrets.json, or to drop it, delete this file",
+                    path.display(),
+                );
+            }
+        }
+        Ok(())
     }
 
     fn generate() -> Self {
