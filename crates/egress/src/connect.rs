@@ -10,6 +10,7 @@ use std::time::Duration;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -51,7 +52,7 @@ impl GuardedConnector {
         if let Some(proxy) = self.proxies.intercept(&uri) {
             return match self.vet(&uri).await {
                 Err(SendError::Blocked(why)) => Err(why.into()),
-                _ => Ok(proxy::tunnel(proxy, uri).await?),
+                _ => Ok(tuned(proxy::tunnel(proxy, uri).await?.into_inner())?),
             };
         }
         let unresolved = || io::Error::other(UNRESOLVED);
@@ -66,16 +67,23 @@ impl GuardedConnector {
         let patience = self.timeout / allowed.len().clamp(1, 3) as u32;
         for address in allowed {
             match timeout(patience, TcpStream::connect(address)).await {
-                Ok(Ok(stream)) => {
-                    stream.set_nodelay(true)?;
-                    return Ok(TokioIo::new(stream));
-                }
+                Ok(Ok(stream)) => return Ok(tuned(stream)?),
                 Ok(Err(error)) => failure = io::Error::from(error.kind()).into(),
                 Err(_) => failure = timed_out(self.timeout),
             }
         }
         Err(failure)
     }
+}
+
+/// Nothing is written on a stream that only listens, so only probes keep a NAT's entry alive, or find that the server is gone.
+fn tuned(stream: TcpStream) -> io::Result<TokioIo<TcpStream>> {
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(60))
+        .with_interval(Duration::from_secs(10));
+    SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+    stream.set_nodelay(true)?;
+    Ok(TokioIo::new(stream))
 }
 
 pub(crate) fn timed_out(limit: Duration) -> BoxError {

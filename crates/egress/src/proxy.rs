@@ -18,7 +18,8 @@ const PRIVATE_SUFFIXES: [&str; 5] =
     [".internal", ".local", ".localhost", ".localdomain", ".home.arpa"];
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).or_else(|_| std::env::var(name.to_lowercase())).ok()
+    let spellings = [name.to_owned(), name.to_lowercase()];
+    spellings.iter().filter_map(|name| std::env::var(name).ok()).min_by_key(String::is_empty)
 }
 
 /// The one that is given takes every request but those in `NO_PROXY`. Without it, the usual variables decide.
@@ -54,9 +55,7 @@ pub(crate) async fn tunnel(proxy: Intercept, to: Uri) -> io::Result<TokioIo<TcpS
     if proxy.uri().scheme_str() != Some("http") {
         return Err(failed("must be given as an http:// URL; others aren't supported"));
     }
-    let mut dialling = HttpConnector::new();
-    dialling.set_nodelay(true);
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), dialling);
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
     if let Some(credential) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credential.clone());
     }

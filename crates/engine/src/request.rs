@@ -109,6 +109,10 @@ impl Request {
         Self { address: Some(address), ..self }
     }
 
+    pub fn address(&self) -> Option<std::net::IpAddr> {
+        self.address
+    }
+
     /// For a legacy client. A modern one says so in each request.
     pub fn offering_forms(self, offers_forms: bool) -> Self {
         Self { offers_forms: Some(offers_forms), ..self }

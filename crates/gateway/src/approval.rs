@@ -16,6 +16,8 @@ use toolgate_core::ids::ApprovalId;
 use toolgate_engine::ledger::OpenApproval;
 use toolgate_engine::{Approvers, Judged, Pending, Released, Woken};
 use toolgate_ledger::Waiting;
+use toolgate_mcp::reply::{Reply, ReplyKind};
+use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::{headers, sse};
 
 use crate::call::OpenRequest;
@@ -54,6 +56,27 @@ fn as_events(response: Response) -> Body {
             .chain(response.into_body().into_data_stream().map_ok(on_one_line))
             .chain(edge("\n\n")),
     )
+}
+
+/// A stream that has begun has no status to give. So a server's refusal needs the request's id, or the client would wait for ever.
+async fn under_id(id: &str, response: Response, max_bytes: usize) -> Response {
+    if response.status().is_success() {
+        return response;
+    }
+    let status = response.status();
+    let body = axum::body::to_bytes(response.into_body(), max_bytes).await.unwrap_or_default();
+    let mut replies = Reply::read_all(&body).into_iter().peekable();
+    if replies.peek().is_some_and(|reply| reply.id.is_some() && reply.answers(id)) {
+        return responses::json(status, body.clone());
+    }
+    let message = match replies.find(|reply| matches!(reply.kind, ReplyKind::Error { .. })) {
+        Some(Reply { payload_json: error, .. }) => {
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, error.raw())
+        }
+        None => Fault::new(INTERNAL_ERROR, format!("The server answered HTTP {status}."))
+            .reply(id, None),
+    };
+    responses::json(status, message)
 }
 
 fn as_event(message: Released) -> Body {
@@ -159,12 +182,14 @@ impl Approvers<RedisLedger> for Deciders {
 
 pub(crate) async fn hold(pending: Box<Pending<RedisLedger>>, open: OpenRequest) -> Response {
     let patience = pending.ledger.gateway.limits.approval_hold;
+    let max_bytes = pending.ledger.gateway.limits.reply_bytes;
     let takes_events = open.accepts != Accepts::Json;
     open.arrival.refused(&pending.refused);
     if let Some(question) = pending.input_required() {
         return open.accepts.reply(StatusCode::OK, &question);
     }
     let shows_form = pending.form.is_some() && !pending.refused.summary.is_modern;
+    let id = pending.refused.summary.id.clone().unwrap_or_else(|| "null".to_owned());
     let (to_client, messages) = mpsc::unbounded_channel();
     let answering = Box::pin(async move {
         let counted = pending.refused.call_id;
@@ -180,7 +205,10 @@ pub(crate) async fn hold(pending: Box<Pending<RedisLedger>>, open: OpenRequest) 
         }
     });
     if takes_events && (shows_form || !patience.is_zero()) {
-        kept_alive(answering, messages)
+        kept_alive(
+            Box::pin(async move { under_id(&id, answering.await, max_bytes).await }),
+            messages,
+        )
     } else {
         answering.await
     }

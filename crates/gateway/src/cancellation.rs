@@ -3,18 +3,37 @@
 //! Without a session the server can't tell whose request an id names, so that message is never
 //! forwarded. The replica that has the caller's own request closes its connection instead.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use http::header::USER_AGENT;
 use tokio::time::sleep;
 use toolgate_core::json::{Document, Json, Rules};
 use toolgate_core::token::fingerprint;
-use toolgate_engine::{Exchange, Request};
+use toolgate_engine::{Exchange, Failure, Request};
 use toolgate_mcp::headers;
 
 use crate::route::RedisLedger;
 
 /// Most calls end before the first look.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+/// Tells apart clients that share a token and have no session, by address and user agent. They all count ids from 0 or 1.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender(u64);
+
+impl Sender {
+    pub fn of(request: &Request) -> Self {
+        let sessionless = request.http().filter(|(_, all)| !all.contains_key(headers::SESSION_ID));
+        let marks = sessionless.map(|(_, all)| (request.address(), all.get(USER_AGENT)));
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(marks))
+    }
+
+    fn own(self, request_name: &str) -> String {
+        format!("{request_name}{:x}", self.0)
+    }
+}
 
 fn name_in_session(ledger: &RedisLedger, session: &str, id: &str) -> String {
     let mut name =
@@ -31,14 +50,14 @@ pub(crate) fn request_name(ledger: &RedisLedger, request: &Request, id: &str) ->
     name_in_session(ledger, session.unwrap_or_default(), id)
 }
 
+/// A call that is held ends whoever sent this, since its caller's address may have changed and it
+/// must not run. One that is running ends only for its own sender, since its result would be lost.
 pub(crate) async fn announce(ledger: &RedisLedger, cancellation: &Request, id: &str) {
-    // A hold that can't reach the ledger ends too.
-    let _ = ledger
-        .gateway
-        .routes
-        .ledger
-        .cancel_waiting(ledger.caller().grant, &request_name(ledger, cancellation, id))
-        .await;
+    let held = request_name(ledger, cancellation, id);
+    for name in [Sender::of(cancellation).own(&held), held] {
+        // A hold that can't reach the ledger ends too.
+        let _ = ledger.gateway.routes.ledger.cancel_waiting(ledger.caller().grant, &name).await;
+    }
 }
 
 /// Whether a cancellation reaches the server in the caller's own session with it.
@@ -50,6 +69,7 @@ pub(crate) fn tells_server(exchange: &Exchange<RedisLedger>) -> bool {
 /// through its session, or where a modern client would just disconnect.
 pub(crate) fn cancelled(
     exchange: &Exchange<RedisLedger>,
+    sender: Sender,
 ) -> Option<impl Future<Output = ()> + use<>> {
     let (id, _) =
         exchange.asked().filter(|_| !tells_server(exchange) && !exchange.summary().is_modern)?;
@@ -58,17 +78,37 @@ pub(crate) fn cancelled(
     let admitted_at_ms = exchange.permit()?.ticket().at_ms;
     let ledger = exchange.ledger().clone();
     Some(async move {
-        sleep(LOOK_EVERY).await;
-        let name = name_in_session(
-            &ledger,
-            session.as_ref().and_then(|id| id.to_str().ok()).unwrap_or_default(),
-            &id,
-        );
+        let session = session.as_ref().and_then(|id| id.to_str().ok()).unwrap_or_default();
+        let name = sender.own(&name_in_session(&ledger, session, &id));
         let look =
             || Box::pin(ledger.gateway.routes.ledger.cancelled_at_ms(ledger.caller().grant, &name));
-        // An earlier one was for another request, since a client that restarts uses its ids again.
-        while !look().await.is_ok_and(|at_ms| at_ms >= admitted_at_ms) {
+        loop {
+            // An earlier one was for another request, since a client that restarts uses its ids again.
+            if look().await.is_ok_and(|at_ms| at_ms >= admitted_at_ms) {
+                return;
+            }
             sleep(LOOK_EVERY).await;
+        }
+    })
+}
+
+/// Leaves the ledger alone while a call may still be a quick one.
+pub(crate) async fn after_a_while<T>(looking: impl Future<Output = T>) -> T {
+    sleep(LOOK_EVERY).await;
+    Box::pin(looking).await
+}
+
+/// Returns once the server's reply is no longer to be waited for: the caller has cancelled, or has lost access.
+pub(crate) fn interrupted(
+    exchange: &Exchange<RedisLedger>,
+    sender: Sender,
+) -> impl Future<Output = Failure> + use<> {
+    let cancelled = cancelled(exchange, sender);
+    let RedisLedger { gateway, route } = exchange.ledger().clone();
+    after_a_while(async move {
+        tokio::select! {
+            Some(()) = OptionFuture::from(cancelled) => Failure::cancelled(),
+            failure = gateway.watcher.ended(&route) => failure,
         }
     })
 }

@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use toolgate_core::ids::Shard;
-use toolgate_engine::ledger::NoAccess;
-use toolgate_engine::{Context, ListChange};
+use toolgate_engine::ledger::{Ending, NoAccess};
+use toolgate_engine::{Context, Failure, ListChange};
 
 use crate::route::{RedisLedger, Route, is_past};
 use crate::service::Gateway;
@@ -86,16 +86,17 @@ impl Watcher {
     }
 
     /// Returns once the route's credential no longer works, or it is paused. A route keeps its successors alive.
-    pub async fn ended(&self, route: &Arc<Route>) {
+    pub async fn ended(&self, route: &Arc<Route>) -> Failure {
         let mut notices = self.subscribe(route);
         while notices.changed().await.is_ok() {
             let status = notices.borrow_and_update().clone();
             match status {
-                RouteStatus::Ended(_) => return,
+                RouteStatus::Ended(why) => return Failure(Ending::CANCELLED, why.to_string()),
                 RouteStatus::Replaced(next, _) => notices = self.subscribe(&next),
                 RouteStatus::Good | RouteStatus::Doubtful => {}
             }
         }
+        Failure::cancelled()
     }
 
     pub async fn run(&self, gateway: &Gateway, stopping: &CancellationToken) {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use http::StatusCode;
 use toolgate_core::json::{Document, Json, Kind, Object, Rules};
 
 use crate::keys;
@@ -27,6 +28,7 @@ pub struct Reply<'a> {
     pub text: &'a str,
     pub id: Option<Json<'a>>,
     pub kind: ReplyKind<'a>,
+    names_protocol: bool,
     /// The `result`, `error` or `params`.
     pub payload_json: Json<'a>,
     pub payload: Object<'a>,
@@ -77,6 +79,7 @@ impl<'a> Reply<'a> {
             text: document.text(),
             id: envelope.present("id"),
             kind,
+            names_protocol: envelope.present("jsonrpc").is_some(),
             payload_json,
             payload,
         })
@@ -84,6 +87,11 @@ impl<'a> Reply<'a> {
 
     pub fn is_response(&self) -> bool {
         !matches!(self.kind, ReplyKind::Initiated(_))
+    }
+
+    /// A proxy that gave up on the server may send what looks like its error, and can't say how the call ended.
+    pub fn is_from_proxy(&self, status: StatusCode) -> bool {
+        status.is_server_error() && !self.names_protocol && self.id.is_none()
     }
 
     /// Whether this responds to the request with that id, given as JSON text. An error with no id

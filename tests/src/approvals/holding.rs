@@ -77,6 +77,26 @@ async fn a_held_call_is_kept_alive_and_hears_of_an_approval_a_rejection_and_a_re
 }
 
 #[tokio::test]
+async fn a_servers_refusal_of_an_approved_call_comes_under_its_id() {
+    let gateway = stack().replica("gateway", &HOLDING).ready();
+    let Setup { org, proxy, upstream, .. } = &Setup::new(needing_approval(json!({}))).await;
+    for (status, id) in [(404, json!(null)), (400, json!("server-error"))] {
+        let error = json!({"code": -32001, "message": "Session not found"});
+        let refusal = json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string();
+        upstream.on(move |_| {
+            Some(raw(status, &[("content-type", "application/json")], refusal.clone()))
+        });
+        let call = request("tools/call", json!({"name": "ok", "arguments": {"n": status}}));
+        let mut events = Events::open(proxy.through(&gateway.url).posting(call)).await;
+        org.decide(&org.pending().await["id"], "approve").await;
+        assert_eq!(
+            events.next().await.unwrap(),
+            json!({"jsonrpc": "2.0", "id": 1, "error": error})
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_call_whose_caller_has_left_or_cancelled_is_never_run() {
     let gateway = stack().replica("gateway", &HOLDING).ready();
     let Setup { org, proxy, upstream, .. } = &Setup::new(needing_approval(json!({}))).await;

@@ -135,7 +135,13 @@ async fn the_usual_variables_choose_a_proxy_and_the_address_guard_still_holds() 
     let control = stack
         .replica(
             "control-plane",
-            &[("HTTP_PROXY", &url), ("NO_PROXY", ""), ("TOOLGATE_EGRESS_DENY", &place(&denied))],
+            &[
+                ("HTTP_PROXY", ""),
+                ("http_proxy", &url),
+                ("NO_PROXY", ""),
+                ("no_proxy", ""),
+                ("TOOLGATE_EGRESS_DENY", &place(&denied)),
+            ],
         )
         .ready();
     let org = Org::sign_up(&control.url, Vec::new()).await;

@@ -200,7 +200,7 @@ async fn the_team_pins_approves_logs_edits_and_revokes() {
 
 #[tokio::test]
 async fn results_stay_on_the_machine_and_a_report_counts_once() {
-    let (_, _, proxy) = local_server(limit(2, json!({"refund_on_error": true}))).await;
+    let (org, _, proxy) = local_server(limit(2, json!({"refund_on_error": true}))).await;
     let (listener, sent) = (
         tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
         Arc::new(Mutex::new(Vec::new())),
@@ -230,6 +230,8 @@ async fn results_stay_on_the_machine_and_a_report_counts_once() {
         send(proxy.posting(&refund).header("toolgate-step", "settle")).await.expect(200);
     }
     assert!(!sent.lock().unwrap().concat().contains("a private result"));
+    eventually("a latency", async || org.get("/overview").await["total"]["median_ms"].as_f64())
+        .await;
 
     let remote = Setup::new(limited(1)).await;
     assert_contains(
@@ -263,6 +265,21 @@ async fn a_cancelled_call_keeps_its_id_until_the_server_answers_it() {
     other["id"] = json!(2);
     assert_eq!(running.ask(other).await["id"], 2);
     assert_contains(running.ask(request("ping", json!({}))).await.text, "still open");
+}
+
+#[tokio::test]
+async fn a_call_that_is_under_way_ends_on_a_pause() {
+    let (org, _, proxy) = local_server(json!({"default": "allow"})).await;
+    let wrapped = Wrapped::by_gateway(&proxy, &rough());
+    let mut wrap = wrapped.start();
+    assert!(wrap.call("get_message", json!({})).await.ran());
+    let begun =
+        json!({"method": "notifications/message", "params": {"level": "info", "data": "begun"}});
+    let arguments = json!({"mute": true, "says": [begun]});
+    wrap.write(request("tools/call", json!({"name": "get_message", "arguments": arguments}))).await;
+    while wrap.next().await["method"] != begun["method"] {}
+    org.post(&format!("/grants/{}/pause", proxy.id), json!({})).await.expect(200);
+    assert_contains(&wrap.next().await["error"]["message"], "paused");
 }
 
 #[tokio::test]

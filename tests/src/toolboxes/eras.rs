@@ -24,6 +24,20 @@ async fn both_ways(is_modern: bool) -> (Boxed, [(Proxy, &'static str); 2]) {
     (boxed, ways)
 }
 
+#[tokio::test]
+async fn a_proxys_error_is_not_taken_for_the_servers() {
+    let (boxed, ways) = both_ways(true).await;
+    boxed.members[0].upstream.on(|seen| {
+        let timeout = r#"{"error":{"code":504,"message":"timeout"}}"#;
+        seen.is("tools/call").then(|| raw(504, &[("content-type", "application/json")], timeout))
+    });
+    for (proxy, tool) in ways {
+        let call = proxy.posting(request("tools/call", json!({"name": tool})));
+        let answer = send(call.header("mcp-session-id", session_with_forms(&proxy).await)).await;
+        assert_contains(answer.text, "HTTP 504");
+    }
+}
+
 /// Hears the progress and then the question, and answers it. Gives the call's result.
 async fn as_legacy_client(proxy: &Proxy, tool: &str) -> Value {
     let session = session_with_forms(proxy).await;

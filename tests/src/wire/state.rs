@@ -196,6 +196,12 @@ async fn without_sessions_nobody_cancels_or_answers_for_another_caller() {
         .await
         .expect(202);
     assert_eq!(setup.upstream.take()[0].json["id"], 7);
+    send(setup.proxy.posting(&cancellation).header("user-agent", "Another agent"))
+        .await
+        .expect(202);
+    // Longer than a replica takes to hear of a cancellation.
+    tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+    assert!(!stream.is_closed());
     setup.proxy.post(&cancellation).await.expect(202);
     eventually("the caller's own request to be closed", async || stream.is_closed().then_some(()))
         .await;

@@ -82,6 +82,54 @@ async fn open_streams_hear_of_a_changed_list_and_close_on_revocation() {
     join_all(servers.iter().map(|server| server.closed())).await;
 }
 
+#[tokio::test]
+async fn a_call_that_waits_for_json_ends_on_a_cancellation_and_on_revocation() {
+    let setup = Setup::new(json!({"default": "allow"})).await;
+    setup.upstream.on(|_| {
+        let never = stream::pending::<std::io::Result<String>>();
+        Some(raw(
+            200,
+            &[("content-type", "application/json")],
+            axum::body::Body::from_stream(never),
+        ))
+    });
+    let arrival = async || {
+        eventually("the call to reach the server", async || setup.upstream.take().pop()).await
+    };
+    setup.upstream.take();
+    let cancellation =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    let (answer, ()) = tokio::join!(setup.proxy.call("ok", json!({})), async {
+        arrival().await;
+        setup.proxy.post(cancellation).await.expect(202);
+    });
+    assert_contains(&answer["error"], "cancelled");
+
+    let (answer, ()) = tokio::join!(setup.proxy.call("ok", json!({})), async {
+        arrival().await;
+        setup.org.delete(&format!("/grants/{}", setup.proxy.id)).await.expect(204);
+    });
+    assert_contains(&answer["error"], "revoked");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_quiet_connection_to_a_server_is_probed() {
+    let setup = Setup::new(json!({"default": "allow"})).await;
+    let _streams = setup.upstream.streaming(|_| true);
+    let _listening = Events::open(setup.proxy.request(Method::GET)).await;
+    let server =
+        format!(":{:04X}", reqwest::Url::parse(&setup.upstream.url).unwrap().port().unwrap());
+    eventually("a keep-alive timer on every connection to the server", async || {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let rows = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let established = rows.filter(|row| row[2].ends_with(&server) && row[3] == "01");
+        let timers = Vec::from_iter(established.map(|row| row[5].starts_with("02:")));
+        (!timers.is_empty() && !timers.contains(&false)).then_some(())
+    })
+    .await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn streams_whose_clients_vanish_or_stop_reading_leave_nothing_behind() {

@@ -119,6 +119,7 @@ async fn a_call_that_may_have_run_gets_an_error_and_is_neither_repeated_nor_refu
     let setup = Setup::new(limited(10)).await;
     for (status, kind, body, cause) in [
         (503, JSON, "<html>", "HTTP 503"),
+        (504, JSON, r#"{"error":{"code":504,"message":"timeout"}}"#, "HTTP 504"),
         (202, JSON, "", "no response"),
         (200, STREAM, ": bye\n\n", "no response"),
     ] {
@@ -127,8 +128,8 @@ async fn a_call_that_may_have_run_gets_an_error_and_is_neither_repeated_nor_refu
         assert_eq!((&answer["id"], setup.upstream.take().len()), (&json!(1), 1));
         assert_contains(&answer["error"]["message"], cause);
     }
-    assert!(setup.org.calls("", 3).await.iter().all(|call| call["outcome"] == "error"));
-    setup.assert_used(json!(3)).await;
+    assert!(setup.org.calls("", 4).await.iter().all(|call| call["outcome"] == "error"));
+    setup.assert_used(json!(4)).await;
 }
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! Judging by a gateway. It gets each request, the list of tools and how each call ended, and never a result.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use toolgate_core::json::Json;
@@ -51,7 +50,7 @@ pub(super) struct RemoteJudge {
     /// The last one, which says what the client must not be told.
     permission: Mutex<Option<Arc<Permission>>>,
     /// The grant is revoked or paused.
-    is_ended: AtomicBool,
+    is_ended: watch::Sender<bool>,
     /// The server's own `requestState` stays on this machine, under the one that the client was given.
     own_states: Mutex<HashMap<String, Option<String>>>,
     reports: TaskTracker,
@@ -205,7 +204,7 @@ impl RemoteJudge {
         Ok(Self {
             gateway: Arc::new(Gateway { egress, uri: url.as_str().parse()?, headers }),
             permission: Mutex::default(),
-            is_ended: AtomicBool::new(false),
+            is_ended: watch::Sender::new(false),
             own_states: Mutex::default(),
             reports: TaskTracker::new(),
         })
@@ -231,7 +230,13 @@ impl RemoteJudge {
     ) -> Result<Released, String> {
         let answer = async {
             open.write(message).await?;
-            open.read().await
+            let mut is_ended = self.is_ended.subscribe();
+            tokio::select! {
+                text = open.read() => text,
+                true = async { is_ended.wait_for(|is_ended| *is_ended).await.is_ok() }, if request.method.may_take_rounds() => {
+                    Err(Failure(Ending::CANCELLED, "The grant was revoked or paused.".to_owned()))
+                }
+            }
         };
         let plan = &permission.for_response;
         let text = match answer.await {
@@ -322,7 +327,8 @@ impl Judge for RemoteJudge {
         let permission = match self.gateway.ask(request, open).await {
             Ok(Ruling::Permitted(permission)) => {
                 // A pause permits no call.
-                self.is_ended.fetch_and(!request.method.may_take_rounds(), Relaxed);
+                self.is_ended
+                    .send_modify(|is_ended| *is_ended &= !request.method.may_take_rounds());
                 Some(lock(&self.permission).insert(permission.into()).clone())
             }
             Ok(Ruling::Refused(reply)) => return reply,
@@ -364,7 +370,7 @@ impl Judge for RemoteJudge {
 
     async fn relay(&self, method: &str, message: String) -> Option<Released> {
         let permission = lock(&self.permission).clone();
-        let Some(permission) = permission.filter(|_| !self.is_ended.load(Relaxed)) else {
+        let Some(permission) = permission.filter(|_| !*self.is_ended.borrow()) else {
             // Until the gateway has said what to look for, only what holds no text passes.
             let is_bare =
                 method == "ping" || method == "roots/list" || method.ends_with("/list_changed");
@@ -383,14 +389,14 @@ impl Judge for RemoteJudge {
         loop {
             match self.gateway.send(ADMIT, None).await {
                 Ok(mut stream) if stream.status() == StatusCode::OK => {
-                    self.is_ended.store(false, Relaxed);
+                    self.is_ended.send_replace(false);
                     if has_missed {
                         let _ = changes.send(ListChange::Tools).await;
                     }
                     let mut reader = sse::Reader::new(EVENT_BYTES);
                     while let Ok(methods) = next_events(stream.body_mut(), &mut reader).await {
                         if methods.iter().any(|method| method == ENDED.as_bytes()) {
-                            self.is_ended.store(true, Relaxed);
+                            self.is_ended.send_replace(true);
                         }
                         for change in ListChange::ALL.into_iter().filter(|change| {
                             methods.iter().any(|method| method == change.method().as_bytes())
@@ -400,8 +406,11 @@ impl Judge for RemoteJudge {
                     }
                 }
                 // The token or the URL is wrong, which asking again won't mend.
-                Ok(refusal) if refusal.status().is_client_error() => {
-                    self.is_ended.store(true, Relaxed);
+                Ok(refusal)
+                    if refusal.status().is_client_error()
+                        && refusal.status() != StatusCode::TOO_MANY_REQUESTS =>
+                {
+                    self.is_ended.send_replace(true);
                     std::future::pending().await
                 }
                 _ => {}

@@ -205,6 +205,9 @@ impl Plan {
     }
 
     fn is_answered_by(&self, reply: &Reply<'_>) -> bool {
+        if self.status.is_some_and(|status| reply.is_from_proxy(status)) {
+            return false;
+        }
         // A server that refuses a request unread can't know its id.
         let is_refusal = !self.is_success() && matches!(reply.kind, ReplyKind::Error { .. });
         is_refusal || self.asked().is_some_and(|(id, _)| reply.answers(id))

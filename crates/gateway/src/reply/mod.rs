@@ -4,7 +4,8 @@ mod body;
 mod stream;
 mod whole;
 
-use futures_util::future::OptionFuture;
+use std::pin::pin;
+
 use http::header::{ALLOW, RETRY_AFTER};
 use http::{HeaderMap, Method, StatusCode};
 use toolgate_engine::ledger::Ending;
@@ -13,7 +14,7 @@ use toolgate_mcp::headers;
 use toolgate_workload::Lease;
 
 pub(crate) use self::body::{Made, ReplyBody};
-use crate::cancellation::cancelled;
+use crate::cancellation::{Sender, interrupted};
 use crate::responses::{self, Accepts, Response};
 use crate::route::RedisLedger;
 use crate::upstream::HttpUpstream;
@@ -23,6 +24,7 @@ struct Relay {
     exchange: Box<Exchange<RedisLedger>>,
     upstream: HttpUpstream,
     accepts: Accepts,
+    sender: Sender,
 }
 
 pub(crate) async fn forward(
@@ -37,11 +39,12 @@ pub(crate) async fn forward(
         Some((exchange.ledger().client_name(exchange.request().http()?.1), offers_forms))
     });
     let upstream = HttpUpstream::new(exchange.ledger().clone(), lease, trace_headers);
-    let mut relay = Box::new(Relay { exchange, upstream, accepts });
-    let cancelled = OptionFuture::from(cancelled(&relay.exchange));
+    let sender = Sender::of(exchange.request());
+    let mut relay = Box::new(Relay { exchange, upstream, accepts, sender });
+    let mut interrupted = pin!(interrupted(&relay.exchange, sender));
     let sent = tokio::select! {
         biased;
-        Some(()) = cancelled => Err(Failure::cancelled()),
+        failure = &mut interrupted => Err(failure),
         sent = relay.exchange.forward(&mut relay.upstream) => sent,
     };
     if let Err(failure) = sent {
@@ -53,7 +56,7 @@ pub(crate) async fn forward(
     {
         Box::pin(relay.exchange.ledger().remember_forms(&client, offers_forms)).await;
     }
-    let mut response = relay.respond().await;
+    let mut response = relay.respond(interrupted).await;
     response.headers_mut().extend(passed);
     response
 }
@@ -74,7 +77,7 @@ impl Relay {
         plain.chain(session.map(|id| (headers::SESSION_ID, id))).collect()
     }
 
-    async fn respond(mut self: Box<Self>) -> Response {
+    async fn respond(mut self: Box<Self>, interrupted: impl Future<Output = Failure>) -> Response {
         // Kept, they would hold on to the connection's buffer.
         let is_stream = headers::has_media_type(
             &std::mem::take(&mut self.upstream.headers),
@@ -97,7 +100,7 @@ impl Relay {
                 responses::empty(if self.client_used(Method::POST) { StatusCode::ACCEPTED } else { status })
             }
             status if is_stream && expects_reply && (status.is_success() || is_request) => Box::pin(self.relay_stream()).await,
-            _ => self.relay_whole().await,
+            _ => self.relay_whole(interrupted).await,
         }
     }
 

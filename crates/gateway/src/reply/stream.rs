@@ -15,7 +15,7 @@ use toolgate_mcp::body::Encoding;
 use toolgate_mcp::sse::{Event, Item, Writer};
 
 use super::Relay;
-use crate::cancellation::cancelled;
+use crate::cancellation::{after_a_while, cancelled};
 use crate::responses::{self, Accepts, Response};
 use crate::watcher::RouteStatus;
 
@@ -48,7 +48,8 @@ impl Relay {
         let ledger = self.exchange.ledger();
         let mut events = Box::new(EventRelay {
             notices: ledger.gateway.watcher.subscribe(&ledger.route),
-            cancelled: cancelled(&self.exchange).map(|cancelled| Box::pin(cancelled) as _),
+            cancelled: cancelled(&self.exchange, self.sender)
+                .map(|cancelled| Box::pin(after_a_while(cancelled)) as _),
             takes_events: is_standing || (self.accepts != Accepts::Json && status.is_success()),
             writer: Writer::default(),
             keep_alive_at: Instant::now() + KEEP_ALIVE_EVERY,

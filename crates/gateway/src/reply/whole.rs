@@ -30,10 +30,18 @@ impl AsRef<[u8]> for Leased {
 }
 
 impl Relay {
-    pub(super) async fn relay_whole(mut self: Box<Self>) -> Response {
+    pub(super) async fn relay_whole(
+        mut self: Box<Self>,
+        interrupted: impl Future<Output = Failure>,
+    ) -> Response {
         self.upstream.body.may_split = self.exchange.may_go_unread();
+        let response = tokio::select! {
+            biased;
+            response = self.exchange.response(&mut self.upstream) => response,
+            failure = interrupted => Err(failure),
+        };
         // Its start usually shows what it is, while there is still time for a proper error.
-        match self.exchange.response(&mut self.upstream).await {
+        match response {
             Ok(start) if !self.exchange.is_answered() => self.relay_parts(&start),
             Ok(response) => self.send_whole(&response),
             Err(failure) => self.fail(failure),
@@ -62,7 +70,7 @@ impl Relay {
                 state.filter(|(relay, _)| !relay.exchange.is_answered())?;
             let part = tokio::select! {
                 biased;
-                () = &mut ended => Err(Failure::cancelled()),
+                failure = &mut ended => Err(failure),
                 part = relay.exchange.response(&mut relay.upstream) => part,
             };
             Some(match part {

@@ -173,7 +173,7 @@ impl Party {
                     };
                     tokio::select! {
                         () = hearing => {}
-                        () = self.ledger.gateway.watcher.ended(&self.ledger.route) => {}
+                        _ = self.ledger.gateway.watcher.ended(&self.ledger.route) => {}
                     }
                 }
                 Ok(reader)

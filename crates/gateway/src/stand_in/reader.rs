@@ -95,7 +95,7 @@ impl Response {
 }
 
 /// A server that refuses a request unread can't know its id, so then any error is the response.
-fn sort(data: &Bytes, (id, is_refused): &(Option<String>, bool)) -> Vec<Heard> {
+fn sort(data: &Bytes, (id, status): &(Option<String>, StatusCode)) -> Vec<Heard> {
     if !effort::spend(data.len()) {
         return Vec::new();
     }
@@ -112,8 +112,9 @@ fn sort(data: &Bytes, (id, is_refused): &(Option<String>, bool)) -> Vec<Heard> {
             }
             .to_owned(),
         })),
+        _ if reply.is_from_proxy(*status) => None,
         kind => {
-            let id = id.as_deref().filter(|id| *is_refused || reply.answers(id))?;
+            let id = id.as_deref().filter(|id| !status.is_success() || reply.answers(id))?;
             let message = match reply.id {
                 Some(own) if own.raw() == id && matches!(text, Cow::Borrowed(_)) => {
                     data.slice_ref(reply.text.as_bytes())
@@ -228,7 +229,7 @@ impl Reader {
                     if let Some(data) = data.filter(|_| {
                         event.kind.as_deref().is_none_or(|kind| matches!(kind, b"" | b"message"))
                     }) {
-                        let request = (self.id.clone(), !self.status.is_success());
+                        let request = (self.id.clone(), self.status);
                         self.ready = self
                             .ledger
                             .context()
