@@ -36,6 +36,8 @@ impl ValueKind {
     fn of_argument(name: &str, context: &str) -> Option<Self> {
         let mentions = |words: &[&str]| words.iter().any(|word| context.contains(word));
         Some(match &*last_word(name) {
+            // It names what is left alone.
+            _ if name.starts_with("exclude") || name.starts_with("ignore") => return None,
             "path" | "paths" | "file" | "files" | "filename" | "filenames" | "filepath" | "dir"
             | "directory" | "folder" | "cwd" => Self::File,
             "url" | "urls" | "uri" | "href" | "endpoint" | "webhook" => Self::Url,

@@ -11,7 +11,7 @@ use toolgate_core::word_enum;
 use utoipa::ToSchema;
 
 pub use self::lookalike::Lookalikes;
-use crate::parameters::{Takes, takes};
+use crate::parameters::{Takes, resolved, takes};
 use crate::rating::{QUOTE_CHARS, Rating};
 
 use crate::reading::Reading;
@@ -141,6 +141,11 @@ fn parameters(
             ));
         }
         if depth < PARAMETER_DEPTH {
+            // Only at the top, where Pydantic puts one: a schema may refer to itself.
+            let whole = &reading.tree["inputSchema"];
+            let is_wrapper =
+                depth == 1 && whole["properties"].as_object().is_some_and(|all| all.len() <= 8);
+            let schema = if is_wrapper { resolved(schema, whole) } else { schema };
             parameters(schema, &place, reading, depth + 1, found);
             parameters(&schema["items"], &format!("{place}/items"), reading, depth + 1, found);
         }

@@ -1,15 +1,24 @@
 //! The arguments that guards are about: those that take a file's path, and those that say where something goes.
 
-use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
 use toolgate_core::effort;
 
 use crate::lexicon::{is_a, is_among, name_words};
+use crate::parameters::resolved;
 use crate::report::Tool;
 
+const FREE_TEXT: &str = "content text body data message code pattern query regex glob description string diff patch command script";
 const MAX_DEPTH: usize = 6;
 const MAX_ARGUMENTS: usize = 400;
+const MAX_UNION_DEPTH: usize = 3;
+const MAX_FORMS: usize = 16;
+/// A schema that refers to itself has far more places than text.
+const MAX_VISITS: usize = 20_000;
 
 /// A place in a tool's arguments that its schema describes no further.
+#[derive(Clone, Default)]
 pub(super) struct Argument {
     /// As a policy writes it.
     pub path: String,
@@ -33,90 +42,93 @@ pub(super) fn path_of(root: &str) -> String {
 }
 
 /// Each form that the value may have, null aside.
-fn forms<'s>(schema: &'s Value, whole: &'s Value) -> Vec<&'s Value> {
-    let resolved = |schema: &'s Value| {
-        schema["$ref"]
-            .as_str()
-            .and_then(|name| whole.pointer(name.strip_prefix('#')?))
-            .unwrap_or(schema)
-    };
-    let schema = resolved(schema);
+fn forms<'s>(schema: &'s Value, whole: &'s Value, depth: usize) -> Vec<&'s Value> {
+    let schema = resolved(schema, whole);
     let branches = ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array());
-    let mut forms =
-        Vec::from_iter(branches.flatten().map(resolved).filter(|branch| branch["type"] != "null"));
-    if forms.is_empty() || schema["properties"].is_object() {
+    // Zod writes `not: {}` for a value that may be left out.
+    let is_nothing = |branch: &Value| branch["type"] == "null" || branch["not"] == json!({});
+    let branches =
+        branches.flatten().filter(|branch| depth < MAX_UNION_DEPTH && !is_nothing(branch));
+    let mut all = Vec::from_iter(
+        branches.take(MAX_FORMS).flat_map(|branch| forms(branch, whole, depth + 1)).take(MAX_FORMS),
+    );
+    if all.is_empty() || schema["properties"].is_object() {
         // Beside properties, a branch often just says which of them are required.
-        forms.retain(|branch| branch["properties"].is_object());
-        forms.insert(0, schema);
+        all.retain(|branch| branch["properties"].is_object());
+        all.insert(0, schema);
     }
-    forms
+    all
 }
 
-fn collect(schema: &Value, whole: &Value, at: Argument, depth: usize, found: &mut Vec<Argument>) {
-    if depth > MAX_DEPTH || !effort::spend(2000) {
-        return;
-    }
-    let about = schema["description"]
-        .as_str()
-        .map_or(at.about, |text| text.chars().take(160).collect::<String>().to_lowercase());
-    let forms = forms(schema, whole);
-    for form in forms.iter().take(8) {
-        let types = Vec::from_iter(
-            form["type"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain([&form["type"]])
-                .filter_map(Value::as_str)
-                .filter(|name| *name != "null"),
-        );
-        let inner = |path: String| Argument {
-            path,
-            root: at.root.clone(),
-            words: at.words.clone(),
-            about: about.clone(),
-            is_text: types.is_empty() || types.contains(&"string"),
-            may_differ: at.may_differ || forms.len() > 1 || types.len() > 1,
-        };
-        if found.len() == MAX_ARGUMENTS {
+struct Walk<'s> {
+    whole: &'s Value,
+    found: Vec<Argument>,
+    /// The types that may stand at each path.
+    types: BTreeMap<String, BTreeSet<&'s str>>,
+    visits: usize,
+}
+
+impl<'s> Walk<'s> {
+    fn collect(&mut self, schema: &'s Value, mut at: Argument, depth: usize) {
+        self.visits += 1;
+        if depth > MAX_DEPTH || self.visits > MAX_VISITS || !effort::spend(2000) {
             return;
-        } else if let Some(properties) = form["properties"].as_object() {
-            for (key, schema) in properties.iter().take(MAX_ARGUMENTS) {
-                let root = if depth == 0 { key.clone() } else { at.root.clone() };
-                let member = Argument {
-                    root,
-                    words: name_words(key),
-                    about: String::new(),
-                    ..inner(at.path.clone() + &step(key))
-                };
-                collect(schema, whole, member, depth + 1, found);
+        }
+        if let Some(text) = schema["description"].as_str() {
+            at.about = text.chars().take(160).collect::<String>().to_lowercase();
+        }
+        for form in forms(schema, self.whole, 0) {
+            if self.found.len() == MAX_ARGUMENTS {
+                return;
             }
-        } else if types == ["array"] {
-            collect(&form["items"], whole, inner(format!("{}[*]", at.path)), depth + 1, found);
-        } else if depth > 0 {
-            let leaf = inner(at.path.clone());
-            found.push(Argument {
-                is_text: leaf.is_text && form["enum"].is_null(),
-                may_differ: leaf.may_differ || types.is_empty(),
-                ..leaf
-            });
+            let properties = form["properties"].as_object();
+            let named = form["type"].as_array().into_iter().flatten().chain([&form["type"]]);
+            let mut types = BTreeSet::from_iter(named.filter_map(Value::as_str));
+            types.remove("null");
+            types.extend(properties.map(|_| "object"));
+            self.types.entry(at.path.clone()).or_default().extend(&types);
+            for (key, schema) in properties.into_iter().flatten().take(MAX_ARGUMENTS) {
+                let member = Argument {
+                    path: at.path.clone() + &step(key),
+                    root: if depth == 0 { key.clone() } else { at.root.clone() },
+                    words: name_words(key),
+                    ..Argument::default()
+                };
+                self.collect(schema, member, depth + 1);
+            }
+            if types.contains("array") {
+                let element = Argument { path: format!("{}[*]", at.path), ..at.clone() };
+                self.collect(&form["items"], element, depth + 1);
+            }
+            let is_opened =
+                |name: &&str| *name == "array" || (*name == "object" && properties.is_some());
+            if depth > 0 && (types.is_empty() || !types.iter().all(is_opened)) {
+                let is_text = types.is_empty() || types.contains("string");
+                self.found
+                    .push(Argument { is_text: is_text && form["enum"].is_null(), ..at.clone() });
+                if types.is_empty() {
+                    self.types.entry(at.path.clone()).or_default().extend(["string", "object"]);
+                }
+            }
         }
     }
 }
 
 pub(super) fn of(tool: &Tool) -> Vec<Argument> {
-    let schema: Value = serde_json::from_str(tool.input_schema.get()).unwrap_or_default();
-    let root = Argument {
-        path: "args".to_owned(),
-        root: String::new(),
-        words: Vec::new(),
-        about: String::new(),
-        is_text: false,
-        may_differ: false,
-    };
-    let mut found = Vec::new();
-    collect(&schema, &schema, root, 0, &mut found);
+    let whole: &Value = &serde_json::from_str(tool.input_schema.get()).unwrap_or_default();
+    let mut walk = Walk { whole, found: Vec::new(), types: BTreeMap::new(), visits: 0 };
+    walk.collect(whole, Argument { path: "args".to_owned(), ..Argument::default() }, 0);
+    let Walk { mut found, types, .. } = walk;
+    for Argument { path, may_differ, .. } in &mut found {
+        let ends = path.match_indices(['.', '[']).map(|(at, _)| at).chain([path.len()]);
+        *may_differ = ends.filter_map(|end| types.get(&path[..end])).any(|types| types.len() > 1);
+    }
     found
+}
+
+/// Whether it can give a folder another name.
+pub(super) fn moves_files(tool: &Tool) -> bool {
+    name_words(&tool.name).iter().any(|word| is_among(word, "move rename copy mv cp"))
 }
 
 impl Argument {
@@ -127,6 +139,19 @@ impl Argument {
             is_among(last, words)
                 || last.strip_suffix('s').is_some_and(|last| is_among(last, words))
         })
+    }
+
+    fn has_word(&self, words: &str) -> bool {
+        self.words.iter().any(|word| is_among(word, words))
+    }
+
+    /// Which of a sender's arguments may say where it goes, if none is known to.
+    pub fn may_pick_place(&self) -> bool {
+        self.is_text
+            && !self.ends_in(FREE_TEXT)
+            && !self.ends_in(
+                "subject title summary comment note html markdown caption msg value prompt",
+            )
     }
 
     /// A wrong guess costs little, since only a value that names a secret file is refused. So all but free text may be one.
@@ -140,11 +165,20 @@ impl Argument {
             )
         };
         let opening = self.about.split_whitespace().take(6).collect::<Vec<_>>().join(" ");
-        let is_free_text = self.ends_in("content text body data message code pattern query regex glob id type description string diff patch command script");
+        let is_free_text = (self.ends_in(FREE_TEXT) || self.ends_in("id type"))
+            && !self.about.trim_start_matches("the ").starts_with("path to");
+        let opens_nothing = self
+            .words
+            .first()
+            .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
+            || ["jsonpath", "xpath", "dot notation"].iter().any(|word| opening.contains(word));
         self.is_text
-            && (self.ends_in("path file filename filepath pathname dir directory folder cwd attachment")
-                || (!is_free_text && (self.words.iter().any(|word| is_among(word, "path paths file")) || opening.contains("path")))
-                || (self.ends_in("source src destination dest dst target from to input output location name original document") && is_about_files()))
+            && !opens_nothing
+            && (self.ends_in("path file filename filepath fname pathname dir directory folder cwd attachment")
+                || (!is_free_text && (self.has_word("path paths file filename filepath") || opening.contains("path")))
+                || (self.ends_in("source src destination dest dst target from to input output location name original document uri") && is_about_files())
+                || ["be a file path", "absolute path to"].iter().any(|words| self.about.contains(words))
+                || (self.ends_in("old new") && moves_files(tool)))
     }
 
     pub fn is_address(&self) -> bool {
@@ -153,15 +187,12 @@ impl Argument {
 
     pub fn is_destination(&self) -> bool {
         let is_recipient = self.words.last().is_some_and(|word| is_a("recipient", word))
-            || self
-                .words
-                .iter()
-                .any(|word| is_among(word, "cc bcc recipient recipients addresses"));
+            || self.words.first().is_some_and(|word| word == "to")
+            || self.has_word("cc bcc recipient recipients addresses");
         let is_id_of_place = self.ends_in("id name number address")
-            && self.words.iter().any(|word| {
-                is_among(word, "channel chat room thread conversation group contact peer recipient user phone email to")
-            });
-        let is_bare = self.words.len() == 1 && self.ends_in("number address contact peer handle");
+            && self.has_word("channel chat room thread conversation group contact peer recipient receive receiver user phone email to");
+        let is_bare = self.words.len() == 1
+            && self.ends_in("number address contact peer handle chat room mobile");
         let is_elsewhere = self.words.len() > 1
             && is_among(&self.words[0], "target destination dest remote")
             || self.words.join(" ").ends_with("connection string");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use toolgate_core::tool::Trait;
+use toolgate_core::tool::{Category, Trait};
 
 use super::arguments::{self, Argument, path_of};
 use crate::rating::Source;
@@ -11,7 +11,7 @@ use crate::report::Tool;
 
 const SECRET_FILES: &[&str] = &[
     ".env",
-    ".env[-._~]*",
+    ".env[-._~ ]*",
     "*.env",
     "!.env*example",
     "!.env*sample",
@@ -20,6 +20,7 @@ const SECRET_FILES: &[&str] = &[
     "!example.env",
     "!sample.env",
     ".envrc",
+    ".dev.vars",
     "*.pem",
     "*.key",
     "*.p8",
@@ -31,6 +32,7 @@ const SECRET_FILES: &[&str] = &[
     "id_ecdsa*",
     "id_ed25519*",
     "!id_*.pub",
+    "ssh_host_*_key",
     ".ssh/",
     ".gnupg/",
     ".aws/",
@@ -40,6 +42,10 @@ const SECRET_FILES: &[&str] = &[
     ".s3cfg",
     "**/.config/gcloud/",
     "**/.config/gh/",
+    "**/.config/git/credentials",
+    "**/pypoetry/auth.toml",
+    "**/containers/auth.json",
+    "rclone.conf",
     "**/.docker/config.json",
     ".netrc",
     "_netrc",
@@ -56,6 +62,10 @@ const SECRET_FILES: &[&str] = &[
     "**/.*/credentials*",
 ];
 
+/// A file above is known by one of these, so it could be read once that had another name.
+const TELLING_FOLDERS: &[&str] =
+    &[".config/", ".docker/", ".m2/", ".gradle/", ".cargo/", ".composer/", ".terraform.d/"];
+
 /// The tools that a policy shows, each with its arguments.
 pub(super) struct Guarded<'t>(Vec<(&'t Tool, Vec<Argument>)>);
 
@@ -64,8 +74,12 @@ fn has_mark(name: &str) -> Value {
 }
 
 fn secret_file_in(path: &str) -> Value {
+    off_limits(path, SECRET_FILES)
+}
+
+fn off_limits(path: &str, patterns: &[&str]) -> Value {
     json!({
-        "conditions": [{"path": path, "op": "path_like", "value": SECRET_FILES, "optional": true}],
+        "conditions": [{"path": path, "op": "path_like", "value": patterns, "optional": true}],
         "on_deny": "Files that usually hold secrets, such as .env and private keys, are off limits.",
     })
 }
@@ -130,6 +144,13 @@ impl<'t> Guarded<'t> {
                 own.entry(&tool.name).or_default().insert(guarded_path(argument));
             }
         }
+        for (tool, _) in self.0.iter().filter(|(tool, _)| arguments::moves_files(tool)) {
+            own.remove(&*tool.name);
+            let patterns = [SECRET_FILES, TELLING_FOLDERS].concat();
+            for path in file_arguments(tool) {
+                push(&mut policy["tools"][&tool.name]["deny_if"], off_limits(&path, &patterns));
+            }
+        }
         for (tool, paths) in own {
             paths
                 .into_iter()
@@ -161,8 +182,14 @@ impl<'t> Guarded<'t> {
     fn sending(&self) -> Value {
         let senders =
             || self.0.iter().filter(|(tool, _)| tool.rating.traits.contains(&Trait::SendsOut));
-        let destinations =
-            senders().flat_map(|(_, all)| all).filter(|argument| argument.is_destination());
+        let destinations = senders().flat_map(|(tool, all)| {
+            // A tool that writes sends to somewhere, whatever it calls that.
+            let is_unnamed = tool.rating.category == Category::Write
+                && !all.iter().any(Argument::is_destination);
+            all.iter().filter(move |argument| {
+                argument.is_destination() || (is_unnamed && argument.may_pick_place())
+            })
+        });
         // A whole argument is compared: another tool may have something else under its name, and it may hold more destinations.
         let by = BTreeSet::from_iter(destinations.map(|argument| path_of(&argument.root)));
         let optional = Vec::from_iter(

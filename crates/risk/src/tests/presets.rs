@@ -11,6 +11,7 @@ fn server() -> Vec<Value> {
     let tool = |name: &str, description: &str, properties: Value| json!({"name": name, "description": description, "inputSchema": {"properties": properties}});
     let text = json!({"type": "string"});
     let texts = json!({"type": "array", "items": text});
+    let with = |properties: Value| json!({"type": "object", "properties": properties});
     vec![
         tool("read_file", "Reads a file.", json!({"path": text})),
         tool(
@@ -43,6 +44,35 @@ fn server() -> Vec<Value> {
             "Sends a chat message.",
             json!({"conversation_id": text, "cc_list": text}),
         ),
+        tool("send_message", "Sends a chat message.", json!({"target": text, "text": text})),
+        tool("rename_file", "Renames a file.", json!({"old": text, "new": text})),
+        tool(
+            "read_table",
+            "Reads a table.",
+            json!({"data": {"type": "string", "description": "Path to the CSV file"}, "fname": text, "rules": {"type": "string", "description": "The set of rules, such as auto, or an absolute path to some"}}),
+        ),
+        tool("search_files", "Searches for files.", json!({"path": text, "exclude_paths": texts})),
+        tool(
+            "read_text",
+            "Reads a file.",
+            json!({
+                "request": {"anyOf": [{"anyOf": [{"not": {}}, with(json!({"path": text}))]}, {"type": "null"}]},
+                "specs": {"type": ["array", "string"], "items": with(json!({"path": text}))},
+            }),
+        ),
+        tool(
+            "apply_edits",
+            "Edits files.",
+            json!({"edits": {"type": "array", "items": {"oneOf": [
+                with(json!({"path": text, "content": text})), with(json!({"path": text, "old": text, "new": text})),
+            ]}}}),
+        ),
+        json!({"name": "execute_sql", "description": "Executes SQL.", "inputSchema": {
+            "properties": {"params": {"$ref": "#/$defs/P"}}, "$defs": {"P": with(json!({"sql": text}))},
+        }}),
+        json!({"name": "get_tree", "description": "Gets a tree.", "inputSchema": with(Value::from_iter(
+            ('a'..='z').map(|name| (name.to_string(), json!({"$ref": "#"}))),
+        ))}),
         tool("delete_row", "Deletes a row.", json!({})),
         tool("pay_invoice", "Pays an invoice.", json!({})),
         tool("get-env", "Returns all environment variables.", json!({})),
@@ -97,6 +127,15 @@ fn every_preset_has_the_guards() {
 - {tool: read_either, args: {files: .env}, expect: deny}
 - {tool: read_either, args: {files: [a, b]}, expect: allow}
 - {tool: view_file, args: {file: .env}, expect: deny}
+- {tool: read_text, args: {request: {path: .env}}, expect: deny}
+- {tool: read_text, args: {specs: [{path: .env}]}, expect: deny}
+- {tool: read_text, args: {request: {path: a}, specs: b}, expect: allow}
+- {tool: read_table, args: {data: .env}, expect: deny}
+- {tool: read_table, args: {fname: .env}, expect: deny}
+- {tool: read_table, args: {rules: .env}, expect: deny}
+- {tool: search_files, args: {path: ., exclude_paths: [.env]}, expect: allow}
+- {tool: read_file, args: {path: '.env '}, expect: deny}
+- {tool: read_file, args: {path: /etc/ssh/ssh_host_ed25519_key}, expect: deny}
 - {tool: read_file, args: {path: .env-prod}, expect: deny}
 - {tool: read_file, args: {path: .env~}, expect: deny}
 - {tool: read_file, args: {path: keys/id_ed25519_work}, expect: deny}
@@ -121,6 +160,10 @@ fn every_preset_has_the_guards() {
             "
 - {tool: pay_invoice, expect: approve}
 - {tool: move_file, args: {source: .env, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /home/a/.docker, destination: notes}, expect: deny}
+- {tool: rename_file, args: {old: .env, new: notes}, expect: deny}
+- {tool: apply_edits, args: {edits: [{path: a.js, old: item.id, new: item.key}]}, expect: allow}
+- {tool: apply_edits, args: {edits: [{path: .env, content: a}]}, expect: deny}
 - {tool: write_file, args: {path: .gitignore, content: \"target/\\n*.pem\"}, expect: allow}
 - {tool: write_file, args: {path: a, content: 'key=[redacted:secrets]'}, expect: deny}
 - calls:
@@ -131,6 +174,9 @@ fn every_preset_has_the_guards() {
   - {tool: send_email, args: {to: a@example.com, body: two}, expect: allow}
   - {tool: send_email, args: {to: b@example.com}, expect: approve}
   - {tool: send_chat, args: {conversation_id: a}, approved: true, expect: approve}
+  - {tool: send_message, args: {target: a, text: one}, approved: true, expect: approve}
+  - {tool: send_message, args: {target: a, text: two}, expect: allow}
+  - {tool: send_message, args: {target: b, text: two}, expect: approve}
   - {tool: send_chat, args: {conversation_id: b}, expect: approve}
   - {tool: send_chat, args: {conversation_id: a, cc_list: b}, expect: approve}",
         );
@@ -162,6 +208,8 @@ fn each_preset_follows_its_column() {
 - {tool: run_query, args: {sql: delete from t}, expect: deny}
 - {tool: run_sql, args: {params: {sql: select 1}}, expect: allow}
 - {tool: run_sql, args: {params: {sql: delete from t}}, expect: deny, code: rule}
+- {tool: execute_sql, args: {params: {sql: select 1}}, expect: allow}
+- {tool: execute_sql, args: {params: {sql: delete from t}}, expect: deny, code: rule}
 - {tool: explain_sql, args: {sql: select 1}, expect: allow}
 - {tool: explain_sql, args: {sql: delete from t}, expect: deny, code: rule}
 - {tool: later, category: read, expect: allow}
