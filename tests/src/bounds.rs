@@ -129,8 +129,9 @@ async fn every_route_takes_ten_times_its_usual_body_and_refuses_one_past_its_lim
     });
     for route in with_body {
         let path = world.fill(&route.path);
-        let limit =
-            if path == "/servers" || path.starts_with("/policies") { 8 << 20 } else { 1 << 20 };
+        let may_be_long = matches!(&*path, "/servers" | "/organization/baseline")
+            || path.starts_with("/policies");
+        let limit = if may_be_long { 8 << 20 } else { 1 << 20 };
         let bearer = format!("authorization: Bearer {}\r\n", org.key);
         for (credential, limit) in [("", 64 << 10), (&*bearer, limit)] {
             assert_refused_unread(

@@ -67,7 +67,10 @@ async fn the_demo_shows_a_call_allowed_and_one_refused_and_survives_restarts() {
             .iter()
             .all(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err())
     );
+    let file = dir.join("gateway.env");
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644)).unwrap();
     demo = Demo::start(&dir, ports);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_contains(demo.paste().await, "Logged entry 2.");
 
     demo.process.stop(Signal::SIGKILL);

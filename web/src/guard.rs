@@ -55,12 +55,14 @@ async fn read_form(
     let (mut parts, body) = request.into_parts();
     let is_short =
         body.size_hint().upper().is_some_and(|bytes| bytes <= Sender::STRANGER_BYTES as u64);
-    let person = if is_short { None } else { browser.person().await? };
     let client = parts
         .extensions
         .get::<ClientAddress>()
         .ok_or_else(|| Error::internal("the client has no address"))?;
-    let sender = person.map_or(Sender::Stranger(client.0), |person| Sender::Person(person.id));
+    let stranger = Sender::Stranger(client.0);
+    let may_be_stranger = is_short && !browser.plane.is_crowded(stranger);
+    let person = if may_be_stranger { None } else { browser.person().await? };
+    let sender = person.map_or(stranger, |person| Sender::Person(person.id));
     let path = parts.uri.path();
     let received = browser
         .plane

@@ -25,7 +25,8 @@ pub(crate) async fn receive(
     let is_short =
         body.size_hint().upper().is_some_and(|bytes| bytes <= Sender::STRANGER_BYTES as u64);
     let mut sender = Sender::Stranger(client.0.0);
-    if !is_short {
+    // Organizations may share an address, and one's flood must not keep another from pausing.
+    if !is_short || plane.is_crowded(sender) {
         // A person in several organizations may be on a route that takes none.
         sender = match Caller::from_request_parts(&mut parts, &plane).await {
             Ok(Caller(actor)) => Sender::Organization(actor.org),
@@ -35,8 +36,9 @@ pub(crate) async fn receive(
         };
     }
     let path = parts.uri.path().trim_start_matches(PREFIX);
-    let received =
-        plane.receive(sender, path == "/servers" || path.starts_with("/policies"), body).await?;
+    let may_be_long =
+        matches!(path, "/servers" | "/organization/baseline") || path.starts_with("/policies");
+    let received = plane.receive(sender, may_be_long, body).await?;
     let response = next.run(Request::from_parts(parts, Body::from(received.bytes.clone()))).await;
     drop(received);
     Ok(response)

@@ -57,6 +57,14 @@ pub enum Sender {
 
 impl Sender {
     pub const STRANGER_BYTES: usize = 64 << 10;
+
+    fn owner(self) -> Owner {
+        match self {
+            Self::Stranger(address) => Owner::Address(network_address(address)),
+            Self::Organization(org) => Owner::Organization(org),
+            Self::Person(user) => Owner::Person(user),
+        }
+    }
 }
 
 /// A request's body, which counts against its sender until this is dropped.
@@ -87,6 +95,11 @@ impl ControlPlane {
         Ok(self.workload.tenant(Owner::Nobody).compute(WORK_TIME, work).await?)
     }
 
+    /// Whether the sender has half of the open requests that it may have.
+    pub fn is_crowded(&self, sender: Sender) -> bool {
+        self.workload.tenant(sender.owner()).open_requests() >= LIMITS.open_requests / 2
+    }
+
     /// `may_be_long` is for a route that takes a policy or a list of tools.
     pub async fn receive<B>(
         &self,
@@ -108,12 +121,7 @@ impl ControlPlane {
             ),
             _ => (MEMBER_BODY_BYTES, ".".to_owned()),
         };
-        let owner = match sender {
-            Sender::Stranger(address) => Owner::Address(network_address(address)),
-            Sender::Organization(org) => Owner::Organization(org),
-            Sender::Person(user) => Owner::Person(user),
-        };
-        let mut lease = self.workload.tenant(owner).open()?;
+        let mut lease = self.workload.tenant(sender.owner()).open()?;
         // The listener has the deadline for a body.
         match read_body(&mut body, limit, Duration::MAX, &mut lease).await {
             Ok(bytes) => Ok(Received { bytes, _lease: lease }),

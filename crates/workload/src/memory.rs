@@ -18,6 +18,9 @@ pub struct Lease {
 }
 
 impl Tenant {
+    pub fn open_requests(&self) -> usize {
+        self.usage.requests.load(Relaxed)
+    }
     pub fn open(self: &Arc<Self>) -> Result<Lease, Overloaded> {
         let limit = self.replica.limits.open_requests;
         let others = self.usage.requests.fetch_add(1, Relaxed);

@@ -101,7 +101,7 @@ impl Replica {
         &self.url["http://".len()..]
     }
 
-    fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.url.rsplit(':').next().unwrap().parse().unwrap()
     }
 

@@ -58,3 +58,27 @@ async fn a_flood_a_slow_server_a_slow_reader_and_a_costly_policy_fail_nobody_els
     assert_logged_once(&quiet.org, &names_in(quiet.upstream.take())).await;
     assert!(quiet.org.get("/calls?decision=deny").await.items().is_empty());
 }
+
+#[tokio::test]
+async fn a_flood_from_the_same_address_keeps_nobody_from_pausing() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    use tokio::io::AsyncWriteExt;
+
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files.min(10_000), most_files).unwrap();
+    let control = stack().replica("control-plane", &[]).ready();
+    let org = Org::sign_up(&control.url, Vec::new()).await;
+    let mut unfinished = Vec::new();
+    for _ in 0..2050 {
+        let mut socket =
+            tokio::net::TcpStream::connect(("127.0.0.1", control.port())).await.unwrap();
+        let head = "POST /api/v1/sessions HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n";
+        socket.write_all(head.as_bytes()).await.unwrap();
+        unfinished.push(socket);
+    }
+    eventually("the address to be at its limit", async || {
+        (org.with_key("").get("/me").await.status == 429).then_some(())
+    })
+    .await;
+    org.post("/organization/pause", json!({"reason": "A flood"})).await.expect(200);
+}

@@ -19,8 +19,8 @@ use super::batch::{Part, Request};
 use super::{Admitter, Bounds};
 use crate::connection::{Error, QUICK, key};
 
-/// Redis keeps a lane's last batch for an hour.
-const SURELY_REMEMBERED: Duration = Duration::from_secs(3000);
+/// Redis keeps a lane's last batch for a week, so that one resent after a long outage isn't settled twice.
+const SURELY_REMEMBERED: Duration = Duration::from_secs(6 * 86_400);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// `EVALSHA`, the script, the number of keys and the key.

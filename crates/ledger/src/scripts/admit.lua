@@ -348,5 +348,5 @@ for place = #ARGV - ARGV[#ARGV], #ARGV - 1 do
   position = tonumber(ARGV[place])
 end
 local answer = table.concat(answers, '\n')
-redis.call('SET', lane_key, sequence .. ' ' .. answer, 'EX', '3600')
+redis.call('SET', lane_key, sequence .. ' ' .. answer, 'EX', '604800')
 return answer

@@ -1,6 +1,8 @@
 //! One plane's settings, as `up` writes them down and then uses them.
 
+use std::fs::{self, Permissions};
 use std::marker::PhantomData;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use clap::{ArgMatches, Args, Command};
@@ -45,6 +47,9 @@ impl<Options: Args> EnvFile<Options> {
     }
 
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
+        if path.exists() {
+            fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        }
         files::replace(path, self.text().as_bytes())
     }
 
