@@ -1,5 +1,6 @@
 //! Running screens over JSON: every key, string and number, and the JSON that strings hold.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -147,7 +148,7 @@ impl<'s> Inspector<'s> {
     /// JSON of any shape, such as a call's arguments.
     pub fn data<'a>(&mut self, json: Json<'a>, edits: &mut Edits<'a>) {
         let mut tokens = json.tokens();
-        let mut key = None;
+        let (mut key, mut earlier) = (None, None::<Cow<'_, str>>);
         let mut redacted_keys = 0;
         let mut redacted_fields = Vec::new();
         while let Some(token) =
@@ -174,7 +175,26 @@ impl<'s> Inspector<'s> {
                     let text = key.as_deref().unwrap_or_default();
                     redacted_fields.extend(self.field(text, || tokens.value_of_key()));
                 }
-                Token::Value(value) => self.scalar(value, key.take().as_deref(), edits),
+                Token::Value(value) => {
+                    // An earlier string may say what this is: a pair's name, or the first of a key's lines.
+                    let own = key.take();
+                    earlier.take_if(|_| value.raw().contains("-END "));
+                    let follows = |earlier: &&str| match own.as_deref() {
+                        Some(own) => own == "value",
+                        None => builtin::begins_key(earlier),
+                    };
+                    self.scalar(
+                        value,
+                        earlier.as_deref().filter(follows).or(own.as_deref()),
+                        edits,
+                    );
+                    match own.as_deref() {
+                        Some("name" | "key") => earlier = value.as_str(),
+                        _ if builtin::begins_key(value.raw()) => earlier = value.as_str(),
+                        None => {}
+                        _ => earlier = None,
+                    }
+                }
             }
         }
         // Last, so that each outlasts a change to the same value.

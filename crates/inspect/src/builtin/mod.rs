@@ -1,6 +1,7 @@
 //! The things that a policy can find by name.
 
 mod cards;
+mod connection_strings;
 mod personal;
 mod private_keys;
 mod secrets;
@@ -13,6 +14,7 @@ use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use toolgate_core::{effort, word_enum};
 
+pub(crate) use self::private_keys::begins_key;
 pub(crate) use self::secrets::secrets_under;
 
 word_enum! {

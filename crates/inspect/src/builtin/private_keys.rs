@@ -15,17 +15,29 @@ const MAX_KEY_BYTES: usize = 32 << 10;
 const LINE_BYTES: usize = 40;
 const BASE64: Class =
     Class::of(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+/=");
-/// No word of a program that only handles keys is this long.
+/// Few words of a program that only handles keys are this long.
 const BODY_RUN: usize = 32;
 
 static ARMOUR: LazyLock<Regex> =
     LazyLock::new(|| regex(r"-{4,5} ?(?:BEGIN|END) [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"));
+
+/// A long name or a path. Less than half of base64 is in lower case.
+fn is_words(run: &[u8]) -> bool {
+    let small = run.iter().filter(|byte| byte.is_ascii_lowercase()).count();
+    run.len() < 60 && small * 4 >= run.len() * 3 && !run.iter().any(u8::is_ascii_digit)
+}
+
+/// Whether it is a key's first line, with none of its body.
+pub(crate) fn begins_key(text: &str) -> bool {
+    text.len() <= LINE_BYTES * 4 && text.contains("BEGIN") && ARMOUR.is_match(text)
+}
 
 /// The lines of base64, whatever numbers or quotes them.
 fn body(text: &[u8], within: Range<usize>) -> Vec<Range<usize>> {
     BASE64
         .runs(&text[within.clone()], BODY_RUN)
         .map(|run| within.start + run.start..within.start + run.end)
+        .filter(|run| !is_words(&text[run.clone()]))
         .collect()
 }
 

@@ -4,38 +4,35 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input};
 use toolgate_core::effort;
 
-use super::{Spans, private_keys, regex, shapes};
+use super::{Spans, connection_strings, private_keys, regex, shapes};
 
 const CANDIDATE_STEPS: usize = 50;
 /// Of a value that is read together with its key.
 const MAX_KEYED_BYTES: usize = 4096;
 
-/// What leads up to a secret, and a pattern for the rest. Its group is the secret.
-const INTRODUCED: [(&[&str], &str); 10] = [
-    (&["://"], r#"[^\s/:@"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[]"#),
-    (&["Bearer ", "bearer "], r" *([\w.~+/-]{20,}=*)"),
-    (&["uthorization"], r#"["']?[:=] *["']?(?:[Bb]asic|[Tt]oken) +([A-Za-z0-9+/]{8,}=*)"#),
-    (&["T_ACCESS_KEY", "t_access_key", "tAccessKey"], r#"["']? *[:= ] *["']?([A-Za-z0-9/+]{40,})"#),
-    (&["ION_TOKEN", "ion_token", "ionToken"], r#"["']? *[:= ] *["']?([A-Za-z0-9/+]{100,}=*)"#),
-    (&["AccountKey=", "SharedAccessKey="], r"([A-Za-z0-9/+]{40,}=*)"),
+/// What leads up to a secret, and a pattern for the rest. The group that matches is the secret.
+const INTRODUCED: [(&[&str], &str); 11] = [
+    (&["://"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
+    (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
+    (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (
-        &[
-            ";Password=",
-            ";Pwd=",
-            "; Password=",
-            "; Pwd=",
-            ";password=",
-            ";pwd=",
-            ";PASSWORD=",
-            ";PWD=",
-        ],
-        r#"(?:["']\b)?([^\s;"']{1,256})"#,
+        &["uthorization", "UTHORIZATION"],
+        r#"\\*["']?(?:\]? ?[:=] *\\*["']?(?:[A-Za-z]{2,16} +(?:token=)?)?|, *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}=*)"#,
     ),
-    (&["?password=", "&password="], r#"([^\s&#;"'<>`]{1,256})"#),
+    (
+        &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "AWS_SECRET_KEY", "aws_secret_key"],
+        r#"[\\"'\]>:=, ]{1,10}([A-Za-z0-9/+]{40,})|["']?\s+value: *["']?([A-Za-z0-9/+]{40,})"#,
+    ),
+    // The file of keys that AWS's console gives.
+    (&["AKIA"], r"[A-Z0-9]{16}[,:]([A-Za-z0-9/+]{40,})"),
+    (&["ION_TOKEN", "ion_token", "ionToken"], r#"[\\"'\]>:=, ]{1,10}([A-Za-z0-9/+]{100,}=*)"#),
+    (&["AccountKey=", "SharedAccessKey="], r"([A-Za-z0-9/+]{40,}=*)"),
+    (&["?password=", "&password="], r#"([^\s&#;"'<>`\\]{1,256})"#),
     (
         &["hooks.slack.com/", "/api/webhooks/"],
         r"(?:(?:services|workflows|triggers)/)?(?:[A-Z0-9]{8,}/){1,3}([\w-]{20,})",
@@ -45,14 +42,17 @@ const INTRODUCED: [(&[&str], &str); 10] = [
 
 struct Introductions {
     keywords: AhoCorasick,
-    /// For each keyword but the last, which is that of private keys.
+    /// For each keyword but the last few, which are those of connection strings and private keys.
     rests: Vec<Regex>,
 }
 
 #[expect(clippy::expect_used, reason = "the keywords are constant")]
 static INTRODUCTIONS: LazyLock<Introductions> = LazyLock::new(|| {
-    let keywords =
-        INTRODUCED.iter().flat_map(|(keywords, _)| *keywords).chain([&private_keys::KEYWORD]);
+    let keywords = INTRODUCED
+        .iter()
+        .flat_map(|(keywords, _)| *keywords)
+        .chain(&connection_strings::KEYWORDS)
+        .chain([&private_keys::KEYWORD]);
     Introductions {
         keywords: AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostFirst)
@@ -73,12 +73,43 @@ fn anchored(text: &str, at: usize) -> Input<'_> {
 fn is_placeholder(value: &str) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with(['{', '('])
-            || name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+            || name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            || name
+                .trim_end_matches(char::is_numeric)
+                .bytes()
+                .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
     });
     is_variable
+        || value.starts_with("%(")
+        || value.starts_with("#{")
+        || value.starts_with('%') && value.ends_with('%')
         || matches!(value, "%s" | "PASSWORD")
         || value.starts_with(['{', '[']) && value.ends_with(['}', ']'])
         || value.chars().all(|c| "*x•….".contains(c))
+}
+
+/// After `password=` it is as often a script's variable, or a switch.
+fn is_password(value: &str) -> bool {
+    !is_placeholder(value) && !matches!(value, "true" | "false" | "0" | "1")
+}
+
+fn is_user_and_password(encoded: &str) -> bool {
+    let decoded = BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('='));
+    decoded.is_ok_and(|pair| {
+        pair.contains(&b':') && pair.iter().all(|byte| (b' '..=b'~').contains(byte))
+    })
+}
+
+/// `lead` is what comes between the header's name and this.
+fn is_authorization(lead: &str, value: &str) -> bool {
+    let digits = value.bytes().filter(u8::is_ascii_digit).count();
+    if lead.contains("asic ") {
+        value.bytes().skip(1).any(|byte| !byte.is_ascii_lowercase() && !b".-".contains(&byte))
+    } else if lead.contains(char::is_alphabetic) {
+        value.len() >= 20 && digits > 0
+    } else {
+        value.len() >= 24 && digits > 3 && !value.contains('/')
+    }
 }
 
 fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Range<usize>> {
@@ -86,11 +117,20 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
     rest.is_match(input.clone()).then_some(())?;
     let mut groups = rest.create_captures();
     rest.search_captures(&input, &mut groups);
-    let secret = groups.get_group(1)?.range();
+    let secret = groups.get_group(1).or(groups.get_group(2))?.range();
     let value = text
         .get(secret.clone())
         .filter(|value| effort::spend(value.len() * 20) && !is_placeholder(value))?;
     match &text[keyword.clone()] {
+        // A manual's example, or an image's tag and digest.
+        "://"
+            if matches!(
+                &text[keyword.end..secret.end],
+                "user:pass" | "user:password" | "username:password"
+            ) || text[secret.end..].starts_with("@sha256:") =>
+        {
+            None
+        }
         // A port, and then a query or a table's next cell that holds a mail address.
         "://" if ["http", "https"].iter().any(|web| text[..keyword.start].ends_with(web)) => {
             let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -98,13 +138,12 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
                 rest.starts_with([',', '|']) || rest.starts_with('?') && rest.contains('=');
             (rest.len() == value.len() || !goes_on).then_some(secret)
         }
-        "uthorization" if text[keyword.end..secret.start].contains("oken") => {
-            (value.len() >= 20 && value.contains(|c: char| c.is_ascii_digit())).then_some(secret)
+        "uthorization" | "UTHORIZATION" => {
+            is_authorization(&text[keyword.end..secret.start], value).then_some(secret)
         }
-        // In lower case it is as often a script's, or a switch.
-        ";password=" | ";pwd=" | "?password=" | "&password=" => {
-            let is_slot = value.starts_with('$') || value.starts_with("%(");
-            (!is_slot && !matches!(value, "true" | "false" | "0" | "1")).then_some(secret)
+        "Basic " => is_user_and_password(value).then_some(secret),
+        "?password=" | "&password=" => {
+            (is_password(value) && !value.starts_with('$')).then_some(secret)
         }
         "Bearer " | "bearer " => value.contains(|c: char| c.is_ascii_digit()).then_some(secret),
         // A Telegram bot's token starts with its number.
@@ -124,7 +163,11 @@ pub(super) fn find(text: &str) -> Spans {
     for keyword in keywords.find_iter(text).take_while(|_| effort::spend(CANDIDATE_STEPS * 10)) {
         found.extend(match rests.get(keyword.pattern().as_usize()) {
             Some(rest) => introduced_at(text, keyword.range(), rest),
-            None => private_keys::around(text, keyword.start()),
+            None if &text[keyword.range()] == private_keys::KEYWORD => {
+                private_keys::around(text, keyword.start())
+            }
+            None => connection_strings::password_after(text, keyword.range())
+                .filter(|span| is_password(&text[span.clone()])),
         });
     }
     found.sort_by_key(|span| span.start);

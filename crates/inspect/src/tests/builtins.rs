@@ -78,6 +78,53 @@ fn a_password_is_found_in_each_kind_of_connection_string_and_not_in_a_row_or_in_
 }
 
 #[test]
+fn a_password_is_found_wherever_its_connection_string_has_it() {
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            "Password=«made-up1»;User ID=sa;Server=db",
+            "Server=db;Password=\"«!made up»\"; Server=db;Password='«@made-up1»';",
+            "Driver={x};UID=sa;PWD={«made;up1»};",
+            "Server=db; password=«made-up1»;",
+            "Server=db;User Id = sa;Password = «made up 1»;",
+            "host=db port=5432 user=app password=«made-up1» dbname=x",
+            "cache.example.com:6380,password=«made-up1»,ssl=True",
+            "smtp://me@example.com:«made-up1»@smtp.example.com:587",
+            "postgres://u:«made-up1»@/x?host=/a postgres://u:«made-up1»@${DB_HOST}/x",
+            r#"A row: {"c": "Server=db;Password=\"«made-up1»\";"}"#,
+            r#"A row: {"log":"GET /x?password=«made-up1»\nERROR\nnext"}"#,
+            "connect(host=host, user=user, password=password)",
+            "if (server == a) { x; password == b; }",
+            "f\"Server={server};Password={password};\"",
+            "docker://alpine:3.19@sha256:0a https://x:$token@example.com postgres://user:password@db",
+            "a://u:%(password)s@db a://u:$DB_PASS2@db a://u:#{pass}@db a://u:%TOKEN%@db",
+        ],
+    );
+}
+
+#[test]
+fn a_header_or_a_cloud_key_is_found_however_it_is_set() {
+    let (hex, key) = ("0123456789abcdef".repeat(2), "wJalrXUtnFEMI/K7MDENG/bPxRfiCYMADEUPKEY1");
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            &format!("Authorization: ApiKey «{hex}»\nAuthorization: «{hex}»"),
+            &format!("Authorization: Token token=«{hex}»"),
+            &format!("Bearer «12|{hex}» Bearer «{hex}%2Bab%3Dcd»"),
+            &format!("Header.Set(\"Authorization\", \"SSWS «{hex}»\")"),
+            "headers[\"X\"] = \"Basic «YWRtaW46bWFkZS11cDE=»\"",
+            "We use Authorization: Basic authentication here, and Basic Information",
+            "authorization = buildSignatureVersion4Header(request)",
+            &format!("os.environ[\"AWS_SECRET_ACCESS_KEY\"] = \"«{key}»\""),
+            &format!("- name: AWS_SECRET_ACCESS_KEY\n  value: «{key}»"),
+            &format!("<SecretAccessKey>«{key}»</SecretAccessKey> AWS_SECRET_KEY=«{key}»"),
+            &format!("«AKIA{}»,«{key}»", "MADEUP23MADEUP45"),
+            "a = \"-----BEGIN PRIVATE KEY-----\"; createPrivateKeyFromEncryptedPemString(x); b = \"-----END PRIVATE KEY-----\"",
+        ],
+    );
+}
+
+#[test]
 fn a_terminals_colour_hides_nothing() {
     let token = format!("ghp_{}abcdef", "a1B2c3D4e5".repeat(3));
     for (padding, code) in (0..70).zip(["\x1b[1;32m", "\x1b[K", r"\u001b[0m"].iter().cycle()) {

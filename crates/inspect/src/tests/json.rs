@@ -57,6 +57,22 @@ fn every_place_that_a_model_reads_is_searched_and_media_is_not() {
 }
 
 #[test]
+fn a_string_is_read_with_the_one_that_says_what_it_is() {
+    let message = |line: &str, key: &str| {
+        json!({"structuredContent": {
+            "lines": ["-----BEGIN PRIVATE KEY-----\n", line, line, "-----END PRIVATE KEY-----", "A".repeat(64)],
+            "env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": key}, {"name": "BUILD", "value": "A".repeat(40)}],
+        }})
+    };
+    let line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj";
+    let marker = "[redacted:secrets]";
+    assert_eq!(
+        redacted(&json!([{"builtin": "secrets"}]), &message(line, &line[..40])),
+        message(marker, marker)
+    );
+}
+
+#[test]
 fn only_what_is_found_changes() {
     let message = |card: &str| {
         format!("{{ \"data\" : [1.50, \"\\u00e9\",\n\"{card}\", 1e400], \"data\": \"{card}\" }}")
