@@ -277,6 +277,13 @@ impl Policy {
         traits.map(|(_, rule)| rule).chain(&self.all_tools)
     }
 
+    /// The place of another entry's `action: deny`, which no entry for this name can lift.
+    pub(crate) fn denial_over(&self, name: &str, own: &Rule) -> Option<&Origin> {
+        let is_open = own.action(ActionKind::Deny).is_none() && !name.contains('*');
+        let rules = is_open.then(|| self.admitting_rules(name, None))?;
+        rules.into_iter().find_map(|rule| rule.action(ActionKind::Deny))
+    }
+
     /// Every rule for the tool, whether or not the policy admits it.
     pub(crate) fn matching_rules(&self, tool: &str, facts: Option<&ToolFacts>) -> Vec<&Rule> {
         let mut rules = self.admitting_rules(tool, facts);

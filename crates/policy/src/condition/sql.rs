@@ -18,6 +18,7 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_TOKENS: usize = 10_000;
 const MAX_DEPTH: usize = 32;
 const STEPS_A_BYTE: usize = 300;
+const MSSQL_LOCKS: &str = "holdlock paglock readcommittedlock repeatableread rowlock serializable tablock tablockx updlock xlock";
 
 /// T-SQL needs no semicolon between statements, so any of these that the parser took for an alias may start one.
 const MSSQL_STATEMENTS: &str = "alter backup begin bulk checkpoint close commit create dbcc deallocate declare delete deny \
@@ -219,7 +220,10 @@ impl Database {
                 let starts_statement = self == Self::MsSql
                     && word.quote_style.is_none()
                     && MSSQL_STATEMENTS.split_whitespace().any(|known| known == name);
-                starts_statement || name == "nextval"
+                // With no `WITH` before it, the parser takes such a hint for an alias.
+                let may_lock =
+                    self == Self::MsSql && MSSQL_LOCKS.split(' ').any(|known| known == name);
+                starts_statement || may_lock || name == "nextval"
             }
             _ => false,
         }

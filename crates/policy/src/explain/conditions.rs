@@ -44,6 +44,21 @@ fn subject(operand: &Operand, each: &str) -> String {
     }
 }
 
+fn patterns(all: &[Literal]) -> String {
+    let exception = |pattern: &Literal| match pattern {
+        Literal::Text(text) => text.strip_prefix('!').map(code),
+        _ => None,
+    };
+    let matched =
+        listed(all.iter().filter(|pattern| exception(pattern).is_none()).map(value), "or");
+    let excepted = Vec::from_iter(all.iter().filter_map(exception));
+    if excepted.is_empty() {
+        matched
+    } else {
+        format!("{matched} (except {})", listed(excepted.into_iter(), "and"))
+    }
+}
+
 /// `holds` is false for its opposite. `each` is `every` or `any`.
 fn clause(condition: &Condition, holds: bool, each: &str) -> String {
     let Condition { operand, op, value: wanted, .. } = condition;
@@ -53,6 +68,7 @@ fn clause(condition: &Condition, holds: bool, each: &str) -> String {
     let (is, either) =
         (if holds { "is" } else { "is not" }, |yes, no| if holds { yes } else { no });
     let values = match wanted {
+        Literal::List(all) if *op == Op::PathLike => patterns(all),
         Literal::List(all) if !matches!(op, Op::Eq | Op::Neq | Op::Contains) => {
             listed(all.iter().map(value), "or")
         }

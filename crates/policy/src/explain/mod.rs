@@ -75,6 +75,9 @@ impl Policy {
         let others =
             if has_entries { "A tool that isn't named or rated as below" } else { "Every tool" };
         let mut all = vec![format!("{others} is {}.", fate(self.default))];
+        if !self.categories.is_empty() && self.default == Stance::Allow {
+            all.push("A tool that has no rating yet is refused, unless it is named.".to_owned());
+        }
         if !self.hide.is_empty() {
             all.push(format!(
                 "Hidden and refused: {}.",
@@ -133,6 +136,10 @@ impl Policy {
         let (mut groups, mut places) = (Vec::<(Vec<String>, Vec<String>)>::new(), HashMap::new());
         for (name, rule) in &self.tools {
             let admission = match (self.categories.is_empty(), &rule.action) {
+                _ if !self.hide_index.matching(name).is_empty() => "Hidden all the same.",
+                _ if self.denial_over(name, rule).is_some() => {
+                    "Refused all the same, since a pattern denies it."
+                }
                 (true, _) => "Allowed.",
                 (false, None) => "Allowed, as far as its category's rule lets it.",
                 (false, Some(_)) => "Allowed, whatever its category's rule.",

@@ -98,6 +98,15 @@ impl Policy {
                     self.hide[position].0
                 );
                 lint.warn(Diagnostic::warning(origin, message).fix("remove one of the two"));
+            } else if let Some(denial) = self.denial_over(name, rule) {
+                let message = format!(
+                    "this rule allows nothing: `{}` applies too, and denies",
+                    denial.pointer
+                );
+                lint.warn(
+                    Diagnostic::warning(origin, message)
+                        .fix("narrow that pattern, or list the tools that it is to deny"),
+                );
             }
             lint.rule(rule);
         }

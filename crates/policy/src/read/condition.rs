@@ -95,6 +95,12 @@ impl Reader {
         let value =
             self.required(&fields, "value", if op == Some(Op::Exists) { "true" } else { "100" })?;
         self.check_value(op?, value);
+        match op? {
+            _ if operand == Some(Operand::Fact(Fact::Hour)) => {}
+            Op::Eq | Op::Neq | Op::In | Op::NotIn | Op::Contains => self.check_zeros(value),
+            Op::PathLike => self.check_exceptions(value),
+            _ => {}
+        }
         if let Some(operand) = &operand {
             self.check_operand(operand, op?, value, &place.origin)?;
         }

@@ -6,13 +6,20 @@ use toolgate_core::text::printable;
 use super::reader::{MAX_DIAGNOSTICS, Reader};
 use super::tree::{Place, Style, Value};
 use crate::condition::Op;
+use crate::condition::files::FilePatterns;
 use crate::diagnostic::{Diagnostic, Origin};
+
+const MAX_PATTERNS_CHECKED: usize = 200;
 
 /// What it really does, and the fix.
 pub(super) struct Misreading(String, String);
 
 fn shown(text: &str) -> String {
     format!("`{}`", printable(text, 80))
+}
+
+fn has_leading_zero(text: &str) -> bool {
+    text.len() > 1 && text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_ordinary(word: &str) -> bool {
@@ -228,6 +235,65 @@ impl Reader {
         let name = self.name_at(place)?;
         self.check_name(&name, place.node.style, &place.origin);
         Some(name)
+    }
+
+    /// For a value that may be of any type: an account or a postcode would lose its zero.
+    pub(super) fn check_zeros(&mut self, place: &Place<'_>) {
+        match &place.node.value {
+            Value::Number { json, typed } if has_leading_zero(typed) && json != "0" => {
+                let message = format!("{} is read as the number {}", shown(typed), shown(json));
+                let fix = format!(
+                    "for text, write {}; for the number, leave the zero out",
+                    shown(&format!("\"{typed}\""))
+                );
+                self.misread(&place.origin, Some(Misreading(message, fix)));
+            }
+            Value::List(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.check_zeros(&place.element(index, item));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn check_hour(&mut self, place: &Place<'_>) {
+        if let Value::Text(text) = &place.node.value
+            && has_leading_zero(text)
+        {
+            let message = format!("{} is read as text, which is never the hour", shown(text));
+            self.misread(
+                &place.origin,
+                Some(Misreading(message, format!("write {}", shown(&text[1..])))),
+            );
+        }
+    }
+
+    /// As in .gitignore, nothing is excepted from a folder that matches.
+    pub(super) fn check_exceptions(&mut self, place: &Place<'_>) {
+        let Value::List(items) = &place.node.value else { return };
+        let mut earlier = FilePatterns::default();
+        for (index, item) in items.iter().enumerate().take(MAX_PATTERNS_CHECKED) {
+            let Value::Text(text) = &item.value else { continue };
+            let folder =
+                text.strip_prefix('!').and_then(|path| path.trim_end_matches('/').rsplit_once('/'));
+            if let Some((folder, _)) =
+                folder.filter(|(folder, _)| earlier.cover(folder) == Some(true))
+            {
+                let message = format!(
+                    "{} excepts nothing, since an earlier pattern matches its whole folder",
+                    shown(text)
+                );
+                let fix = format!(
+                    "match what is in the folder, as {} does",
+                    shown(&format!("{folder}/*"))
+                );
+                self.report(
+                    Diagnostic::warning(&place.element(index, item).origin, message).fix(fix),
+                );
+            }
+            earlier.add(text);
+        }
     }
 
     pub(super) fn check_value(&mut self, op: Op, place: &Place<'_>) {

@@ -102,6 +102,10 @@ impl Reader {
             Fact::Hour if !text.parse::<u8>().is_ok_and(|hour| hour <= 24) => {
                 self.mismatch(member, "an hour from 0 to 23")
             }
+            Fact::Hour => {
+                self.check_hour(member);
+                Some(())
+            }
             Fact::Date
                 if !text
                     .parse::<jiff::civil::Date>()

@@ -110,6 +110,7 @@ impl Reader {
                     "nothing is filled into a fixed value, so the server gets this very text",
                 ));
             }
+            self.check_zeros(&member);
             Some(Fixed { name, value: member.node.to_literal(), origin: member.origin })
         };
         members.filter_map(read).collect()

@@ -217,3 +217,30 @@ fn what_looks_right_and_is_not_is_caught() {
     }
     assert_eq!(said(&denying("{path: 'args.**', op: path_like, value: .env}")), "[]");
 }
+
+#[test]
+fn a_value_that_would_not_match_as_it_is_typed_is_named() {
+    let denying = |condition: &str| {
+        format!("default: allow\ntools:\n  t: {{deny_if: [{{conditions: [{condition}]}}]}}")
+    };
+    for (text, cause) in [
+        (
+            denying("{path: args.account, op: in, value: [prod, 012345678901]}"),
+            "is read as the number",
+        ),
+        ("default: allow\ntools:\n  t: {set: {zip: 02134}}".to_owned(), "is read as the number"),
+        (denying("{path: time.hour, op: in, value: ['09']}"), "never the hour"),
+    ] {
+        let errors = format!("{:?}", read(text.as_bytes(), DEFAULT_MAX_BYTES).err());
+        assert!(errors.contains(cause), "{text}: {errors}");
+    }
+    assert_eq!(checked(&denying("{path: time.hour, op: in, value: [08, 09]}")).warnings, []);
+    let idle = checked(&denying("{path: args.path, op: path_like, value: [docs/, '!docs/a.md']}"));
+    assert!(idle.warnings[0].message.contains("excepts nothing"));
+    assert!(format!("{:?}", idle.policy.explain()).contains("(except `docs/a.md`)"));
+
+    let beaten =
+        checked("default: deny\ntools: {'del_*': {action: deny}, del_tmp: {action: allow}}").policy;
+    assert!(beaten.lint(None)[0].message.contains("allows nothing"));
+    assert!(format!("{:?}", beaten.explain()).contains("Refused all the same"));
+}

@@ -6,6 +6,12 @@ fn assert_all(database: Database, expected: Option<bool>, statements: &[&str]) {
 }
 
 #[test]
+fn a_lock_needs_no_with_in_mssql() {
+    let locking = ["select * from orders o (tablockx)", "select * from orders holdlock"];
+    assert_all(Database::MsSql, None, &locking);
+}
+
+#[test]
 fn every_dialect_tells_reads_from_writes() {
     for database in Database::ALL.iter().copied() {
         assert_all(
