@@ -58,6 +58,7 @@ fn stands_alone(text: &[u8], span: &Range<usize>) -> bool {
     let before = |back: usize| text.get(span.start.checked_sub(back)?);
     ends_word(text, span.end)
         && !is_tied(before(1), before(2))
+        && !matches!((before(2), before(1)), (Some(b'-' | b'[' | b'(' | b','), Some(b'.')))
         && !is_tied(text.get(span.end), text.get(span.end + 1))
 }
 

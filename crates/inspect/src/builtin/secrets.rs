@@ -71,18 +71,22 @@ fn anchored(text: &str, at: usize) -> Input<'_> {
 
 /// A variable, a template's slot or a mask.
 fn is_placeholder(value: &str) -> bool {
+    let is_in_capitals = |name: &str| {
+        let letters = name.trim_end_matches(char::is_numeric);
+        !letters.is_empty() && letters.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    };
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with(['{', '('])
             || name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-            || name
-                .trim_end_matches(char::is_numeric)
-                .bytes()
-                .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+            || is_in_capitals(name)
     });
     is_variable
-        || value.starts_with("%(")
+        || value.starts_with("%(") && value.ends_with(")s")
         || value.starts_with("#{")
-        || value.starts_with('%') && value.ends_with('%')
+        || value
+            .strip_prefix('%')
+            .and_then(|name| name.strip_suffix('%'))
+            .is_some_and(is_in_capitals)
         || matches!(value, "%s" | "PASSWORD")
         || value.starts_with(['{', '[']) && value.ends_with(['}', ']'])
         || value.chars().all(|c| "*x•….".contains(c))

@@ -93,6 +93,7 @@ fn a_password_is_found_wherever_its_connection_string_has_it() {
             "postgres://u:«made-up1»@/x?host=/a postgres://u:«made-up1»@${DB_HOST}/x",
             r#"A row: {"c": "Server=db;Password=\"«made-up1»\";"}"#,
             r#"A row: {"log":"GET /x?password=«made-up1»\nERROR\nnext"}"#,
+            "postgres://app:«%7CBUf!7%»@db",
             "connect(host=host, user=user, password=password)",
             "if (server == a) { x; password == b; }",
             "f\"Server={server};Password={password};\"",
@@ -141,7 +142,7 @@ fn personal_data_is_told_from_what_resembles_it() {
         Builtin::CardNumber,
         &[
             "«4242 4242 4242 4242» 12/29, 4242 4242 4242 4241",
-            "0.4242424242424242 id4242424242424242",
+            "[-.4242424242424242] 0.4242424242424242 id4242424242424242",
         ],
     );
     assert_finds(
