@@ -24,8 +24,10 @@ const limitsIn = ({ tools = {}, categories = {}, traits = {}, all_tools: everyTo
   [...[tools, categories, traits].flatMap(Object.values), everyTool].flatMap((rule) => rule.limits ?? []);
 
 /** A preset's guard against secret files or a redaction's marker. It stays, whichever verdict is chosen. */
-export const isGuard = ({ conditions: [only, ...more] }) =>
-  more.length === 0 && (only?.value === "[redacted:" || (only?.op === "path_like" && only.value.includes?.(".git-credentials")));
+export const isGuard = ({ conditions: [first, ...more] }) =>
+  more.length === 0
+    ? first?.value === "[redacted:" || (first?.op === "path_like" && first.value.includes?.(".git-credentials"))
+    : more.length === 1 && first.op === "path_like" && first.value.includes?.(".terraform.d/");
 
 function kindOf({ deny_if: denials = [], ...rule }) {
   const action = ACTIONS[rule.action ?? "allow"];
@@ -110,11 +112,12 @@ export class Model {
   /** A tool that was hidden or denied has no guard against secret files of its own, so it gets one like the policy's others. */
   missingGuards(tool) {
     const { tools = {}, all_tools: everyTool = {} } = this.document;
-    const guardsOf = (rule) => (rule.deny_if ?? []).filter((guard) => isGuard(guard) && guard.conditions[0].op === "path_like");
+    const guardsOf = (rule) => (rule.deny_if ?? []).filter((guard) => isGuard(guard) && guard.conditions.at(-1).op === "path_like");
     const [like] = [everyTool, ...Object.values(tools)].flatMap(guardsOf);
     if (!like || !["hide", "deny"].includes(this.standing(tool).verdict)) return [];
     const covered = guardsOf(everyTool).map(({ conditions: [only] }) => only.path);
-    return tool.files.filter((path) => !covered.includes(path)).map((path) => ({ ...like, conditions: [{ ...like.conditions[0], path }] }));
+    const own = tool.files.filter((path) => !covered.includes(path)).map((path) => ({ ...like, conditions: [{ ...like.conditions[0], path }] }));
+    return [...tool.folderGuards, ...own];
   }
 
 choose(tool, verdict) {

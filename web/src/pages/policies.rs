@@ -76,6 +76,7 @@ impl Editor {
                 "category": tool.rating.category,
                 "traits": tool.rating.traits,
                 "files": toolgate_risk::file_arguments(tool),
+                "folderGuards": toolgate_risk::folder_guards(tool),
             "isFlagged": tool.rating.is_poisoned(),
                 "parameters": parameters::of(&tool.input_schema),
             })

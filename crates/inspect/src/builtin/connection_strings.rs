@@ -15,7 +15,7 @@ const NEAR_BYTES: usize = 200;
 /// In double or single quotes, which may be escaped; in ODBC's braces; up to a semicolon; or a word.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
-        r#" ?= ?(?:\\*"([^"'\\\s+,);.][^"\\\r\n]{0,255})|\\*'([^"'\\\s+,);.][^'\\\r\n]{0,255})"#,
+        r#" ?= ?(?:\\*"([^"'\\\s+,);./>&}\]][^"\\\r\n]{0,255})|\\*'([^"'\\\s+,);./>&}\]][^'\\\r\n]{0,255})"#,
         r#"|\{([^}\r\n]{1,256})\}|([^\s;"'\\][^;"'=\r\n]{0,63});|((?:[^\s;"'\\]|\\[^"'nrt\s]){1,256}))"#
     ))
 });
@@ -57,6 +57,8 @@ pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<
     // Other braces are a template's.
     let is_odbc = || line.to_ascii_lowercase().windows(7).any(|word| word == b"driver=");
     match before {
+        // A script's variable.
+        _ if !is_capitalized && value.starts_with('$') => None,
         _ if value.starts_with('=') || (form == IN_BRACES && !is_odbc()) => None,
         [.., b';'] if is_tight => Some(span),
         [.., b';', b' '] if is_tight && is_capitalized => Some(span),

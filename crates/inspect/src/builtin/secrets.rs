@@ -26,11 +26,11 @@ const INTRODUCED: [(&[&str], &str); 11] = [
     ),
     (
         &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "AWS_SECRET_KEY", "aws_secret_key"],
-        r#"[\\"'\]>:=, ]{1,10}([A-Za-z0-9/+]{40,})|["']?\s+value: *["']?([A-Za-z0-9/+]{40,})"#,
+        r#"[\\"'\]>:=, ]{1,80}([A-Za-z0-9/+]{40,})|["']?\s+value: *["']?([A-Za-z0-9/+]{40,})"#,
     ),
     // The file of keys that AWS's console gives.
     (&["AKIA"], r"[A-Z0-9]{16}[,:]([A-Za-z0-9/+]{40,})"),
-    (&["ION_TOKEN", "ion_token", "ionToken"], r#"[\\"'\]>:=, ]{1,10}([A-Za-z0-9/+]{100,}=*)"#),
+    (&["ION_TOKEN", "ion_token", "ionToken"], r#"[\\"'\]>:=, ]{1,80}([A-Za-z0-9/+]{100,}=*)"#),
     (&["AccountKey=", "SharedAccessKey="], r"([A-Za-z0-9/+]{40,}=*)"),
     (&["?password=", "&password="], r#"([^\s&#;"'<>`\\]{1,256})"#),
     (
@@ -105,14 +105,17 @@ fn is_user_and_password(encoded: &str) -> bool {
 }
 
 /// `lead` is what comes between the header's name and this.
-fn is_authorization(lead: &str, value: &str) -> bool {
+fn is_authorization(is_capitalized: bool, lead: &str, value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
     if lead.contains("asic ") {
-        value.bytes().skip(1).any(|byte| !byte.is_ascii_lowercase() && !b".-".contains(&byte))
+        let encoded = value.trim_end_matches('.');
+        !encoded.contains(['_', '.', '-'])
+            && encoded.bytes().skip(1).any(|byte| !byte.is_ascii_lowercase())
     } else if lead.contains(char::is_alphabetic) {
         value.len() >= 20 && digits > 0
     } else {
-        value.len() >= 24 && digits > 3 && !value.contains('/')
+        // In lower case it is as often a field that holds a record's id.
+        is_capitalized && value.len() >= 24 && digits > 3 && !value.contains('/')
     }
 }
 
@@ -143,7 +146,10 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
             (rest.len() == value.len() || !goes_on).then_some(secret)
         }
         "uthorization" | "UTHORIZATION" => {
-            is_authorization(&text[keyword.end..secret.start], value).then_some(secret)
+            let (is_capitalized, is_call) =
+                (text[..keyword.start].ends_with('A'), text[secret.end..].starts_with('('));
+            (!is_call && is_authorization(is_capitalized, &text[keyword.end..secret.start], value))
+                .then_some(secret)
         }
         "Basic " => is_user_and_password(value).then_some(secret),
         "?password=" | "&password=" => {

@@ -12,6 +12,7 @@ use crate::report::Tool;
 const FREE_TEXT: &str = "content text body data message code pattern query regex glob description string diff patch command script";
 const MAX_DEPTH: usize = 6;
 const MAX_ARGUMENTS: usize = 400;
+const MAX_PATH_BYTES: usize = 512;
 const MAX_UNION_DEPTH: usize = 3;
 const MAX_FORMS: usize = 16;
 /// A schema that refers to itself has far more places than text.
@@ -78,7 +79,7 @@ impl<'s> Walk<'s> {
             at.about = text.chars().take(160).collect::<String>().to_lowercase();
         }
         for form in forms(schema, self.whole, 0) {
-            if self.found.len() == MAX_ARGUMENTS {
+            if self.found.len() >= MAX_ARGUMENTS {
                 return;
             }
             let properties = form["properties"].as_object();
@@ -87,7 +88,10 @@ impl<'s> Walk<'s> {
             types.remove("null");
             types.extend(properties.map(|_| "object"));
             self.types.entry(at.path.clone()).or_default().extend(&types);
-            for (key, schema) in properties.into_iter().flatten().take(MAX_ARGUMENTS) {
+            let members = properties.into_iter().flatten().take(MAX_ARGUMENTS);
+            for (key, schema) in
+                members.filter(|(key, _)| at.path.len() + key.len() <= MAX_PATH_BYTES)
+            {
                 let member = Argument {
                     path: at.path.clone() + &step(key),
                     root: if depth == 0 { key.clone() } else { at.root.clone() },
@@ -171,7 +175,9 @@ impl Argument {
             .words
             .first()
             .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
-            || ["jsonpath", "xpath", "dot notation"].iter().any(|word| opening.contains(word));
+            || (["jsonpath", "xpath", "dot notation"].iter().any(|word| opening.contains(word))
+                && !opening.contains("file")
+                && !self.has_word("file filename filepath"));
         self.is_text
             && !opens_nothing
             && (self.ends_in("path file filename filepath fname pathname dir directory folder cwd attachment")

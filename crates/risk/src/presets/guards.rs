@@ -66,6 +66,9 @@ const SECRET_FILES: &[&str] = &[
 const TELLING_FOLDERS: &[&str] =
     &[".config/", ".docker/", ".m2/", ".gradle/", ".cargo/", ".composer/", ".terraform.d/"];
 
+/// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
+const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|composer|d)|[\\/](git|pypoetry|containers|\.\.))[\\/.]*$";
+
 /// The tools that a policy shows, each with its arguments.
 pub(super) struct Guarded<'t>(Vec<(&'t Tool, Vec<Argument>)>);
 
@@ -74,12 +77,8 @@ fn has_mark(name: &str) -> Value {
 }
 
 fn secret_file_in(path: &str) -> Value {
-    off_limits(path, SECRET_FILES)
-}
-
-fn off_limits(path: &str, patterns: &[&str]) -> Value {
     json!({
-        "conditions": [{"path": path, "op": "path_like", "value": patterns, "optional": true}],
+        "conditions": [{"path": path, "op": "path_like", "value": SECRET_FILES, "optional": true}],
         "on_deny": "Files that usually hold secrets, such as .env and private keys, are off limits.",
     })
 }
@@ -89,6 +88,21 @@ pub fn file_arguments(tool: &Tool) -> BTreeSet<String> {
     let all = arguments::of(tool);
     let files = all.iter().filter(|argument| argument.may_name_file(tool));
     files.map(|argument| guarded_path(argument).to_owned()).collect()
+}
+
+/// For a tool that can give a folder another name.
+pub fn folder_guards(tool: &Tool) -> Vec<Value> {
+    let guard = |path: String| {
+        json!({
+            "conditions": [
+                {"path": path, "op": "path_like", "value": TELLING_FOLDERS, "optional": true},
+                {"path": path, "op": "regex", "value": ENDS_AT_FOLDER, "optional": true},
+            ],
+            "on_deny": "A folder that usually holds credentials can't be moved or copied.",
+        })
+    };
+    let paths = arguments::moves_files(tool).then(|| file_arguments(tool));
+    paths.into_iter().flatten().map(guard).collect()
 }
 
 fn guarded_path(argument: &Argument) -> &str {
@@ -144,11 +158,9 @@ impl<'t> Guarded<'t> {
                 own.entry(&tool.name).or_default().insert(guarded_path(argument));
             }
         }
-        for (tool, _) in self.0.iter().filter(|(tool, _)| arguments::moves_files(tool)) {
-            own.remove(&*tool.name);
-            let patterns = [SECRET_FILES, TELLING_FOLDERS].concat();
-            for path in file_arguments(tool) {
-                push(&mut policy["tools"][&tool.name]["deny_if"], off_limits(&path, &patterns));
+        for (tool, _) in &self.0 {
+            for guard in folder_guards(tool) {
+                push(&mut policy["tools"][&tool.name]["deny_if"], guard);
             }
         }
         for (tool, paths) in own {

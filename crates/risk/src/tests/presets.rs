@@ -49,7 +49,7 @@ fn server() -> Vec<Value> {
         tool(
             "read_table",
             "Reads a table.",
-            json!({"data": {"type": "string", "description": "Path to the CSV file"}, "fname": text, "rules": {"type": "string", "description": "The set of rules, such as auto, or an absolute path to some"}}),
+            json!({"data": {"type": "string", "description": "Path to the CSV file"}, "fname": {"type": "string", "description": "File to run the XPath on"}, "rules": {"type": "string", "description": "The set of rules, such as auto, or an absolute path to some"}}),
         ),
         tool("search_files", "Searches for files.", json!({"path": text, "exclude_paths": texts})),
         tool(
@@ -161,6 +161,9 @@ fn every_preset_has_the_guards() {
 - {tool: pay_invoice, expect: approve}
 - {tool: move_file, args: {source: .env, destination: notes}, expect: deny}
 - {tool: move_file, args: {source: /home/a/.docker, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /home/a/.config/git/x/../, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: config.toml, destination: .cargo/config.toml}, expect: allow}
+- {tool: move_file, args: {source: notes/git, destination: ..}, expect: allow}
 - {tool: rename_file, args: {old: .env, new: notes}, expect: deny}
 - {tool: apply_edits, args: {edits: [{path: a.js, old: item.id, new: item.key}]}, expect: allow}
 - {tool: apply_edits, args: {edits: [{path: .env, content: a}]}, expect: deny}
