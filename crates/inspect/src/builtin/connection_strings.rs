@@ -8,7 +8,9 @@ use regex_automata::{Anchored, Input};
 
 use super::regex;
 
-pub(super) const KEYWORDS: [&str; 6] = ["Password", "password", "PASSWORD", "Pwd", "pwd", "PWD"];
+/// The search goes by a keyword's first three bytes, and those of `password` are too common.
+pub(super) const KEYWORDS: [&str; 6] = ["rd=", "wd=", "RD=", "WD=", "d =", "D ="];
+const NAMES: [&str; 6] = ["Password", "password", "PASSWORD", "Pwd", "pwd", "PWD"];
 /// How far the string's other keys are looked for, each way.
 const NEAR_BYTES: usize = 200;
 
@@ -39,9 +41,10 @@ fn line_around(text: &[u8], keyword: &Range<usize>) -> Range<usize> {
 
 pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<usize>> {
     let bytes = text.as_bytes();
-    let is_assigned = matches!(bytes[keyword.end..], [b'=', ..] | [b' ', b'=', ..]);
-    let is_own_word = !text[..keyword.start].ends_with(|c: char| c.is_alphanumeric() || c == '_');
-    (is_assigned && is_own_word).then_some(())?;
+    let named = text[..keyword.end].trim_end_matches('=').trim_end_matches(' ');
+    let ahead = NAMES.iter().find_map(|name| named.strip_suffix(name))?;
+    (!ahead.ends_with(|c: char| c.is_alphanumeric() || c == '_')).then_some(())?;
+    let keyword = ahead.len()..named.len();
     let mut groups = VALUE.create_captures();
     VALUE.search_captures(
         &Input::new(text).range(keyword.end..).anchored(Anchored::Yes),

@@ -25,7 +25,7 @@ const INTRODUCED: [(&[&str], &str); 11] = [
         r#"\\*["']?(?:\]? ?[:=] *\\*["']?(?:[A-Za-z]{2,16} +(?:token=)?)?|, *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}=*)"#,
     ),
     (
-        &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "AWS_SECRET_KEY", "aws_secret_key"],
+        &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "WS_SECRET_KEY", "ws_secret_key"],
         r#"[\\"'\]>:=, ]{1,80}([A-Za-z0-9/+]{40,})|["']?\s+value: *["']?([A-Za-z0-9/+]{40,})"#,
     ),
     // The file of keys that AWS's console gives.
@@ -42,27 +42,26 @@ const INTRODUCED: [(&[&str], &str); 11] = [
 
 struct Introductions {
     keywords: AhoCorasick,
-    /// For each keyword but the last few, which are those of connection strings and private keys.
-    rests: Vec<Regex>,
+    /// `None` for the keywords of connection strings and private keys.
+    rests: Vec<Option<Regex>>,
 }
 
+/// The short keywords, and the others. A search goes by as many bytes as its shortest has, so two are faster than one.
 #[expect(clippy::expect_used, reason = "the keywords are constant")]
-static INTRODUCTIONS: LazyLock<Introductions> = LazyLock::new(|| {
-    let keywords = INTRODUCED
-        .iter()
-        .flat_map(|(keywords, _)| *keywords)
-        .chain(&connection_strings::KEYWORDS)
-        .chain([&private_keys::KEYWORD]);
-    Introductions {
-        keywords: AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostFirst)
-            .build(keywords)
-            .expect("a few keywords fit"),
-        rests: INTRODUCED
-            .iter()
-            .flat_map(|(keywords, rest)| vec![regex(rest); keywords.len()])
-            .collect(),
+static INTRODUCTIONS: LazyLock<[Introductions; 2]> = LazyLock::new(|| {
+    let mut all = Vec::new();
+    for (keywords, rest) in INTRODUCED {
+        let rest = regex(rest);
+        all.extend(keywords.iter().map(|keyword| (*keyword, Some(rest.clone()))));
     }
+    let others = connection_strings::KEYWORDS.into_iter().chain([private_keys::KEYWORD]);
+    all.extend(others.map(|keyword| (keyword, None)));
+    let (short, long) = all.into_iter().partition(|(keyword, _)| keyword.len() < 4);
+    [short, long].map(|group: Vec<_>| {
+        let (keywords, rests): (Vec<_>, _) = group.into_iter().unzip();
+        let keywords = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(keywords);
+        Introductions { keywords: keywords.expect("a few keywords fit"), rests }
+    })
 });
 
 fn anchored(text: &str, at: usize) -> Input<'_> {
@@ -169,9 +168,11 @@ pub(super) fn find(text: &str) -> Spans {
         return Vec::new();
     }
     let mut found = shapes::find(text);
-    let Introductions { keywords, rests } = &*INTRODUCTIONS;
-    for keyword in keywords.find_iter(text).take_while(|_| effort::spend(CANDIDATE_STEPS * 10)) {
-        found.extend(match rests.get(keyword.pattern().as_usize()) {
+    let candidates = INTRODUCTIONS.iter().flat_map(|Introductions { keywords, rests }| {
+        keywords.find_iter(text).map(|keyword| (keyword, &rests[keyword.pattern()]))
+    });
+    for (keyword, rest) in candidates.take_while(|_| effort::spend(CANDIDATE_STEPS * 10)) {
+        found.extend(match rest {
             Some(rest) => introduced_at(text, keyword.range(), rest),
             None if &text[keyword.range()] == private_keys::KEYWORD => {
                 private_keys::around(text, keyword.start())
@@ -197,7 +198,7 @@ pub(crate) fn secrets_under(key: &str, text: &str) -> Spans {
         return Vec::new();
     } else if !(8..=MAX_KEYED_BYTES).contains(&text.len())
         || key.len() < 9
-        || !INTRODUCTIONS.keywords.is_match(key)
+        || !INTRODUCTIONS.iter().any(|group| group.keywords.is_match(key))
     {
         return find(text);
     }
