@@ -1,6 +1,6 @@
 //! `toolgate backup` and `toolgate restore`, with no superuser.
 
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use super::*;
 
@@ -92,4 +92,33 @@ async fn a_running_gateway_takes_nothing_after_a_restore_for_what_it_had_before(
     assert_contains(stack.command(&restore[..3], &lost).await.1, restore[3]);
     let (code, said) = stack.command(&restore, &lost).await;
     assert_eq!(code, 0, "{said}");
+}
+
+#[tokio::test]
+async fn a_restore_outlasts_a_deadlock_with_work_that_is_under_way() {
+    let stack = Stack::start(&[]);
+    let (org, path) = (stack.sign_up().await, stack.dir.path().join("backup.gz"));
+    let file = path.to_str().unwrap();
+    assert_eq!(stack.command(&["backup", file], &[]).await.0, 0);
+    let mut db = PgConnection::connect(&stack.superuser_url("toolgate")).await.unwrap();
+    // The restore looks for a deadlock sooner than this session does, so it is the one to be ended.
+    let start = "begin; set local deadlock_timeout = '5s'; select from restores";
+    db.execute(start).await.unwrap();
+
+    let close_the_circle = async {
+        let held = "select held.relation::regclass::text from pg_locks waiting join pg_locks held using (pid, mode)
+                    join pg_class c on c.oid = held.relation and relkind = 'r'
+                    where waiting.relation = 'restores'::regclass and mode = 'AccessExclusiveLock' and not waiting.granted and held.granted";
+        let table: String = eventually("the restore to wait", async || {
+            sqlx::query_scalar(held).fetch_optional(&mut db).await.unwrap()
+        })
+        .await;
+        let _ = db.execute(AssertSqlSafe(format!("select from {table}"))).await;
+        db.close().await.unwrap();
+    };
+    let restore = ["restore", file, "--replace"];
+    let ((code, said), ()) = tokio::join!(stack.command(&restore, &[]), close_the_circle);
+    assert_eq!(code, 0, "{said}");
+    stack.wait_until_ready();
+    org.get("/me").await.expect(200);
 }

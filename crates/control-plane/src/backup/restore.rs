@@ -12,6 +12,7 @@ use crate::database::{connect, migrator};
 use crate::{Actor, ControlPlane};
 
 const CHUNK_BYTES: usize = 1 << 20;
+const DEADLOCK_DETECTED: &str = "40P01";
 
 pub struct Restored {
     /// `None` for a database that was put back by other means.
@@ -34,6 +35,21 @@ async fn for_each_table(
          end $$"
     );
     sqlx::raw_sql(AssertSqlSafe(block)).execute(db).await.map(drop)
+}
+
+/// A control plane that is running takes its locks in other orders, and Postgres may end either side.
+async fn lock_everything(db: &mut PgConnection) -> sqlx::Result<()> {
+    loop {
+        let mut attempt = db.begin().await?;
+        match for_each_table(&mut attempt, "true", "lock table %s").await {
+            Err(sqlx::Error::Database(error))
+                if error.code().as_deref() == Some(DEADLOCK_DETECTED) =>
+            {
+                attempt.rollback().await?
+            }
+            outcome => return outcome.and(attempt.commit().await),
+        }
+    }
 }
 
 /// Row-level security hides every row from the owner too, until the transaction forces it again.
@@ -137,6 +153,7 @@ impl ControlPlane {
     ) -> Result<Restored, BackupError> {
         let mut connection = connect(owner_url).await?;
         let mut db = connection.begin().await?;
+        lock_everything(&mut db).await?;
         let mut manifest = None;
         let (mut still_good, mut rotating) = (Vec::new(), None);
         if let Some(backup) = backup {
