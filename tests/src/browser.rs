@@ -88,21 +88,14 @@ async fn the_builder_reads_numbers_as_typed_and_an_approval_shows_its_recipient_
 #[tokio::test]
 async fn a_tool_that_a_preset_hid_is_kept_from_secret_files_once_it_is_allowed() {
     let taking = |name: &str, argument: &str| json!({"name": name, "inputSchema": {"type": "object", "properties": {argument: {"type": "string"}}}});
-    let setup = Setup::with_tools(
-        limited(5),
-        vec![taking("read_file", "path"), taking("write_file", "file_path")],
-    )
-    .await;
-    let preset = setup
-        .org
-        .get(&format!("/servers/{}/recommended-policy?preset=read_only", setup.server))
-        .await;
-    setup
-        .org
-        .put(&format!("/policies/{}", setup.policy), json!({"document": preset.json}))
-        .await
-        .expect(200);
-    on_a_setup("unhiding", &setup).await;
+    // With the second, the preset has no guard on files to copy.
+    for reading in [taking("read_file", "path"), taking("list_notes", "status")] {
+        let setup =
+            Setup::with_tools(limited(5), vec![reading, taking("write_file", "file_path")]).await;
+        let preset = format!("/servers/{}/recommended-policy?preset=read_only", setup.server);
+        setup.edit(setup.org.get(&preset).await.json).await;
+        on_a_setup("unhiding", &setup).await;
+    }
 }
 
 fn pay() -> Value {

@@ -1,5 +1,5 @@
 // Sends forms from the page, so that a failure shows in place and nothing typed is lost.
-import { all, coded, make, one, post } from "./dom.js";
+import { all, coded, freshPage, make, one, post } from "./dom.js";
 
 /** The page may stay, as when a client's own application takes over. */
 const NATIVE_BUSY_MS = 10_000;
@@ -42,6 +42,21 @@ function showFailure(form, { error, field, status }) {
   for (const advice of all("[data-conflict]", form)) advice.hidden = status !== 409;
 }
 
+/** What a form would send if nobody had touched it. */
+function storedValues(form) {
+  const untouched = form.cloneNode(true);
+  untouched.reset();
+  return JSON.stringify([...new FormData(untouched)].filter(([name]) => name !== "csrf"));
+}
+
+/** A form marked `data-edits` sends every field, so it would put back what someone else has changed. */
+async function staleness(form) {
+  const page = await freshPage().catch(() => null);
+  const fresh = page && all("form[data-edits]", page).find((other) => other.getAttribute("action") === form.getAttribute("action"));
+  const isStale = fresh && storedValues(fresh) !== storedValues(form);
+  return isStale && "Someone has changed this since you opened the page, so nothing was saved. Reload it, and make your change again.";
+}
+
 async function submit(event) {
   const { target: form, submitter } = event;
   if (form.getAttribute("method") !== "post") return;
@@ -57,15 +72,15 @@ async function submit(event) {
   for (const input of all("[aria-invalid]", form)) input.removeAttribute("aria-invalid");
   form.ariaBusy = "true";
   // A listener may add a promise of what keeps the form from being sent.
-  const detail = [];
+  const detail = "edits" in form.dataset ? [staleness(form)] : [];
   form.dispatchEvent(new CustomEvent("preparing", { detail }));
   const error = (await Promise.all(detail)).find(Boolean);
-  const fields = new FormData(form, submitter);
-  let answer = error ? { error } : await post(form.getAttribute("action"), fields);
+  const [address, fields] = [form.getAttribute("action") ?? location.href, new FormData(form, submitter)];
+  let answer = error ? { error } : await post(address, fields);
   if (answer.field === "confirm") {
     if (!(await confirmed(submitter.textContent, answer.error))) return void (form.ariaBusy = "false");
     fields.set("confirm", "true");
-    answer = await post(form.getAttribute("action"), fields);
+    answer = await post(address, fields);
   }
   if (answer.location) {
     form.dispatchEvent(new Event("saved"));

@@ -12,7 +12,9 @@ function isInUse(region) {
 /** Adds at the end and greys out what has gone, so that no button moves under a finger. */
 function merge(region, fresh) {
   const ids = [...fresh.children].map(({ id }) => id);
-  for (const item of region.children) {
+  // Ids rise with time, and an item that has slipped to the next page may still be open.
+  const isBeyond = (item) => "hasMore" in fresh.dataset && item.matches("article") && item.id < ids.at(-1);
+  for (const item of [...region.children].filter((each) => !isBeyond(each))) {
     const [expiry, later] = [item, fresh.ownerDocument.getElementById(item.id)].map((card) => card && all("time", card).at(-1));
     item.inert = !ids.includes(item.id);
     if (expiry) expiry.textContent = later?.textContent ?? "No longer open: it was decided, or has ended";

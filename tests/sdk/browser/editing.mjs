@@ -10,9 +10,12 @@ await api("PUT", path, { document: "default: deny # Strict.\ntools:\n  pay: {act
 await page.goto(home + path);
 
 await verdict("Custom").check();
+assert.equal(await field(page, "Other calls").inputValue(), "require_approval");
+await field(page, "Other calls").selectOption("");
 await press(page, "Add a condition");
 await field(page, "Effect").selectOption("approve_if");
 await field(page, "Value").fill("9,007,199,254,740,993");
+await field(page, "Value").press("Enter");
 await see(page, "1 custom");
 await press(page, "Add a condition");
 const denial = page.locator(".deny_if");
@@ -37,6 +40,11 @@ await denial.getByLabel("Which argument").fill("a..b");
 await press(page, "Save policy");
 await see(page, "isn't complete or valid");
 assert.doesNotMatch(await page.locator("#diagnostics").textContent(), /line \d/);
+await tab("Raw");
+const asked = page.waitForEvent("dialog").then((dialog) => dialog.dismiss());
+await page.locator("#source").press("x");
+await asked;
+await tab("Builder");
 await denial.getByRole("button", { name: "Remove" }).click();
 assert.equal(await page.locator("#failure").count(), 0);
 await press(page, "Save policy");
@@ -59,4 +67,14 @@ await field(page, "Value").fill(`${await field(page, "Value").inputValue()}, Bet
 await press(page, "Save policy");
 await see(page, "Version 7 is saved");
 assert.deepEqual((await api("GET", path)).document.tools.pay.deny_if[0].conditions[0].value, ["Acme, Inc.", "Beta"]);
+const approval = { action: "require_approval", two_person: true, set: { ids: [1, 2], filter: { team: "a" }, code: "12" } };
+await api("PUT", path, { document: { default: "deny", categories: { financial: approval } } });
+await page.goto(home + path);
+await verdict("Custom").click();
+for (const fixed of await page.locator("#rules").getByLabel("What it is set to").all()) {
+  await fixed.fill((await fixed.inputValue()).replace("2", "3").replace('"a"', '"b"'));
+}
+await press(page, "Save policy");
+await see(page, "Version 9 is saved");
+assert.deepEqual((await api("GET", path)).document.tools.pay, { ...approval, set: { ids: [1, 3], filter: { team: "b" }, code: "13" } });
 await finish();

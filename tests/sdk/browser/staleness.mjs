@@ -26,6 +26,19 @@ await open(`/grants/${grant}`);
 await see(page, "1,800 of 2,000");
 await see(page, "Ran, in shadow mode: at most 2000 in amount a month");
 await api("PATCH", `/grants/${grant}`, { mode: "enforce" });
+await press(page, "Apply");
+await see(page, "Someone has changed this since you opened the page");
+assert.equal((await api("GET", `/grants/${grant}`)).mode, "enforce");
+await page.reload();
+await press(page, "Apply");
+await see(page, "The grant is saved");
+
+const toolbox = await api("POST", "/toolboxes", { name: "Tools", servers: [{ server_id, policy_id: settings.policy, prefix: "a" }] });
+await open(`/toolboxes/${toolbox.id}/tools/a_pay`);
+await field(page, "Name, after").fill("settle");
+await press(page, "Save tool");
+await see(page, "a_settle");
+await api("DELETE", `/toolboxes/${toolbox.id}`);
 
 await callTools([1, 2, 3].map((amount) => ["pay", { amount }]));
 const [third, second, first] = (await api("GET", "/approvals")).items.map(({ id }) => id);

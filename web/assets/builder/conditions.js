@@ -1,6 +1,6 @@
 // Conditions: on an argument, the caller, the time, the tool or a mark.
-import { button, make, select } from "../dom.js";
-import { commaSeparated, flag, input, more, remover, row, withArgs, withCommas, withoutArgs } from "./fields.js";
+import { button, select } from "../dom.js";
+import { checkedInput, commaSeparated, flag, input, more, remover, row, withArgs, withCommas, withoutArgs } from "./fields.js";
 import { digits, guess, isNumber, number, parse, stringify, ungrouped } from "./numbers.js";
 
 const OPERATORS = {
@@ -97,20 +97,14 @@ function valueField(form, condition, parameter) {
   const [isList, takesNumbers] = [TAKE_LISTS.includes(op), isNumeric(parameter) || /^([gl]te?|longer_than)$/.test(op)];
   const isUntyped = parameter.kind === "any" && ["eq", "neq", "in", "not_in"].includes(op);
   const read = takesNumbers ? number : isUntyped ? guess : String;
-  const problem = make("span", { className: "notice danger", role: "alert", hidden: true });
   const take = (text) => {
     const parts = isList ? listed(text, takesNumbers) : [text];
-    const fault = takesNumbers ? numberFault(text, parts, isList) : "";
-    field.setCustomValidity(fault);
-    Object.assign(problem, { textContent: fault, hidden: !fault });
     // These operators take one text as it is.
     const isLone = !isList || (parts.length === 1 && !op.match(/^(not_)?in$/));
     set(isLone ? read(parts[0]) : parts.map((part) => read(part)));
+  return takesNumbers ? numberFault(text, parts, isList) : "";
   };
-  const field = input("Value", isList ? withCommas([value].flat().map(digits)) : digits(value), take, isList ? "One, or several with commas" : "");
-  // So that the browser won't save the policy while the value can't be read.
-  field.setAttribute("form", "policy");
-  return [field, problem];
+  return checkedInput("Value", isList ? withCommas([value].flat().map(digits)) : digits(value), take, isList ? "One, or several with commas" : "");
 }
 
 function conditionFields(form, conditions, index) {

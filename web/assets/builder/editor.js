@@ -134,6 +134,10 @@ function editedWidely() {
   rows.draw(rows.shown);
 }
 
+source.addEventListener("beforeinput", (event) => {
+  const question = "The builder has changes that this text lacks. Drop them, and edit the text?";
+  if (isAhead && obstacle && !confirm(question)) event.preventDefault();
+});
 source.oninput = () => {
   [built, isAhead] = [null, false];
   one("#builder-controls").hidden = true;

@@ -19,6 +19,21 @@ export const withCommas = (members) => members.map((member) => (/[,"]|^\s|\s$/.t
 export const input = (label, value, set, placeholder = "") =>
   make("input", { "aria-label": label, placeholder, value, spellcheck: false, oninput: ({ target }) => set(target.value) });
 
+/** A field whose text may be unreadable. `take` gives what is wrong with it, and the policy can't be saved meanwhile. */
+export function checkedInput(label, value, take, placeholder = "") {
+  const problem = make("span", { className: "notice danger", role: "alert", hidden: true });
+  const check = (typed) => {
+    const fault = take(typed) ?? "";
+    field.setCustomValidity(fault);
+    Object.assign(problem, { textContent: fault, hidden: !fault });
+  };
+  const field = input(label, value, check, placeholder);
+  field.setAttribute("form", "policy");
+  // That would have Enter save a rule that is half built.
+  field.onkeydown = (event) => void (event.key === "Enter" && event.preventDefault());
+  return [field, problem];
+}
+
 /** Left empty, the key goes. */
 export const text = (form, object, key, label, placeholder = label) =>
   input(label, object[key] ?? "", (typed) => form.changed((object[key] = typed || undefined)), placeholder);

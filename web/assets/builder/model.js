@@ -29,6 +29,8 @@ export const isGuard = ({ conditions: [first, ...more] }) =>
     ? first?.value === "[redacted:" || (first?.op === "path_like" && first.value.includes?.(".git-credentials"))
     : more.length === 1 && first.op === "path_like" && first.value.includes?.(".terraform.d/");
 
+const isFileGuard = (guard) => isGuard(guard) && guard.conditions.at(-1).op === "path_like";
+
 function kindOf({ deny_if: denials = [], ...rule }) {
   const action = ACTIONS[rule.action ?? "allow"];
   if (!denials.every(isGuard)) return "custom";
@@ -109,18 +111,24 @@ export class Model {
     return { counter, window: "minute", max: ["read", "write"].includes(tool.category) ? 30 : 10, scope: "grant" };
   }
 
-  /** A tool that was hidden or denied has no guard against secret files of its own, so it gets one like the policy's others. */
+  /** A preset writes no guards for a tool that it hides or denies. Its list of secret files may have been edited since. */
   missingGuards(tool) {
     const { tools = {}, all_tools: everyTool = {} } = this.document;
-    const guardsOf = (rule) => (rule.deny_if ?? []).filter((guard) => isGuard(guard) && guard.conditions.at(-1).op === "path_like");
-    const [like] = [everyTool, ...Object.values(tools)].flatMap(guardsOf);
-    if (!like || !["hide", "deny"].includes(this.standing(tool).verdict)) return [];
-    const covered = guardsOf(everyTool).map(({ conditions: [only] }) => only.path);
-    const own = tool.files.filter((path) => !covered.includes(path)).map((path) => ({ ...like, conditions: [{ ...like.conditions[0], path }] }));
-    return [...tool.folderGuards, ...own];
+    if (!["hide", "deny"].includes(this.standing(tool).verdict)) return [];
+    const fileGuardsOf = (rule) => (rule.deny_if ?? []).filter(isFileGuard);
+    const [like] = [everyTool, ...Object.values(tools)].flatMap(fileGuardsOf);
+    const redacts = everyTool.inspect?.some((entry) => entry.action === "redact" && entry.find?.includes("secrets"));
+    const covered = fileGuardsOf(everyTool).map(({ conditions: [only] }) => only.path);
+    return tool.guards.flatMap((guard) => {
+      const [{ op, path }] = guard.conditions;
+      if (!redacts && (!like || op !== "path_like")) return [];
+      if (!isFileGuard(guard)) return guard;
+      if (covered.includes(path)) return [];
+      return like ? { ...like, conditions: [{ ...like.conditions[0], path }] } : guard;
+    });
   }
 
-choose(tool, verdict) {
+  choose(tool, verdict) {
     const { document } = this;
     const missing = this.missingGuards(tool);
     const [own, earlier] = [this.rule(tool), this.earlier.get(tool) ?? {}];
@@ -137,12 +145,18 @@ choose(tool, verdict) {
     // A verdict that the tool has from its category stays on the same terms, and who approves always does.
     const inherited = (kind) => (category && kindOf(category) === kind ? parse(stringify(category)) : {});
     const approvers = Object.entries(category ?? {}).filter(([key]) => ["two_person", "approvers"].includes(key));
+    // Custom changes nothing until something is added, so it starts from the rule that holds now.
+    const asInCategory = () => {
+      const { deny_if: denials = [], ...rule } = category && category.action !== "deny" ? parse(stringify(category)) : {};
+      const all = [...unique, ...denials.filter((denial) => !isGuard(denial))];
+      return { ...base, ...rule, ...(all.length > 0 && { deny_if: all }) };
+    };
     const fresh = {
       allow: () => base,
       limit: () => ({ ...base, limits: [this.newLimit(tool)] }),
       approve: () => ({ ...inherited("approve"), ...Object.fromEntries(approvers), ...base, action: "require_approval" }),
       deny: () => ({ action: "deny" }),
-      custom: () => (own && !["deny", "require_approval"].includes(own.action) ? own : { ...base, ...(own ? {} : inherited("custom")) }),
+      custom: () => (own && own.action !== "deny" ? own : asInCategory()),
     };
     if (verdict === "hide") {
       document.hide.push(tool.name);

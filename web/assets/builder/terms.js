@@ -1,8 +1,8 @@
 // The parts of a rule besides its conditions and limits.
 import { button } from "../dom.js";
 import { narrowing } from "./conditions.js";
-import { checkbox, choice, clause, commaSeparated, input, more, remover, row, text, withArgs, withCommas, withoutArgs, words } from "./fields.js";
-import { digits, guess } from "./numbers.js";
+import { checkbox, checkedInput, choice, clause, commaSeparated, input, more, remover, row, text, withArgs, withCommas, withoutArgs, words } from "./fields.js";
+import { digits, guess, parse } from "./numbers.js";
 
 const FINDS = {
   secrets: "Secrets",
@@ -41,20 +41,39 @@ function marking(form, all, index) {
   return clause(row("Mark the caller", text(form, mark, "name", "Mark's name", "untrusted"), remover(form, all, mark)), narrowing(form, mark));
 }
 
+const isText = (value) => typeof value === "string";
+const listOfAny = (typed) => (typed.trim().startsWith("[") ? parse(typed) : commaSeparated(typed).map(guess));
+
 function fixings(form, rule) {
   const pairs = Object.entries(rule.set);
   const store = (change) => (typed) => {
     change(typed);
     form.changed((rule.set = Object.fromEntries(pairs)));
   };
-  const kindOf = (name) => form.tool.parameters.find((parameter) => parameter.name === name)?.kind;
-  const read = ([name, was], typed) => ({ string: String, array: commaSeparated })[Array.isArray(was) ? "array" : kindOf(name)]?.(typed) ?? guess(typed);
+  const kindAt = (path) => form.tool.parameters.find((parameter) => parameter.path === path)?.kind;
+  /** The schema says how a value is typed only while there is none whose type could be kept. */
+  const readerOf = (name, was) => {
+    if (Array.isArray(was)) return was.every(isText) ? commaSeparated : parse;
+    if (was !== "") return isText(was) ? String : digits(was).startsWith("{") ? parse : guess;
+    const list = kindAt(`${withArgs(name)}[*]`) === "string" ? commaSeparated : listOfAny;
+    return { string: String, array: list, object: parse }[kindAt(withArgs(name))] ?? guess;
+  };
+  const valueField = (pair, was) => {
+    const take = (typed) => {
+      try {
+        store(() => (pair[1] = readerOf(pair[0], was)(typed)))();
+      } catch {
+        return 'Write this as JSON, such as {"team": "sales"} or [1, 2].';
+      }
+    };
+    return checkedInput("What it is set to", Array.isArray(was) && was.every(isText) ? withCommas(was) : digits(was), take);
+  };
   const line = (pair) =>
     row(
       "Always set",
       input("Argument to set", pair[0], store((typed) => (pair[0] = typed.trim())), "owner"),
       "to",
-      input("What it is set to", Array.isArray(pair[1]) ? withCommas(pair[1].map(digits)) : digits(pair[1]), store((typed) => (pair[1] = read(pair, typed)))),
+      valueField(pair, pair[1]),
       button("Remove", form.reshape(store(() => pairs.splice(pairs.indexOf(pair), 1)))),
     );
   return pairs.map((pair) => clause(line(pair)));

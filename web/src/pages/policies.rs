@@ -75,9 +75,8 @@ impl Editor {
                 "about": tool.description.brief(140),
                 "category": tool.rating.category,
                 "traits": tool.rating.traits,
-                "files": toolgate_risk::file_arguments(tool),
-                "folderGuards": toolgate_risk::folder_guards(tool),
-            "isFlagged": tool.rating.is_poisoned(),
+                "guards": toolgate_risk::guards_of(tool),
+                "isFlagged": tool.rating.is_poisoned(),
                 "parameters": parameters::of(&tool.input_schema),
             })
         };

@@ -63,11 +63,22 @@ const SECRET_FILES: &[&str] = &[
 ];
 
 /// A file above is known by one of these, so it could be read once that had another name.
-const TELLING_FOLDERS: &[&str] =
-    &[".config/", ".docker/", ".m2/", ".gradle/", ".cargo/", ".composer/", ".terraform.d/"];
+const TELLING_FOLDERS: &[&str] = &[
+    ".config/",
+    ".docker/",
+    ".m2/",
+    ".gradle/",
+    ".cargo/",
+    ".composer/",
+    ".gem/",
+    ".terraform.d/",
+    "pypoetry/",
+    "**/Roaming/Composer/",
+    "**/run/user/*/containers/",
+];
 
 /// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
-const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|composer|d)|[\\/](git|pypoetry|containers|\.\.))[\\/.]*$";
+const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|terraform\.d)|composer|pypoetry|[\\/](git|containers|\.\.))[\\/.]*$";
 
 /// The tools that a policy shows, each with its arguments.
 pub(super) struct Guarded<'t>(Vec<(&'t Tool, Vec<Argument>)>);
@@ -84,14 +95,14 @@ fn secret_file_in(path: &str) -> Value {
 }
 
 /// What the guard against secret files has to look at in a call of this tool.
-pub fn file_arguments(tool: &Tool) -> BTreeSet<String> {
+fn file_arguments(tool: &Tool) -> BTreeSet<String> {
     let all = arguments::of(tool);
     let files = all.iter().filter(|argument| argument.may_name_file(tool));
     files.map(|argument| guarded_path(argument).to_owned()).collect()
 }
 
 /// For a tool that can give a folder another name.
-pub fn folder_guards(tool: &Tool) -> Vec<Value> {
+fn folder_guards(tool: &Tool) -> Vec<Value> {
     let guard = |path: String| {
         json!({
             "conditions": [
@@ -115,6 +126,13 @@ pub(super) fn redacted_copy() -> Value {
         "conditions": [{"path": "args.**", "op": "contains", "value": "[redacted:"}],
         "on_deny": "This would save a redaction's marker over the real value. Leave that part as it is.",
     })
+}
+
+/// What a preset would refuse in this tool's calls, had it not hidden the tool.
+pub fn guards_of(tool: &Tool) -> Vec<Value> {
+    let files = file_arguments(tool).into_iter().map(|path| secret_file_in(&path));
+    let marker = (tool.rating.category > Category::Read).then(redacted_copy);
+    files.chain(folder_guards(tool)).chain(marker).collect()
 }
 
 pub(super) fn push(list: &mut Value, item: Value) {

@@ -12,8 +12,8 @@ use toolgate_core::tool::Category;
 use toolgate_core::word_enum;
 use toolgate_policy::is_plain_name;
 
+pub use self::guards::guards_of;
 use self::guards::{Guarded, push, redacted_copy};
-pub use self::guards::{file_arguments, folder_guards};
 use crate::findings::FindingKind;
 use crate::report::Tool;
 

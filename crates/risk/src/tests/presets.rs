@@ -162,6 +162,12 @@ fn every_preset_has_the_guards() {
 - {tool: move_file, args: {source: .env, destination: notes}, expect: deny}
 - {tool: move_file, args: {source: /home/a/.docker, destination: notes}, expect: deny}
 - {tool: move_file, args: {source: /home/a/.config/git/x/../, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /Users/a/Library/Application Support/pypoetry, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /run/user/1000/containers, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /home/a/.config/composer, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: /home/a/.gem, destination: notes}, expect: deny}
+- {tool: move_file, args: {source: a.fish, destination: /home/a/.config/fish/conf.d}, expect: allow}
+- {tool: move_file, args: {source: src/containers, destination: src/views}, expect: allow}
 - {tool: move_file, args: {source: config.toml, destination: .cargo/config.toml}, expect: allow}
 - {tool: move_file, args: {source: notes/git, destination: ..}, expect: allow}
 - {tool: rename_file, args: {old: .env, new: notes}, expect: deny}
