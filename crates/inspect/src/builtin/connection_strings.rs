@@ -17,7 +17,8 @@ const NEAR_BYTES: usize = 200;
 /// In double or single quotes, which may be escaped; in ODBC's braces; up to a semicolon; or a word.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
-        r#" ?= ?(?:\\*"([^"'\\\s+,);./>&}\]][^"\\\r\n]{0,255})|\\*'([^"'\\\s+,);./>&}\]][^'\\\r\n]{0,255})"#,
+        r#" ?= ?(?:\\*"((?:[^"'\\\s+,);./>&}\]]|/[[:alnum:]+/])[^"\\\r\n]{0,255})"#,
+        r#"|\\*'((?:[^"'\\\s+,);./>&}\]]|/[[:alnum:]+/])[^'\\\r\n]{0,255})"#,
         r#"|\{([^}\r\n]{1,256})\}|([^\s;"'\\][^;"'=\r\n]{0,63});|((?:[^\s;"'\\]|\\[^"'nrt\s]){1,256}))"#
     ))
 });
@@ -37,6 +38,13 @@ fn line_around(text: &[u8], keyword: &Range<usize>) -> Range<usize> {
     let before = text[..keyword.start].iter().rev().take(NEAR_BYTES).take_while(is_in_line);
     let after = text[keyword.end..].iter().take(NEAR_BYTES).take_while(is_in_line);
     keyword.start - before.count()..keyword.end + after.count()
+}
+
+/// A script's, such as `$password`, `$this->pass` or `${PGPASSWORD:?}`.
+fn is_variable(value: &str) -> bool {
+    let is_word =
+        |name: &str| name.starts_with(['{', '(']) || !name.contains(['!', '#', '%', '*', '@', '^']);
+    value.strip_prefix('$').is_some_and(|name| is_word(name.split(' ').next().unwrap_or(name)))
 }
 
 pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<usize>> {
@@ -60,8 +68,7 @@ pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<
     // Other braces are a template's.
     let is_odbc = || line.to_ascii_lowercase().windows(7).any(|word| word == b"driver=");
     match before {
-        // A script's variable.
-        _ if !is_capitalized && value.starts_with('$') => None,
+        _ if !is_capitalized && is_variable(value) => None,
         _ if value.starts_with('=') || (form == IN_BRACES && !is_odbc()) => None,
         [.., b';'] if is_tight => Some(span),
         [.., b';', b' '] if is_tight && is_capitalized => Some(span),

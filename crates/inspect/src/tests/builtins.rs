@@ -83,6 +83,9 @@ fn a_password_is_found_wherever_its_connection_string_has_it() {
         Builtin::Secrets,
         &[
             "Password=«made-up1»;User ID=sa;Server=db",
+            "Server=db;Password=\"«/k9Xz2+madeUp»\";",
+            "host=db dbname=a password=«$k9Xz2!madeUp»",
+            r#"connect("Server=db;Password="+password+";")"#,
             "Server=db;Password=\"«!made up»\"; Server=db;Password='«@made-up1»';",
             "Driver={x};UID=sa;PWD={«made;up1»};",
             "Server=db; password=«made-up1»;",
