@@ -45,9 +45,9 @@ pub struct Discovery {
     /// `None` where the server offers prompts, and didn't list them.
     pub prompts: Option<Vec<ToolDefinition>>,
     pub instructions: Option<ToolDefinition>,
-    /// These two are found out only by [`discover_fully`]. `None` where the resources weren't listed.
+    /// These two are found out only by [`discover_fully`]. `None` where the server didn't say.
     pub resources: Option<Resources>,
-    pub refuses_legacy: bool,
+    pub refuses_legacy: Option<bool>,
     pub warnings: Vec<String>,
 }
 
@@ -200,7 +200,7 @@ async fn discover_at(
     };
     let mut outcome = tokio::time::timeout(limits.timeout, work).await;
     if let (Ok(Ok(discovery)), true) = (&mut outcome, is_full) {
-        let _ = tokio::time::timeout(limits.timeout / 5, client.complete(discovery, limits)).await;
+        client.complete(discovery, limits).await;
     }
     client.channel.close().await;
     outcome.unwrap_or(Err(DiscoveryError::Timeout(limits.timeout)))

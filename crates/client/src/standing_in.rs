@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use serde_json::value::RawValue;
+use tokio::time::timeout;
 use toolgate_core::json::Json;
 use toolgate_core::toolbox::Resources;
 use toolgate_mcp::LEGACY_VERSIONS;
@@ -70,15 +71,20 @@ impl<C: Channel> Client<C> {
 
     /// No failure here is worth losing the tools over.
     pub(crate) async fn complete(&mut self, found: &mut Discovery, limits: DiscoveryLimits) {
-        found.resources = self.resources(found, limits).await;
+        let time = limits.timeout / 5;
+        found.resources = timeout(time, self.resources(found, limits)).await.ok().flatten();
+        found.refuses_legacy = Some(false);
         // Servers of both eras often name only the modern one.
         if self.is_modern
             && !found.protocol_versions.iter().any(|own| LEGACY_VERSIONS.contains(&&**own))
         {
-            found.refuses_legacy = match self.open_legacy().await {
-                Err(DiscoveryError::Rpc { .. }) => true,
-                Err(DiscoveryError::Status(status)) => matches!(status.as_u16(), 400 | 404 | 405),
-                _ => false,
+            found.refuses_legacy = match timeout(time, self.open_legacy()).await {
+                Ok(Ok(_)) => Some(false),
+                Ok(Err(DiscoveryError::Rpc { .. })) => Some(true),
+                Ok(Err(DiscoveryError::Status(status))) => {
+                    matches!(status.as_u16(), 400 | 404 | 405).then_some(true)
+                }
+                _ => None,
             };
         }
     }

@@ -19,13 +19,16 @@ impl Ledger {
         answer.ok_or(Error::NotReady)
     }
 
-    /// Each is empty if it isn't known.
+    /// Each is empty if it isn't known. One that is past half its day gets a new one.
     pub async fn recall_sessions(
         &self,
         org: OrgId,
         names: &[String],
     ) -> Result<Vec<String>, Error> {
-        self.conversations(org.shard(), |command| command.arg("recall").arg(names)).await
+        self.conversations(org.shard(), |command| {
+            command.arg(&["recall", &org.to_string()]).arg(SESSION_BYTES_AN_HOUR).arg(names)
+        })
+        .await
     }
 
     /// Keeps `new` for a day if `expected` is there, and gives what is there now. An empty text is
@@ -37,7 +40,10 @@ impl Ledger {
         [expected, new]: [&str; 2],
     ) -> Result<Option<String>, Error> {
         let swapping = self.conversations(org.shard(), |command| {
-            command.arg(&["swap", name, expected, new, &org.to_string()]).arg(SESSION_BYTES_AN_HOUR)
+            command
+                .arg(&["swap", &org.to_string()])
+                .arg(SESSION_BYTES_AN_HOUR)
+                .arg(&[name, expected, new])
         });
         Ok(swapping.await?.pop())
     }
@@ -45,7 +51,7 @@ impl Ledger {
     /// It waits for a minute. False if the organization is past its allowance.
     pub async fn post_mail(&self, org: OrgId, inbox: &str, letter: &str) -> Result<bool, Error> {
         let posting = self.conversations(org.shard(), |command| {
-            command.arg(&["post", inbox, letter, &org.to_string()]).arg(MAIL_BYTES_A_MINUTE)
+            command.arg(&["post", &org.to_string()]).arg(MAIL_BYTES_A_MINUTE).arg(&[inbox, letter])
         });
         Ok(!posting.await?.is_empty())
     }

@@ -8,6 +8,7 @@ use crate::{Overloaded, Tenant};
 #[derive(Default)]
 pub(crate) struct Usage {
     requests: AtomicUsize,
+    listeners: AtomicUsize,
     bytes: AtomicUsize,
 }
 
@@ -15,6 +16,13 @@ pub(crate) struct Usage {
 pub struct Lease {
     tenant: Arc<Tenant>,
     bytes: usize,
+    is_listener: bool,
+}
+
+impl Usage {
+    fn count(&self, is_listener: bool) -> &AtomicUsize {
+        if is_listener { &self.listeners } else { &self.requests }
+    }
 }
 
 impl Tenant {
@@ -22,9 +30,18 @@ impl Tenant {
         self.usage.requests.load(Relaxed)
     }
     pub fn open(self: &Arc<Self>) -> Result<Lease, Overloaded> {
+        self.lease(false)
+    }
+
+    /// For a stream that the replica keeps open to a server. They are counted apart, so idle ones turn no call away.
+    pub fn listen(self: &Arc<Self>) -> Result<Lease, Overloaded> {
+        self.lease(true)
+    }
+
+    fn lease(self: &Arc<Self>, is_listener: bool) -> Result<Lease, Overloaded> {
         let limit = self.replica.limits.open_requests;
-        let others = self.usage.requests.fetch_add(1, Relaxed);
-        let lease = Lease { tenant: self.clone(), bytes: 0 };
+        let others = self.usage.count(is_listener).fetch_add(1, Relaxed);
+        let lease = Lease { tenant: self.clone(), bytes: 0, is_listener };
         if others < limit { Ok(lease) } else { Err(Overloaded::Requests(limit)) }
     }
 }
@@ -58,6 +75,6 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let _ = self.hold(0);
-        self.tenant.usage.requests.fetch_sub(1, Relaxed);
+        self.tenant.usage.count(self.is_listener).fetch_sub(1, Relaxed);
     }
 }

@@ -364,3 +364,43 @@ async fn a_listen_ends_when_its_legacy_server_has_forgotten_the_session() {
         assert!(last["method"].is_null(), "{last}");
     }
 }
+
+#[tokio::test]
+async fn a_server_of_both_eras_lists_no_output_schema_that_a_legacy_client_refuses() {
+    let listing = with(tool("ok", "Gets things."), &json!({"outputSchema": {"type": "array"}}));
+    let upstream = Upstream::start(vec![listing]).await;
+    upstream.speak(&[MODERN, "2025-11-25"]);
+    let Boxed { proxy, .. } = &Boxed::of(stack(), vec![upstream], &[allow()]).await;
+    assert!(!proxy.list().await.expect(200).text.contains("outputSchema"));
+    assert_contains(
+        send(posting_modern(proxy, "tools/list", json!({}))).await.text,
+        "outputSchema",
+    );
+}
+
+#[tokio::test]
+async fn a_probe_that_fails_says_nothing_of_a_servers_era() {
+    let (boxed, [_, (proxy, tool)]) = both_ways(true).await;
+    let Member { upstream, server, .. } = &boxed.members[0];
+    upstream.on(|seen| seen.is("initialize").then(|| raw(503, &[], "")));
+    boxed.org.post(&format!("/servers/{server}/refresh"), json!({})).await.expect(200);
+    let session = proxy.initialize().await;
+    assert!(send(proxy.posting(call(tool)).header("mcp-session-id", session)).await.ran());
+}
+
+#[tokio::test]
+async fn an_answer_that_the_server_refuses_fails_its_call() {
+    let (boxed, [(proxy, name), _]) = both_ways(false).await;
+    let upstream = &boxed.members[0].upstream;
+    let mut streams = upstream.streaming(|seen| seen.is("tools/call"));
+    let asking = send(posting_modern(&proxy, "tools/call", json!({"name": name})));
+    let (first, _open) = tokio::join!(asking, async {
+        let stream = streams.recv().await.unwrap();
+        stream.send(event(with(question(), &json!({"id": 0})))).unwrap();
+        stream
+    });
+    upstream.on(|_| Some(raw(503, &[], "")));
+    let answers = json!({"question": {"action": "accept"}});
+    let again = json!({"name": name, "requestState": first["result"]["requestState"], "inputResponses": answers});
+    assert_contains(send(posting_modern(&proxy, "tools/call", again)).await.text, "HTTP 503");
+}

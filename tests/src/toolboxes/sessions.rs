@@ -151,3 +151,66 @@ async fn killing_a_replica_costs_only_the_calls_that_it_had_open() {
     );
     assert!(a.got("tools/call").is_empty());
 }
+
+#[tokio::test]
+async fn a_session_that_is_refused_with_400_in_plain_text_is_replaced() {
+    let boxed = Boxed::new(&[allow()]).await;
+    assert!(boxed.proxy.call("a_ok", json!({})).await.ran());
+    let lost = boxed.members[0].got("tools/call")[0].headers["mcp-session-id"].clone();
+    boxed.members[0].upstream.on(move |seen| {
+        let is_lost = seen.headers.get("mcp-session-id") == Some(&lost);
+        is_lost.then(|| raw(400, &[], "Bad Request: No valid session ID provided"))
+    });
+    assert!(boxed.proxy.call("a_ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn streams_that_only_listen_to_members_leave_room_for_calls() {
+    let boxed = Boxed::new(&[allow()]).await;
+    let replica = stack().replica("gateway", &[("TOOLGATE_MAX_OPEN_REQUESTS", "4")]).ready();
+    let proxy = boxed.proxy.through(&replica.url);
+    let _streams = boxed.members[0].upstream.streaming(|seen| seen.method == Method::GET);
+    for _ in 0..8 {
+        let answer = in_session(&proxy, &proxy.initialize().await, call("a_ok")).await;
+        assert!(answer.ran(), "{}", answer.text);
+    }
+}
+
+#[tokio::test]
+async fn a_members_stream_is_opened_again_after_429() {
+    let (boxed, opened) = (Boxed::new(&[allow()]).await, Arc::new(AtomicUsize::new(0)));
+    let count = opened.clone();
+    boxed.members[0].upstream.on(move |seen| {
+        (seen.method == Method::GET && count.fetch_add(1, SeqCst) == 0).then(|| raw(429, &[], ""))
+    });
+    assert!(boxed.proxy.call("a_ok", json!({})).await.ran());
+    eventually("a second try", async || (opened.load(SeqCst) > 1).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_session_outlasts_its_day_while_its_client_listens() {
+    let stack = Stack::start(&[]);
+    let upstream = Upstream::start(vec![tool("ok", "Gets a thing.")]).await;
+    let boxed = Boxed::of(&stack, vec![upstream], &[allow()]).await;
+    let session = boxed.proxy.initialize().await;
+    assert!(in_session(&boxed.proxy, &session, call("a_ok")).await.ran());
+    // Moves the end of each session this many hours sooner, and gives the hours that are then left.
+    let age = async |hours: i64| -> i64 {
+        let script = "for _, key in ipairs(redis.call('KEYS', '*expiring')) do
+            for _, name in ipairs(redis.call('HKEYS', key)) do
+              if string.find(name, '^session:') then
+                local ends, rest = string.match(redis.call('HGET', key, name), '^(%d+)(.*)$')
+                ends = ends - ARGV[1] * 3600000
+                redis.call('HSET', key, name, string.format('%d', ends) .. rest)
+                return (ends / 1000 - redis.call('TIME')[1]) / 3600
+              end
+            end
+          end";
+        let mut redis = stack.redis().await;
+        redis::cmd("EVAL").arg(script).arg(0).arg(hours).query_async(&mut redis).await.unwrap()
+    };
+    assert!(age(20).await <= 4);
+    let _listening =
+        Events::open(boxed.proxy.request(Method::GET).header("mcp-session-id", &session)).await;
+    eventually("a new day", async || (age(0).await >= 23).then_some(())).await;
+}

@@ -196,7 +196,7 @@ impl ControlPlane {
                 .and_then(|found| found.resources.as_ref())
                 .map(serde_json::to_string)
                 .transpose()?,
-            found.map(|found| found.refuses_legacy),
+            found.and_then(|found| found.refuses_legacy),
         );
         if storing.fetch_one(change.db()).await? {
             super::republish(change, id).await?;

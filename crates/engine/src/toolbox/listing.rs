@@ -36,8 +36,8 @@ fn as_listed<'t>(tool: &'t Shown, context: &Context, is_modern: bool) -> Cow<'t,
     if let Some(amended) = amend_schemas(context, tool.own.name(), Json::edited(&json)) {
         json = amended.into();
     }
-    let may_differ = !is_modern && context.target.eras.is_modern_for(false);
-    may_differ.then(|| eras::legacy_tool(Json::edited(&json))).flatten().map_or(json, Cow::Owned)
+    // A server of both eras is stored with its modern definitions too.
+    (!is_modern).then(|| eras::legacy_tool(Json::edited(&json))).flatten().map_or(json, Cow::Owned)
 }
 
 impl View {

@@ -61,9 +61,9 @@ fn is_unspaced(c: char) -> bool {
     ('\u{3040}'..='\u{9fff}').contains(&c)
 }
 
-/// In lower case, with names split at their separators and their capitals.
+/// In lower case, with names split at their separators and their capitals. `GitHub` is one word too.
 fn visit_words(text: &str, mut visit: impl FnMut(&str)) {
-    let (mut word, mut before) = (String::new(), ' ');
+    let (mut word, mut before, mut unsplit) = (String::new(), ' ', String::new());
     for c in text[..text.floor_char_boundary(BYTES_READ)].chars().chain([' ']) {
         if is_unspaced(c) && is_unspaced(before) {
             word = String::from_iter([before, c]);
@@ -75,6 +75,11 @@ fn visit_words(text: &str, mut visit: impl FnMut(&str)) {
         {
             if !word.is_empty() && !is_filler(&word) {
                 visit(&word);
+            }
+            if c.is_uppercase() && before.is_lowercase() {
+                unsplit.push_str(&word);
+            } else if !unsplit.is_empty() {
+                visit(&(std::mem::take(&mut unsplit) + &word));
             }
             word.clear();
         }
@@ -175,5 +180,16 @@ impl Index {
         let mut matching = Vec::from_iter((0..self.documents).filter(|at| scores[*at] > 0.0));
         matching.sort_by(|one, other| scores[*other].total_cmp(&scores[*one]));
         matching.into_iter()
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_name_with_capitals_inside_is_found_however_it_is_typed() {
+    let about = |text: &str| std::array::from_fn(|_| text.to_owned());
+    let index =
+        Index::new(["Lists YouTube videos", "github issues"].map(about).into_iter()).unwrap();
+    for (query, found) in [("youtube", 0), ("tube", 0), ("GitHub", 1)] {
+        assert_eq!(Vec::from_iter(index.search(query)), [found], "{query}");
     }
 }

@@ -133,6 +133,11 @@ impl ReplyBody {
             && self.silence.take().is_some()
         {
             *deadline = Instant::now() + time;
+        } else if let Reading::Made(made) = &mut self.reading
+            && let Made::Frames(_, others) = &mut **made
+        {
+            // Whatever makes them sees that, and cancels the call if it is still open.
+            others.close();
         }
     }
 

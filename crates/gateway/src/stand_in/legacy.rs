@@ -160,7 +160,7 @@ pub(super) async fn take_answer(party: &Party, body: &Bytes) -> Result<Answer, S
             let mut asking = party.at_servers().into_iter().filter(|at| !at.is_paused());
             if let Some(asking) = asking.find(|at| at.ledger.route.server.id == server) {
                 asking
-                    .tell(&session, Some(with_members(Json::edited(&whole), &[("id", Some(&id))])))
+                    .answer(&session, with_members(Json::edited(&whole), &[("id", Some(&id))]))
                     .await?;
             }
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolgate_core::json::Json;
 use toolgate_engine::ledger::NoAccess;
@@ -37,6 +37,11 @@ enum Stream {
     Session(Stored),
     /// A modern server's, for these notifications.
     Listen(Value),
+}
+
+fn is_passing(status: StatusCode) -> bool {
+    [StatusCode::REQUEST_TIMEOUT, StatusCode::CONFLICT, StatusCode::TOO_MANY_REQUESTS]
+        .contains(&status)
 }
 
 impl Party {
@@ -166,6 +171,7 @@ impl Party {
             match opening {
                 Ok(mut reader) if reader.status.is_success() => {
                     has_heard = true;
+                    let since = Instant::now();
                     let hearing = async {
                         while let Ok(Some(Heard::Initiated(said))) = reader.next().await {
                             self.pass_on(said, &stream).await;
@@ -175,10 +181,12 @@ impl Party {
                         () = hearing => {}
                         _ = self.ledger.gateway.watcher.ended(&self.ledger.route) => {}
                     }
+                    // Proxies cut a stream that has been idle, which is no reason to stay away.
+                    if since.elapsed() > retry {
+                        retry = FIRST_RETRY;
+                    }
                 }
-                Ok(reader)
-                    if reader.status.is_client_error() && reader.status != StatusCode::CONFLICT =>
-                {
+                Ok(reader) if reader.status.is_client_error() && !is_passing(reader.status) => {
                     return;
                 }
                 Err(Setback::SessionLost) => {

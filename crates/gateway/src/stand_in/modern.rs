@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 use toolgate_core::json::Json;
 use toolgate_core::token::random_secret;
@@ -16,6 +18,7 @@ use super::conversation::{Conversation, Turn};
 use super::mail::{Inbox, Letter};
 use super::party::Party;
 use super::reader::Initiated;
+use super::sessions::Stored;
 use super::{Answer, Frames, Setback};
 
 const KEY: &str = "question";
@@ -98,15 +101,27 @@ async fn ask(
     }
 }
 
+/// A person may take so long over a form that the credential has been renewed.
+async fn hand_over(mut party: Party, session: Stored, answer: String) -> Result<(), Setback> {
+    if let Ok(current) = party.ledger.current().await
+        && current.route.server.uri == party.ledger.route.server.uri
+    {
+        party.ledger = current;
+    }
+    party.answer(&session, answer).await
+}
+
 pub(super) async fn relay(mut conversation: Conversation, frames: Frames) {
     let (party, first_id) = (conversation.party.clone(), conversation.wish.id.clone());
     let mut round = Round::Here(frames);
+    let mut answers = FuturesUnordered::new();
     loop {
         let turn = {
             let mut hearing = pin!(conversation.next());
             loop {
                 tokio::select! {
                     turn = &mut hearing => break turn,
+                    Some(Err(setback)) = answers.next() => break Err(setback),
                     () = round.left() => return,
                     () = sleep(SIGN_OF_LIFE_EVERY) => round.send(&party, Letter::Waiting).await,
                 }
@@ -122,7 +137,11 @@ pub(super) async fn relay(mut conversation: Conversation, frames: Frames) {
                 let Some((next, answer)) = ask(&party, &first_id, round, &said).await else {
                     return;
                 };
-                party.tell_later(session.stored.clone(), Some(rpc::result_reply(id, answer)));
+                answers.push(hand_over(
+                    party.clone(),
+                    session.stored.clone(),
+                    rpc::result_reply(id, answer),
+                ));
                 round = next;
             }
             Ok(Turn::Activity) => {
@@ -149,7 +168,7 @@ pub(super) fn go_on(party: Party, id: &str, state: &str, answers: Option<String>
         let round = Round::Here(frames.clone());
         loop {
             let letter = tokio::select! {
-                            letter = timeout(GONE_AFTER, inbox.next()) => letter,
+                letter = timeout(GONE_AFTER, inbox.next()) => letter,
                 () = frames.closed() => {
                     party.post(&holder, &Letter::Left).await;
                     return;

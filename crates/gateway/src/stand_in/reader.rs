@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use memchr::memmem::find;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use toolgate_core::effort;
@@ -25,6 +26,8 @@ const RESUME_AFTER: Duration = Duration::from_millis(200);
 const RESUME_WITHIN: Duration = Duration::from_secs(10);
 /// What the TypeScript SDK's examples answer for a session that they don't know, under HTTP 400.
 const TRANSPORT_ERROR: i64 = -32000;
+/// What the Python SDK's earlier releases answer, as plain text.
+const NO_SUCH_SESSION: &[u8] = b"No valid session ID";
 
 /// A server's request or notification. Its id and its parameters are JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -140,7 +143,9 @@ impl Reader {
         id: Option<&str>,
         body: Option<Bytes>,
     ) -> Result<Box<Self>, Setback> {
-        let lease = ledger.context().tenant.open().map_err(Setback::not_sent)?;
+        let tenant = &ledger.context().tenant;
+        let lease = if id.is_some() { tenant.open() } else { tenant.listen() };
+        let lease = lease.map_err(Setback::not_sent)?;
         let mut reader = Box::new(Self {
             ledger: ledger.clone(),
             id: id.map(str::to_owned),
@@ -195,14 +200,17 @@ impl Reader {
         Failure(if never_ran { Ending::REJECTED } else { ending }, why)
     }
 
+    /// Some servers answer 400 for a session that they don't know, where the specification has 404.
+    fn may_have_lost_session(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST && self.has_session() && self.last_event.is_none()
+    }
+
     /// `None` after the response. A stream that ends before that is resumed, if the server allows.
     pub async fn next(&mut self) -> Result<Option<Heard>, Setback> {
         while !self.is_done {
             match self.ready.pop_front() {
                 Some(Heard::Response(Response { error_code: Some(TRANSPORT_ERROR), .. }))
-                    if self.status == StatusCode::BAD_REQUEST
-                        && self.has_session()
-                        && self.last_event.is_none() =>
+                    if self.may_have_lost_session() =>
                 {
                     return Err(Setback::SessionLost);
                 }
@@ -216,6 +224,11 @@ impl Reader {
                 None => {}
             }
             match self.body.next().await.map_err(|failure| self.turned_away(failure))? {
+                Some(Frame::Message { data: Some(data), .. })
+                    if self.may_have_lost_session() && find(&data, NO_SUCH_SESSION).is_some() =>
+                {
+                    return Err(Setback::SessionLost);
+                }
                 Some(Frame::Message { data, event }) => {
                     if let Some(id) = &event.id {
                         self.last_event =

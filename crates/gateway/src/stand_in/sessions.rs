@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::future::join_all;
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use moka::future::Cache;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -31,6 +31,7 @@ const IDLE: Duration = Duration::from_secs(60);
 const WATCH_FOR: Duration = Duration::from_secs(300);
 /// For a request of the gateway's own.
 const ANSWER_TIME: Duration = Duration::from_secs(30);
+const OPENING_TIME: Duration = ANSWER_TIME.saturating_add(Duration::from_secs(5));
 const MOST_SUBSCRIPTION_BYTES: usize = 16 << 10;
 const MOST_SWAPS: usize = 32;
 /// In place of a client session's level of logging.
@@ -75,6 +76,13 @@ fn unreachable(_: toolgate_ledger::Error) -> Setback {
     Setback::not_sent(Unavailable::Unreachable)
 }
 
+fn late(method: &str) -> Setback {
+    let limit = ANSWER_TIME.as_secs();
+    Setback::not_sent(format!(
+        "The server did not answer `{method}` within the limit of {limit} s."
+    ))
+}
+
 impl Sessions {
     pub fn new() -> Self {
         Self {
@@ -108,20 +116,35 @@ impl Stored {
 }
 
 impl Party {
-    /// For a message whose response, if it has one, is of no use.
-    pub async fn tell(&self, session: &Stored, message: Option<String>) -> Result<(), Setback> {
+    /// For a message whose response, if it has one, is of no use. Gives the status, unless that is late.
+    async fn tell(
+        &self,
+        session: &Stored,
+        message: Option<String>,
+    ) -> Result<Option<StatusCode>, Setback> {
         let method = if message.is_some() { Method::POST } else { Method::DELETE };
         let mut all = session.headers();
         for name in &self.ledger.route.server.pass_headers {
             all.extend(self.trace.get(name).map(|value| (name.clone(), value.clone())));
         }
         let telling = async {
-            let (_, body) =
+            let (head, body) =
                 self.ledger.dial(method, all, message.unwrap_or_default().into()).await?;
             let _ = axum::body::to_bytes(Body::new(body), 64 << 10).await;
-            Ok(())
+            Ok(Some(head.status))
         };
-        timeout(ANSWER_TIME, telling).await.unwrap_or(Ok(()))
+        timeout(ANSWER_TIME, telling).await.unwrap_or(Ok(None))
+    }
+
+    /// The server's call waits for it, so one that is lost is a failure.
+    pub async fn answer(&self, session: &Stored, answer: String) -> Result<(), Setback> {
+        match self.tell(session, Some(answer)).await? {
+            Some(StatusCode::UNAUTHORIZED) => Err(Setback::Unauthorized),
+            Some(status) if !status.is_success() => Err(Setback::not_sent(format!(
+                "The server refused the answer to its question, with HTTP {status}."
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn tell_later(&self, session: Stored, message: Option<String>) {
@@ -149,13 +172,7 @@ impl Party {
             let result = reader.response().await?.into_result(method)?;
             Ok((reader, result))
         };
-        let late = || {
-            format!(
-                "The server did not answer `{method}` within the limit of {} s.",
-                ANSWER_TIME.as_secs()
-            )
-        };
-        match timeout(ANSWER_TIME, asking).await.map_err(|_| Setback::not_sent(late()))? {
+        match timeout(ANSWER_TIME, asking).await.map_err(|_| late(method))? {
             // Whatever became of this, the client's own request is yet to be sent.
             Err(Setback::Failed(failure)) => Err(Setback::not_sent(failure.1)),
             outcome => outcome,
@@ -289,7 +306,12 @@ impl Party {
             Some(cell) => cell,
             None => Box::pin(open.get_with_by_ref(&name, async { Arc::default() })).await,
         };
-        cell.get_or_try_init(|| Box::pin(self.load(&name))).await.cloned()
+        if let Some(session) = cell.get() {
+            return Ok(session.clone());
+        }
+        // Those who wait take turns at a handshake that fails, so each one's whole wait is bounded.
+        let loading = timeout(OPENING_TIME, cell.get_or_try_init(|| self.load(&name)));
+        Box::pin(loading).await.map_err(|_| late("initialize"))?.cloned()
     }
 
     /// For one that the server no longer knows, unless another call has replaced it already.

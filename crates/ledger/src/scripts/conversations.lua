@@ -7,8 +7,14 @@ local MAIL_SECONDS, MOST_LETTERS = 60, 200
 -- What an entry takes beside its value.
 local OVERHEAD_BYTES = 150
 
+local operation, found = take(), {}
+local org, allowance
+if operation ~= 'collect' then
+  org, allowance = take(), tonumber(take())
+end
+
 local function within_allowance(name, window, bytes)
-  local budget, allowance = count_of(name .. take(), window), tonumber(take())
+  local budget = count_of(name .. org, window)
   bytes = bytes + OVERHEAD_BYTES
   if budget.used + bytes > allowance then
     return false
@@ -18,10 +24,15 @@ local function within_allowance(name, window, bytes)
   return true
 end
 
-local operation, found = take(), {}
 if operation == 'recall' then
   while position < #ARGV do
-    found[#found + 1] = recall('session:' .. take()) or ''
+    local name = 'session:' .. take()
+    local session = recall(name)
+    local ends = session and tonumber(string.match(redis.call('HGET', expiring, name), '^%d+'))
+    if session and ends < now + DAY / 2 and within_allowance('sessions:', 3600, #session) then
+      remember(name, session, now + DAY)
+    end
+    found[#found + 1] = session or ''
   end
 elseif operation == 'swap' then
   local name, expected, new = 'session:' .. take(), take(), take()
