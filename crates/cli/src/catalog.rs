@@ -1,5 +1,6 @@
 //! `toolgate catalog`: the operator's ways to fill the public catalog.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -168,8 +169,18 @@ async fn import(plane: &ControlPlane, paths: &[PathBuf]) -> anyhow::Result<()> {
     let mut written = 0;
     let mut unchanged = 0;
     let mut failed = 0;
+    let mut file_names = BTreeSet::new();
     for path in paths {
         for (place, entry) in entries(path)? {
+            let entry = entry.and_then(|entry| {
+                let is_named = ["slug", "title"].iter().any(|key| entry.entry[key].is_string());
+                let name = entry.default_name.clone().filter(|_| !is_named);
+                ensure!(
+                    name.is_none_or(|name| file_names.insert(name)),
+                    "an earlier file has this name, and would be replaced; rename one"
+                );
+                Ok(entry)
+            });
             let stored = match entry {
                 Ok(entry) => match plane.import_record(entry).await {
                     Err(error) if error.status().is_server_error() => {

@@ -66,12 +66,18 @@ pub fn looks_like_key(word: &str) -> bool {
     is_plain && word.len() >= SHORTEST_KEY && longest_run >= 8 && digits >= 2
 }
 
+/// For a segment of a URL's path, where a key may be escaped, or have parts as a JWT does.
+pub fn is_path_key(segment: &str) -> bool {
+    let unescaped = segment.replace("%20", ".").replace('%', "");
+    segment.starts_with("eyJ") || unescaped.split(['.', ':', '~']).any(looks_like_key)
+}
+
 pub fn has_path_key(url: &url::Url) -> bool {
-    url.path().split('/').any(looks_like_key)
+    url.path().split('/').any(is_path_key)
 }
 
 pub fn with_path_keys(url: &url::Url, instead: impl Fn(&str) -> String) -> url::Url {
-    let shown = |part: &str| if looks_like_key(part) { instead(part) } else { part.to_owned() };
+    let shown = |part: &str| if is_path_key(part) { instead(part) } else { part.to_owned() };
     let mut changed = url.clone();
     changed.set_path(&Vec::from_iter(url.path().split('/').map(shown)).join("/"));
     changed
@@ -109,4 +115,17 @@ pub fn write_masked(name: &str, value: Json<'_>, out: &mut String) -> bool {
         *out += value.raw();
     }
     is_whole
+}
+
+#[cfg(test)]
+#[test]
+fn a_key_in_a_path_may_have_dots_and_escapes() {
+    for key in
+        ["eyJhbGciOiJub25lIn0.e30.", "bWFkZS11cC1rZXktMTIz%2FNDU2%3D%3D", "v1.k9f2Lx7Qp4Zr8Tw1a5Bc"]
+    {
+        assert!(is_path_key(key), "{key}");
+    }
+    for name in ["mcp", "v2.0", "npm-registry-tools", "Quarterly%20planning%20workspace"] {
+        assert!(!is_path_key(name), "{name}");
+    }
 }

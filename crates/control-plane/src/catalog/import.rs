@@ -61,14 +61,22 @@ impl ControlPlane {
             .into_iter()
             .flatten()
             .find(|name| !slug(name).is_empty());
+        let has_own_slug = !slug(&listing.slug).is_empty();
         listing.slug = slug(name.ok_or_else(|| invalid("it has no `slug` or `title`"))?);
         if let (Some(source), Some(license)) = (entry["source"].as_str(), entry["license"].as_str())
         {
             listing.attribution = Some(format!("{source} ({license})"));
         }
         let digest = digest(&entry.to_string());
-        if self.stored_digest(&listing.slug).await?.is_some_and(|(stored, _)| stored == digest) {
-            return Ok(Stored::Unchanged);
+        match self.stored_digest(&listing.slug).await? {
+            Some((stored, _)) if stored == digest => return Ok(Stored::Unchanged),
+            Some((_, RecordSource::Published | RecordSource::Registry)) if !has_own_slug => {
+                return Err(invalid(format!(
+                    "the catalog already has `{}`; give it a `slug` of its own, or that one to replace it",
+                    listing.slug
+                )));
+            }
+            _ => {}
         }
         let definitions = tools_in(vec![entry.clone()]).map_err(invalid)?;
         if definitions.len() > self.settings.limits.discovery.max_tools {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use toolgate_core::json::quote;
-use toolgate_core::masking::{is_secret_setting, looks_like_key, secrets_in};
+use toolgate_core::masking::{is_path_key, is_secret_setting, looks_like_key, secrets_in};
 
 use super::{Config, Entry};
 
@@ -42,7 +42,7 @@ fn in_url(word: &str) -> Vec<&str> {
         .unwrap_or(("", address));
     let values =
         query.split(['&', ';']).map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-    let keys = place.split('/').skip(1).filter(|segment| looks_like_key(segment));
+    let keys = place.split('/').skip(1).filter(|segment| is_path_key(segment));
     [user.split_once(':').map_or(user, |(_, password)| password)]
         .into_iter()
         .chain(values)
