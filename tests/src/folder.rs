@@ -246,3 +246,100 @@ async fn a_whole_folder_is_checked_with_annotations_for_github() {
     );
     assert_eq!(command(&["policy", "check", "examples"]).await.0, 0);
 }
+
+/// A folder that has been applied, and what runs a command on it and checks how that ends.
+async fn applied(
+    org: &Org,
+    files: &[(&str, &str)],
+) -> (Home, impl AsyncFn(&Home, &[&str], i32) -> String + use<>) {
+    let (home, account) = (Home::new(), [org.control.clone(), org.key.clone()]);
+    files
+        .iter()
+        .for_each(|(path, text)| home.write(&format!("project/policies/{path}"), text.as_bytes()));
+    let run = async move |home: &Home, words: &[&str], expected: i32| {
+        let words = [words, &["--url", &account[0], "--api-key", &account[1]]].concat();
+        let (code, said) = home.run_with(&words, "").await;
+        assert_eq!(code, expected, "{said}");
+        said
+    };
+    run(&home, &["apply"], 0).await;
+    (home, run)
+}
+
+#[tokio::test]
+async fn a_files_variables_and_comments_stay_and_no_two_secrets_share_a_variable() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let servers = format!(
+        "# Ours.\nNotes:\n  url: {}/${{UPSTREAM_KEY}}?key=${{UPSTREAM_KEY}}\n  headers: {{Authorization: 'Bearer ${{UPSTREAM_KEY}}'}}\n",
+        upstream.url
+    );
+    let (home, run) = applied(&org, &[("servers.yaml", &servers)]).await;
+    assert_contains(run(&home, &["plan"], 0).await, "Other changes: 0");
+
+    let notes = format!("/servers/{}", org.get("/servers").await.string("/items/0/id"));
+    org.signed_in().await.patch(&notes, json!({"record_arguments": true})).await.expect(200);
+    for name in ["Twin", "Twin!"] {
+        let twin = json!({"name": name, "url": upstream.url, "headers": {"X-Key": "made-up"}});
+        org.post("/servers", twin).await.expect(201);
+    }
+    run(&home, &["pull"], 0).await;
+    let pulled = String::from_utf8(home.read("project/policies/servers.yaml")).unwrap();
+    assert!(pulled.starts_with(&servers) && pulled.contains("record_arguments: true"), "{pulled}");
+    assert!(pulled.contains("${TWIN_X_KEY}") && pulled.contains("${TWIN_X_KEY_2}"), "{pulled}");
+    assert_contains(run(&home, &["plan"], 0).await, "Other changes: 0");
+
+    for (entry, cause) in [
+        ("{url: 'https://a:made-up@example.com'}", "seems to hold a password"),
+        (
+            "{url: 'https://example.com', headers: {X-Acme: ghp_madeUpMadeUpMadeUp}}",
+            "seems to hold a secret",
+        ),
+        ("{url: 'https://example.com', headers: {X-Acme: '${EMPTY}'}}", "${EMPTY} is empty"),
+    ] {
+        let (code, said) =
+            job(&org, &["apply"], &[("servers.yaml", format!("New: {entry}"))]).await;
+        assert!(code == 1 && said.contains(cause) && !said.contains("made"), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_slip_in_a_file_opens_no_url_and_is_refused_before_anything_is_saved() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let servers = format!("Notes: {{url: '{}'}}", upstream.url);
+    let files = [
+        ("servers.yaml", &*servers),
+        ("groups.yaml", "Finance: {}"),
+        ("grants.yaml", "notes/Staff: {policy: open, groups: [Finance]}"),
+        ("notes/open.yaml", "default: allow"),
+    ];
+    let (home, run) = applied(&org, &files).await;
+    for (path, text, cause) in [
+        (
+            "grants.yaml",
+            "notes/Staff:\n  policy: open\n  groups:\n  # - Finance",
+            "would open it to everyone",
+        ),
+        ("groups.yaml", "{}", "names the group Finance, which is to be deleted"),
+        ("groups.yaml", "finance: {}", "the group is named `Finance`"),
+        ("servers.yaml", &servers.replace("Notes", "Memos"), "still has policies"),
+        ("servers.yaml", "Notes: {local: true}", "`local` can't be changed"),
+        ("servers.json", "{}", "two files for the servers"),
+        ("notes/open.yaml", "defualt: deny\ntools: [ok]", "defualt"),
+        ("notes/open.yaml", "[]", "there is no policy notes/open"),
+    ] {
+        let all = Vec::from_iter(
+            files.iter().chain([&(path, text)]).map(|(path, text)| (*path, text.to_string())),
+        );
+        let (code, said) = job(&org, &["apply", "--prune"], &all).await;
+        assert!(code == 1 && said.contains(cause), "{said}");
+    }
+    assert_contains(run(&home, &["plan", "--prune"], 0).await, "to save: 0. Other changes: 0");
+
+    let grant = format!("/grants/{}", org.get("/grants").await.string("/items/0/id"));
+    org.signed_in().await.patch(&grant, json!({"groups": [], "confirm": true})).await.expect(200);
+    org.patch(&grant, json!({"expires_at": "2999-01-01T00:00:00Z"})).await.expect(200);
+    assert_contains(run(&home, &["apply"], 1).await, "changed it in the dashboard");
+    run(&home, &["apply", "--force"], 0).await;
+    home.write("project/policies/grants.yaml", b"notes/Staff: {policy: open}");
+    assert_contains(run(&home, &["apply"], 0).await, "Staff: saved");
+}

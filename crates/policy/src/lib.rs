@@ -51,7 +51,7 @@ pub use read::{
     Checked, DEFAULT_MAX_BYTES, is_label, is_plain_name, read, read_stored, read_value,
 };
 pub use replay::{Known, Past, Replayed, Replayer};
-pub use rewrite::rewrite;
+pub use rewrite::{rewrite, rewrite_value};
 pub use schema::json_schema;
 pub use screening::{Side, Source, mask_arguments};
 pub use simulate::{Evaluation, Ruling, Simulator, Trial, TrialError};

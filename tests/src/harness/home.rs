@@ -37,6 +37,7 @@ impl Home {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.0.path())
+            .env("EMPTY", "")
             .env("UPSTREAM_KEY", "from-the-environment");
         command
             .current_dir(self.0.path().join("project"))

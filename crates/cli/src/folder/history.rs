@@ -34,6 +34,21 @@ impl Deed {
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(';') || rest.starts_with(" ("))
     }
 
+    /// Whether it set this key of an entry, going by the words that the log has for that.
+    fn touches(&self, key: &str) -> bool {
+        let words: &[&str] = match (&*self.action, key) {
+            ("group.edited", "members") => &["; added", "; removed"],
+            (_, "members" | "groups") => &["who may use it"],
+            (_, "url") => &["URL"],
+            (_, "pass_headers" | "user_header") => &["told of callers"],
+            (_, "on_change") => &["handling of changes"],
+            (_, "record_arguments") => &["recording of arguments"],
+            _ => &[key],
+        };
+        let parts = self.summary.find(['(', ';']).map_or("", |start| &self.summary[start..]);
+        !self.action.ends_with(".edited") || words.iter().any(|word| parts.contains(word))
+    }
+
     fn is_creation_of(&self, noun: &str) -> bool {
         let verb = self.action.strip_prefix(noun).unwrap_or_default();
         [".created", ".registered", ".issued"].contains(&verb)
@@ -73,6 +88,17 @@ impl History {
     fn was_called(&self, id: &str, name: &str) -> bool {
         let mut own = self.0.iter().filter(|deed| deed.subject_id == id);
         own.any(|deed| deed.names("server", name) || deed.names("toolbox", name))
+    }
+
+    /// Whatever programs have done to it since.
+    pub fn last_in_dashboard(&self, id: &str) -> Option<&Deed> {
+        self.0.iter().rev().find(|deed| deed.subject_id == id && deed.api_key_id.is_none())
+    }
+
+    /// The last change to one key of its entry, if that was made in the dashboard.
+    pub fn edit_of_key(&self, id: &str, key: &str) -> Option<&Deed> {
+        let last = self.0.iter().rev().find(|deed| deed.subject_id == id && deed.touches(key));
+        last.filter(|deed| deed.api_key_id.is_none() && deed.action.ends_with(".edited"))
     }
 
     /// The last change to it, unless that was a program's with an API key, such as an earlier run of this.

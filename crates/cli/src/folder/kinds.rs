@@ -2,23 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use toolgate_control_plane::Role;
 use toolgate_control_plane::grants::Mode;
-use toolgate_core::masking::is_secret_setting;
-use toolgate_core::masking::looks_like_key;
 use toolgate_core::pin::OnChange;
 use toolgate_core::toolbox::{Listing, ToolChoice};
-use toolgate_desktop::configs::expand_own;
 
-use super::layout::slug;
+use super::secrets::{self, MASKED, Variables};
 use super::state::Folder;
-
-const MASKED: &str = "…";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -88,6 +83,8 @@ pub struct Existing {
     pub entry: Value,
     /// Its identity provider keeps it.
     pub is_provided: bool,
+    /// As it is stored.
+    pub url: String,
     pub version: Value,
 }
 
@@ -114,59 +111,14 @@ fn tidied<T: DeserializeOwned + Serialize>(
     Ok(json!(tidy(serde_json::from_value(entry)?)?))
 }
 
-/// Replaces what may be a secret in it: a key in its path, and its query's values. `mask` is given the value's name.
-fn masked_url(url: &str, mask: impl Fn(&str) -> String) -> String {
-    let (address, query) =
-        url.split_once('?').map_or((url, None), |(address, query)| (address, Some(query)));
-    let parts = address.split('/').enumerate().map(|(place, part)| {
-        if place > 2 && (looks_like_key(part) || part.contains("${")) {
-            mask("key")
-        } else {
-            part.to_owned()
-        }
-    });
-    let pairs = query.into_iter().flat_map(|query| query.split('&')).map(|pair| {
-        pair.split_once('=')
-            .map_or_else(|| mask("key"), |(name, _)| format!("{name}={}", mask(name)))
-    });
-    let all = [Vec::from_iter(parts).join("/"), Vec::from_iter(pairs).join("&")];
-    all.join("?").trim_end_matches('?').to_owned()
-}
-
-/// Whether a server's entry spells out a value that is stored as a secret, and so can't be compared.
-pub fn has_plain_values(written: &Value) -> bool {
-    let (url, separators) = (text(&written["url"]), ['/', '?', '&']);
-    let masked = masked_url(url, |_| MASKED.to_owned());
-    let parts = url.split(separators).zip(masked.split(separators));
-    let headers = written["headers"].as_object().into_iter().flat_map(|all| all.values().map(text));
-    parts
-        .filter(|(own, shown)| own != shown)
-        .map(|(own, _)| own)
-        .chain(headers)
-        .any(|value| !value.contains("${"))
-}
-
 impl Server {
     fn comparable(self) -> anyhow::Result<Self> {
-        let query = self
-            .url
-            .iter()
-            .filter_map(|url| url.split_once('?'))
-            .flat_map(|(_, query)| query.split('&'))
-            .filter_map(|pair| pair.split_once('='));
-        for (name, value) in
-            self.headers.iter().map(|(name, value)| (&**name, &**value)).chain(query)
-        {
-            let is_secret = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
-            ensure!(
-                !is_secret || value.contains("${"),
-                "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"
-            );
-        }
+        let headers = self.headers.iter().map(|(name, value)| (&**name, &**value));
+        secrets::refuse_secrets(self.url.as_deref().unwrap_or_default(), headers)?;
         Ok(Self {
-            url: self.url.map(|url| {
-                masked_url(url.trim(), |_| MASKED.to_owned()).trim_end_matches('/').to_owned()
-            }),
+            url: self
+                .url
+                .map(|url| secrets::masked_url(url.trim()).trim_end_matches('/').to_owned()),
             package: self.package.map(|package| package.to_lowercase()),
             headers: self
                 .headers
@@ -257,11 +209,12 @@ impl Kind {
         }
     }
 
-    /// By their names in the file.
+    /// By their names in the file, whose entries are `own`.
     pub async fn existing(
         self,
         folder: &Folder,
         directory: &Directory,
+        own: &Map<String, Value>,
     ) -> anyhow::Result<BTreeMap<String, Existing>> {
         if self == Self::Baseline {
             // Saving names the version that it replaces, so a failure here overwrites nothing.
@@ -272,6 +225,7 @@ impl Kind {
                 id,
                 entry: found["text"].clone(),
                 is_provided: false,
+                url: String::new(),
                 version: json!([found["version"], found["mode"]]),
             });
             return Ok(existing
@@ -286,26 +240,27 @@ impl Kind {
                 .find(|(_, policy)| policy.id.to_string() == text(id))
                 .map(|(name, _)| name)
         };
-        let mut all = BTreeMap::new();
+        let (mut all, mut variables) = (BTreeMap::new(), Variables::beside(own));
         for item in folder.client.list::<Value>(&format!("/{}", self.file_stem())).await? {
             let (id, mut name) = (text(&item["id"]).to_owned(), text(&item["name"]).to_owned());
             let is_provided = self == Self::Groups && item["kept_by"] != "admins";
+            if self != Self::Grants && all.contains_key(&name) {
+                name = format!("{name} ({id})");
+            }
             let entry = match self {
                 Self::Groups => {
                     json!({"members": if is_provided { json!([]) } else { directory.names(&item["members"]) }, "role": item["role"]})
                 }
                 Self::Servers => {
-                    let variable = |part: &str| {
-                        format!(
-                            "${{{}}}",
-                            slug(&format!("{name} {part}")).replace('-', "_").to_uppercase()
-                        )
-                    };
-                    let headers: Value = items(&item["header_names"])
-                        .iter()
-                        .map(|header| (text(header), variable(text(header))))
-                        .collect();
-                    let mut entry = json!({"url": (item["local"] != true).then(|| masked_url(text(&item["url"]), variable)), "headers": headers});
+                    let written = own.get(&name).unwrap_or(&Value::Null);
+                    let url = (item["local"] != true)
+                        .then(|| variables.in_url(&name, text(&item["url"]), written));
+                    let headers = variables.in_headers(
+                        &name,
+                        items(&item["header_names"]).iter().map(text),
+                        written,
+                    );
+                    let mut entry = json!({"url": url, "headers": headers});
                     [
                         "local",
                         "package",
@@ -337,7 +292,16 @@ impl Kind {
                 }
             };
             let name = if all.contains_key(&name) { format!("{name} ({id})") } else { name };
-            all.insert(name, Existing { id, entry, is_provided, version: item["version"].clone() });
+            all.insert(
+                name,
+                Existing {
+                    id,
+                    entry,
+                    is_provided,
+                    url: text(&item["url"]).to_owned(),
+                    version: item["version"].clone(),
+                },
+            );
         }
         Ok(all)
     }
@@ -378,7 +342,7 @@ impl Kind {
         let value = match (self, key) {
             (_, "members") => directory.ids("email", &entry[key])?,
             (_, "groups") => directory.ids("name", &entry[key])?,
-            (Self::Servers, "url" | "headers") => secrets_filled(&written[key])?,
+            (Self::Servers, "url" | "headers") => secrets::filled(&written[key])?,
             (Self::Grants, "policy") => {
                 return Ok((
                     "policy_id".to_owned(),
@@ -402,16 +366,4 @@ impl Kind {
             },
         ))
     }
-}
-
-/// With each `${NAME}` taken from the environment.
-pub fn secrets_filled(written: &Value) -> anyhow::Result<Value> {
-    Ok(match written {
-        Value::String(text) => expand_own(text)?.into(),
-        Value::Object(all) if !all.is_empty() => all
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), secrets_filled(value)?)))
-            .collect::<anyhow::Result<Value>>()?,
-        _ => Value::Null,
-    })
 }

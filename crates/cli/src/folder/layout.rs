@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use toolgate_core::text::decode_unicode;
 use toolgate_core::token::fingerprint;
 use toolgate_host::files;
@@ -67,21 +67,28 @@ pub fn is_policy_file(path: &Path) -> bool {
         .unwrap_or_default();
     let is_other = stem == "tests"
         || Kind::LISTS.iter().any(|kind| kind.file_stem() == stem)
-        || [&value, &value["tests"], &value["tools"], &value["result"]["tools"]]
-            .iter()
-            .any(|part| part.is_array());
+        || [&value, &value["tests"], &value["tools"], &value["result"]["tools"]].iter().any(
+            |part| part.as_array().is_some_and(|items| !items.iter().any(|item| item.is_string())),
+        );
     value.get("default").is_some() || !is_other
 }
 
-pub fn file_of(dir: &Path, kind: Kind) -> Option<PathBuf> {
+fn files_of(dir: &Path, kind: Kind) -> impl Iterator<Item = PathBuf> {
     EXTENSIONS
         .iter()
-        .map(|extension| dir.join(format!("{}.{extension}", kind.file_stem())))
-        .find(|path| path.is_file())
+        .map(move |extension| dir.join(format!("{}.{extension}", kind.file_stem())))
+        .filter(|path| path.is_file())
+}
+
+pub fn file_of(dir: &Path, kind: Kind) -> Option<PathBuf> {
+    files_of(dir, kind).next()
 }
 
 /// By `SERVER/POLICY`.
 pub fn policy_files(dir: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
+    if let Some(kind) = Kind::ALL.into_iter().find(|kind| files_of(dir, *kind).count() > 1) {
+        bail!("{} has two files for the {}; keep one", dir.display(), kind.file_stem());
+    }
     let mut found = BTreeMap::new();
     for (server, path) in visible_entries(dir)? {
         if !path.is_dir() {

@@ -5,6 +5,8 @@ mod history;
 mod kinds;
 mod layout;
 mod policies;
+mod pulling;
+mod secrets;
 mod settings;
 mod state;
 
@@ -64,7 +66,7 @@ impl Options {
 pub async fn pull(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
     folder.make_server_folders()?;
     let mut conflicts = policies::pull(&mut folder, choices.force)?;
-    conflicts.extend(settings::pull(&mut folder, choices).await?);
+    conflicts.extend(pulling::pull(&mut folder, choices).await?);
     folder.save_lock()?;
     ensure!(
         conflicts.is_empty(),

@@ -1,4 +1,4 @@
-//! Pulling and saving the files that are no server's policy. A kind with no file is left alone.
+//! Saving the files that are no server's policy. A kind with no file is left alone.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,13 +9,13 @@ use serde_json::{Map, Value, json};
 use toolgate_core::diff;
 use toolgate_core::text::printable;
 use toolgate_desktop::policy_file::refuse;
-use toolgate_host::files::{self, print};
+use toolgate_host::files::print;
 
 use super::Choices;
 use super::history::Deed;
-use super::kinds::{Directory, Existing, Kind, has_plain_values, secrets_filled};
+use super::kinds::{Directory, Existing, Kind};
 use super::layout::{FILE_BYTES, digest, file_of, read, slug};
-use super::policies::extension_for;
+use super::secrets::{self, has_plain_values};
 use super::state::Folder;
 
 /// An entry that is to be made, changed or deleted.
@@ -32,7 +32,7 @@ pub struct Step {
     sends_secrets: bool,
 }
 
-fn entries(kind: Kind, path: &Path) -> anyhow::Result<Map<String, Value>> {
+pub(super) fn entries(kind: Kind, path: &Path) -> anyhow::Result<Map<String, Value>> {
     let text = read(path)?;
     if kind == Kind::Baseline {
         toolgate_policy::read(text.as_bytes(), FILE_BYTES)
@@ -45,20 +45,20 @@ fn entries(kind: Kind, path: &Path) -> anyhow::Result<Map<String, Value>> {
     }
 }
 
-fn lock_key(kind: Kind, name: &str) -> String {
+pub(super) fn lock_key(kind: Kind, name: &str) -> String {
     format!("{}/{name}", kind.file_stem())
 }
 
-fn digest_of(comparable: &Value) -> String {
+pub(super) fn digest_of(comparable: &Value) -> String {
     digest(&comparable.to_string())
 }
 
-fn place(path: &Path, name: &str) -> String {
+pub(super) fn place(path: &Path, name: &str) -> String {
     format!("{}: {}", path.display(), printable(name, 200))
 }
 
 /// If its last change was made there. One that is gone may have been deleted or renamed.
-fn edit_in_dashboard<'f>(
+pub(super) fn edit_in_dashboard<'f>(
     folder: &'f Folder,
     kind: Kind,
     name: &str,
@@ -73,66 +73,6 @@ fn edit_in_dashboard<'f>(
     folder.history.edit_in_dashboard(id)
 }
 
-/// Gives the entries that were changed on both sides.
-pub async fn pull(
-    folder: &mut Folder,
-    Choices { force, all, .. }: Choices,
-) -> anyhow::Result<Vec<String>> {
-    let mut conflicts = Vec::new();
-    for kind in Kind::ALL {
-        let file = file_of(&folder.dir, kind);
-        if file.is_none() && !all {
-            continue;
-        }
-        let own = file.as_deref().map(|path| entries(kind, path)).transpose()?.unwrap_or_default();
-        let mut existing = kind.existing(folder, &Directory::fetch(folder).await?).await?;
-        existing.retain(|name, found| {
-            !found.is_provided || !found.entry["role"].is_null() || own.contains_key(name)
-        });
-        let extension =
-            existing.values().find_map(|found| found.entry.as_str()).map_or("json", extension_for);
-        let path = file
-            .clone()
-            .unwrap_or_else(|| folder.dir.join(format!("{}.{extension}", kind.file_stem())));
-        let mut merged = own.clone();
-        for name in std::collections::BTreeSet::from_iter(own.keys().chain(existing.keys())) {
-            let entry = existing.get(name).map(|found| &found.entry);
-            let [ours, theirs] = [own.get(name), entry].map(|entry| {
-                entry.map(|entry| kind.comparable(entry).map(|entry| digest_of(&entry))).transpose()
-            });
-            let (ours, theirs) = (ours.with_context(|| place(&path, name))?, theirs?);
-            let key = lock_key(kind, name);
-            let base = folder.lock.settings.get(&key).filter(|_| file.is_some()).cloned();
-            let edit = edit_in_dashboard(folder, kind, name, existing.get(name))
-                .map(|deed| deed.id.clone());
-            let is_news = edit.is_some() && edit.as_ref() != folder.lock.edits.get(&key);
-            // The edit may have replaced a value that the file spells out.
-            let is_unclear = is_news && own.get(name).is_some_and(has_plain_values);
-            if is_unclear && !force {
-                conflicts.push(place(&path, name));
-                continue;
-            } else if is_unclear || ours != theirs && (force || ours == base) {
-                merged.shift_remove(name);
-                merged.extend(entry.map(|entry| (name.clone(), entry.clone())));
-            } else if ours != theirs && (theirs != base || is_news) {
-                conflicts.push(place(&path, name));
-                continue;
-            }
-            folder.lock.settings.remove(&key);
-            folder.lock.settings.extend(theirs.map(|theirs| (key.clone(), theirs)));
-            folder.lock.edits.extend(edit.map(|edit| (key, edit)));
-        }
-        match merged.values().next().and_then(Value::as_str) {
-            _ if merged == own && (file.is_some() || kind == Kind::Baseline) => continue,
-            Some(text) => files::replace(&path, format!("{}\n", text.trim_end()).as_bytes())?,
-            None if kind == Kind::Baseline => std::fs::remove_file(&path)?,
-            None => files::write_json(&path, &merged)?,
-        }
-        print(format_args!("{}: pulled", path.display()));
-    }
-    Ok(conflicts)
-}
-
 pub async fn steps(
     folder: &Folder,
     Choices { force, prune, secrets, .. }: Choices,
@@ -142,8 +82,9 @@ pub async fn steps(
         Kind::ALL.into_iter().filter_map(|kind| Some((kind, file_of(&folder.dir, kind)?)))
     {
         let directory = Directory::fetch(folder).await?;
-        let mut existing: BTreeMap<_, _> = kind.existing(folder, &directory).await?;
-        for (name, written) in entries(kind, &path)? {
+        let own = entries(kind, &path)?;
+        let mut existing: BTreeMap<_, _> = kind.existing(folder, &directory, &own).await?;
+        for (name, written) in own {
             let after = kind.comparable(&written).with_context(|| place(&path, &name))?;
             let found = existing.remove(&name);
             let before = found
@@ -151,7 +92,20 @@ pub async fn steps(
                 .map(|found| kind.comparable(&found.entry))
                 .transpose()?
                 .unwrap_or_default();
-            let is_moved = ["url", "headers"].iter().any(|key| before[key] != after[key]);
+            if found.is_none()
+                && kind == Kind::Groups
+                && let Some(twin) =
+                    existing.keys().find(|other| other.to_lowercase() == name.to_lowercase())
+            {
+                bail!(
+                    "{}: the group is named `{twin}`; write that, or rename it in the dashboard",
+                    place(&path, &name)
+                );
+            }
+            let has_moved = folder.is_admin
+                && found.as_ref().is_some_and(|found| secrets::has_moved(&written, &found.url));
+            let is_moved =
+                has_moved || ["url", "headers"].iter().any(|key| before[key] != after[key]);
 
             let is_unclear = has_plain_values(&written);
             if is_unclear && before == after && !folder.is_admin {
@@ -161,7 +115,7 @@ pub async fn steps(
                 ));
             }
             let is_unclear = is_unclear && folder.is_admin;
-            let may_differ = before != after || is_unclear;
+            let may_differ = before != after || is_unclear || has_moved;
             let sends_secrets = kind == Kind::Servers
                 && after["local"] != true
                 && (secrets || is_moved || is_unclear);
@@ -175,17 +129,29 @@ pub async fn steps(
                 existing: found,
                 sends_secrets,
             };
-            if may_differ || sends_secrets {
-                step.check_names(folder, &directory, &steps, prune)
-                    .and_then(
-                        |()| if may_differ && !force { step.check_drift(folder) } else { Ok(()) },
-                    )
-                    .with_context(|| place(&path, &step.name))?;
+            let is_step = may_differ || sends_secrets;
+            let check = || {
+                if is_step || prune {
+                    step.check_names(folder, &directory, &steps, prune)?;
+                }
+                step.check_change()?;
+                if may_differ && !force { step.check_drift(folder) } else { Ok(()) }
+            };
+            check().with_context(|| place(&path, &step.name))?;
+            if is_step {
                 steps.push(step);
             }
         }
         for (name, found) in existing.into_iter().filter(|(_, found)| prune && !found.is_provided) {
             let before = kind.comparable(&found.entry)?;
+            let own_folder = folder.lock.servers.iter().find(|(_, id)| id.to_string() == found.id);
+            if let Some((own_folder, _)) = own_folder {
+                ensure!(
+                    !folder.local.keys().any(|policy| policy.split('/').next() == Some(own_folder)),
+                    "{}: it is to be deleted, but the folder `{own_folder}` still has policies; remove them, or put its entry back",
+                    place(&path, &name)
+                );
+            }
             steps.push(Step {
                 kind,
                 name,
@@ -242,6 +208,14 @@ impl Step {
                 .cloned()
                 .collect(),
         )?;
+        for gone in earlier.iter().filter(|step| step.kind == Kind::Groups && step.deletes()) {
+            let named = self.after["groups"].as_array();
+            ensure!(
+                !named.is_some_and(|named| named.contains(&gone.name.to_lowercase().into())),
+                "it names the group {}, which is to be deleted",
+                gone.name
+            );
+        }
         if self.kind == Kind::Grants
             && !earlier
                 .iter()
@@ -260,6 +234,38 @@ impl Step {
         Ok(())
     }
 
+    fn changed_keys(&self) -> impl Iterator<Item = &str> {
+        let keys = self.after.as_object().into_iter().flat_map(Map::keys);
+        keys.filter(|key| self.before[key] != self.after[key]).map(String::as_str)
+    }
+
+    fn opens_to_everyone(&self) -> bool {
+        let is_open = |entry: &Value| entry["members"].is_null() && entry["groups"].is_null();
+        self.kind == Kind::Grants
+            && !self.deletes()
+            && is_open(&self.after)
+            && (self.existing.is_none() || !is_open(&self.before))
+    }
+
+    /// Fails on what the API can't change, and on what is most likely a slip.
+    fn check_change(&self) -> anyhow::Result<()> {
+        if self.existing.is_some()
+            && let Some(key) = self.changed_keys().find(|key| ["local", "package"].contains(key))
+        {
+            bail!("`{key}` can't be changed; make a server under another name");
+        }
+        // YAML reads a list whose last item was taken out as null. `pull` writes both keys so.
+        for (key, other) in [("members", "groups"), ("groups", "members")] {
+            let is_emptied = self.written.get(key).is_some_and(Value::is_null)
+                && (!self.before[key].is_null() || self.written.get(other).is_none());
+            ensure!(
+                !(is_emptied && self.opens_to_everyone()),
+                "`{key}` has no value, which would open it to everyone; write `{key}: []` for nobody, or take the key out"
+            );
+        }
+        Ok(())
+    }
+
     fn check_drift(&self, folder: &Folder) -> anyhow::Result<()> {
         const ADVICE: &str = "nothing was saved. `toolgate pull` takes Toolgate's, and `toolgate apply --force` puts yours back";
         let key = lock_key(self.kind, &self.name);
@@ -267,7 +273,13 @@ impl Step {
         let is_as_pulled = base == self.existing.as_ref().map(|_| digest_of(&self.before)).as_ref();
         let edit = edit_in_dashboard(folder, self.kind, &self.name, self.existing.as_ref())
             .filter(|edit| !is_as_pulled || folder.lock.edits.get(&key) != Some(&edit.id));
-        match (edit, &self.existing) {
+        // A program may have changed something else of it since.
+        let earlier = |found: &Existing| {
+            let mut edits =
+                self.changed_keys().filter_map(|key| folder.history.edit_of_key(&found.id, key));
+            edits.find(|edit| Some(&edit.id) > folder.lock.edits.get(&key))
+        };
+        match (edit.or_else(|| earlier(self.existing.as_ref()?)), &self.existing) {
             (Some(edit), Some(_)) => bail!("{} changed it in the dashboard; {ADVICE}", edit.actor),
             (Some(edit), None) => {
                 bail!("{} deleted or renamed it in the dashboard; {ADVICE}", edit.actor)
@@ -282,13 +294,15 @@ impl Step {
     pub fn require_secrets(&self) -> anyhow::Result<()> {
         let mut named = ["url", "headers"].into_iter().filter(|_| self.sends_secrets);
         named
-            .try_for_each(|key| secrets_filled(&self.written[key]).map(drop))
+            .try_for_each(|key| secrets::filled(&self.written[key]).map(drop))
             .with_context(|| place(&self.path, &self.name))
     }
 
     pub fn show(&self) {
         let what = match &self.existing {
+            None if self.opens_to_everyone() => "new, and open to everyone in the organization",
             None => "new",
+            Some(_) if self.opens_to_everyone() => "to be opened to everyone in the organization",
             Some(_) if self.deletes() => "to be deleted, with whatever depends on it",
             Some(_) if self.before == self.after => {
                 "its URL and headers are sent again, since stored values can't be compared"

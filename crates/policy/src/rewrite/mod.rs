@@ -192,22 +192,23 @@ impl Rewriter<'_> {
     }
 }
 
-fn attempt(text: &str, wanted: &Literal, expands_aliases: bool) -> Option<String> {
+/// Gives a text as it was read, and its meaning.
+type Read = fn(&str) -> Option<(String, Literal)>;
+
+fn attempt(text: &str, read: Read, wanted: &Literal, expands_aliases: bool) -> Option<String> {
     let mut text = text.to_owned();
     for _ in 0..=ROUNDS {
-        let checked = read_stored(&text).ok()?;
-        let present = meaning(&checked.policy)?;
+        let (typed, present) = read(&text)?;
         if is_same(&present, wanted) {
             return Some(text);
         }
-        let json = Outline::of_json(&checked.text)
-            .filter(|_| checked.text.trim_start().starts_with(['{', '/']));
-        let rewriter = Rewriter { text: &checked.text, is_json: json.is_some(), expands_aliases };
-        let root = json.or_else(|| Outline::of_yaml(&checked.text))?;
+        let json = Outline::of_json(&typed).filter(|_| typed.trim_start().starts_with(['{', '/']));
+        let rewriter = Rewriter { text: &typed, is_json: json.is_some(), expands_aliases };
+        let root = json.or_else(|| Outline::of_yaml(&typed))?;
         text = [
-            &checked.text[..root.range.start],
+            &typed[..root.range.start],
             &rewriter.value(&root, &present, wanted)?,
-            &checked.text[root.range.end..],
+            &typed[root.range.end..],
         ]
         .concat();
     }
@@ -216,6 +217,17 @@ fn attempt(text: &str, wanted: &Literal, expands_aliases: bool) -> Option<String
 
 /// `text` with the meaning of `edited`. `None` if that takes writing it all afresh.
 pub fn rewrite(text: &str, edited: &Policy) -> Option<String> {
+    let read: Read = |text| {
+        let checked = read_stored(text).ok()?;
+        Some((checked.text, meaning(&checked.policy)?))
+    };
     let wanted = meaning(edited)?;
-    attempt(text, &wanted, false).or_else(|| attempt(text, &wanted, true))
+    attempt(text, read, &wanted, false).or_else(|| attempt(text, read, &wanted, true))
+}
+
+/// The same for any document in JSON or YAML.
+pub fn rewrite_value(text: &str, edited: &serde_json::Value) -> Option<String> {
+    let read: Read = |text| Some((text.to_owned(), read_literal(text)?));
+    let wanted = read_literal(&edited.to_string())?;
+    attempt(text, read, &wanted, false).or_else(|| attempt(text, read, &wanted, true))
 }

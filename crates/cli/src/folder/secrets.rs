@@ -1,0 +1,165 @@
+//! A server's URL and headers in a file, where each secret is a `${VARIABLE}`.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use serde_json::{Map, Value, json};
+use toolgate_core::masking::{is_path_key, is_secret_setting, secrets_in};
+use toolgate_desktop::configs::expand_own;
+
+pub const MASKED: &str = "…";
+
+fn has_variable(text: &str) -> bool {
+    text.contains("${")
+}
+
+fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+}
+
+fn address_and_query(url: &str) -> (&str, impl Iterator<Item = &str>) {
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    (address, query.split('&').filter(|pair| !pair.is_empty()))
+}
+
+fn joined(segments: impl Iterator<Item = String>, pairs: impl Iterator<Item = String>) -> String {
+    let all = [Vec::from_iter(segments).join("/"), Vec::from_iter(pairs).join("&")];
+    all.join("?").trim_end_matches('?').to_owned()
+}
+
+/// Without what may be a secret: a key in its path, and its query's values.
+pub fn masked_url(url: &str) -> String {
+    let (address, query) = address_and_query(url);
+    let segments = address.split('/').enumerate().map(|(place, part)| {
+        if place > 2 && (is_path_key(part) || has_variable(part)) { MASKED } else { part }
+            .to_owned()
+    });
+    let masked = |pair: &str| {
+        pair.split_once('=').map_or(MASKED.to_owned(), |(name, _)| format!("{name}={MASKED}"))
+    };
+    joined(segments, query.map(masked))
+}
+
+/// Whether a server's entry spells out a value that is stored as a secret, and so can't be compared.
+pub fn has_plain_values(written: &Value) -> bool {
+    let (url, separators) = (written["url"].as_str().unwrap_or_default(), ['/', '?', '&']);
+    let masked = masked_url(url);
+    let parts = url.split(separators).zip(masked.split(separators));
+    let headers = written["headers"].as_object().into_iter().flat_map(Map::values);
+    parts
+        .filter(|(own, shown)| own != shown)
+        .map(|(own, _)| own)
+        .chain(headers.filter_map(Value::as_str))
+        .any(|value| !has_variable(value))
+}
+
+pub fn refuse_secrets<'h>(
+    url: &'h str,
+    headers: impl Iterator<Item = (&'h str, &'h str)>,
+) -> anyhow::Result<()> {
+    let (address, query) = address_and_query(url);
+    let has_user = address.split('/').nth(2).is_some_and(|authority| authority.contains('@'));
+    ensure!(!has_user, "its URL seems to hold a password; send that in a header, as ${{NAME}}");
+    for (name, value) in headers.chain(query.filter_map(|pair| pair.split_once('='))) {
+        let is_named_so = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
+        ensure!(
+            has_variable(value) || !(is_named_so || secrets_in(value).next().is_some()),
+            "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"
+        );
+    }
+    Ok(())
+}
+
+/// With each `${NAME}` taken from the environment.
+pub fn filled(written: &Value) -> anyhow::Result<Value> {
+    Ok(match written {
+        Value::String(text) => {
+            // That is how a CI job gets a secret that it doesn't have.
+            for name in variables_in(text).filter(|name| !name.contains(":-")) {
+                ensure!(!expand_own(&format!("${{{name}}}"))?.is_empty(), "${{{name}}} is empty");
+            }
+            expand_own(text)?.into()
+        }
+        Value::Object(all) if !all.is_empty() => all
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), filled(value)?)))
+            .collect::<anyhow::Result<Value>>()?,
+        _ => Value::Null,
+    })
+}
+
+/// Whether the variables in a file's URL now lead somewhere else than the stored one.
+pub fn has_moved(written: &Value, stored: &str) -> bool {
+    let address = |url: &str| address_and_query(url).0.trim().trim_end_matches('/').to_owned();
+    let own = address(written["url"].as_str().unwrap_or_default());
+    has_variable(&own)
+        && filled(&own.into()).is_ok_and(|own| own.as_str().map(address) != Some(address(stored)))
+}
+
+/// Names the variables of stored servers. A file's own names stay, and no two secrets get one name.
+pub struct Variables(BTreeSet<String>);
+
+impl Variables {
+    pub fn beside(file: &Map<String, Value>) -> Self {
+        Self(variables_in(&json!(file).to_string()).map(str::to_owned).collect())
+    }
+
+    fn name(&mut self, server: &str, part: &str, written: Option<&str>) -> String {
+        if let Some(own) = written.filter(|own| has_variable(own)) {
+            return own.to_owned();
+        }
+        let whole = format!("{server} {part}").to_uppercase();
+        let words = whole.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let base = Vec::from_iter(words).join("_");
+        let mut names = std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}_{n}")));
+        format!("${{{}}}", names.find(|name| self.0.insert(name.clone())).unwrap_or_default())
+    }
+
+    /// `written` is the server's entry in the file, or null.
+    pub fn in_url(&mut self, server: &str, stored: &str, written: &Value) -> String {
+        let written = written["url"].as_str().unwrap_or_default().trim();
+        let ((address, query), (own, own_query)) =
+            (address_and_query(stored), address_and_query(written));
+        let (own_segments, own_query) = (Vec::from_iter(own.split('/')), Vec::from_iter(own_query));
+        // Such a variable may stand for any number of segments, and for a query.
+        let ending = own.rsplit('}').next().unwrap_or_default().trim_end_matches('/');
+        let starts_with_variable =
+            own.starts_with("${") && address.trim_end_matches('/').ends_with(ending);
+        if starts_with_variable && own_query.is_empty() {
+            return own.to_owned();
+        }
+        let mut segments = Vec::new();
+        for (place, part) in address.split('/').enumerate() {
+            let own = own_segments.get(place).copied().filter(|own| place > 1 && has_variable(own));
+            let is_secret = own.is_some() || (place > 2 && is_path_key(part));
+            segments.push(if is_secret { self.name(server, "key", own) } else { part.to_owned() });
+        }
+        if starts_with_variable {
+            segments = vec![own.to_owned()];
+        }
+        let pairs = query.enumerate().map(|(place, pair)| match pair.split_once('=') {
+            Some((name, _)) => {
+                let own =
+                    own_query.iter().find_map(|own| own.strip_prefix(name)?.strip_prefix('='));
+                format!("{name}={}", self.name(server, name, own))
+            }
+            None => self.name(server, "key", own_query.get(place).copied()),
+        });
+        joined(segments.into_iter(), pairs)
+    }
+
+    pub fn in_headers<'n>(
+        &mut self,
+        server: &str,
+        stored: impl Iterator<Item = &'n str>,
+        written: &Value,
+    ) -> Value {
+        let header = |name: &str| {
+            let mut own = written["headers"].as_object().into_iter().flatten();
+            let own = own.find(|(own, _)| own.eq_ignore_ascii_case(name));
+            let value = self.name(server, name, own.and_then(|(_, value)| value.as_str()));
+            (own.map_or(name, |(own, _)| own).to_owned(), value)
+        };
+        stored.map(header).collect()
+    }
+}
