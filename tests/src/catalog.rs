@@ -279,7 +279,7 @@ async fn import_takes_scans_and_lines_reports_bad_ones_and_skips_what_it_has() {
     assert_contains(command(&import).await.1, "0 imported, 2 unchanged");
     assert_contains(
         command(&[&import[..3], &import[2..3]].concat()).await.1,
-        "an earlier file has this name",
+        "an earlier entry has this name",
     );
     assert_eq!(slugs("ibex").await, ["ibex-scan", "ibex-two"]);
     let record = nobody().await.get("/catalog/servers/ibex-scan").await;

@@ -343,3 +343,25 @@ async fn a_slip_in_a_file_opens_no_url_and_is_refused_before_anything_is_saved()
     home.write("project/policies/grants.yaml", b"notes/Staff: {policy: open}");
     assert_contains(run(&home, &["apply"], 0).await, "Staff: saved");
 }
+
+#[tokio::test]
+async fn a_url_with_a_variable_is_not_garbled_and_undoes_no_move() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let servers = format!("Notes: {{url: '{}/${{UNSET:-my team/a}}/mcp'}}\n", upstream.url);
+    let (home, run) = applied(&org, &[("servers.yaml", &servers)]).await;
+    let file = || String::from_utf8(home.read("project/policies/servers.yaml")).unwrap();
+    run(&home, &["pull"], 0).await;
+    assert_eq!(file(), servers);
+    assert_contains(run(&home, &["plan"], 0).await, "Other changes: 0");
+
+    let notes = format!("/servers/{}", org.get("/servers").await.string("/items/0/id"));
+    let moved = format!("{}/other/mcp", upstream.url);
+    org.signed_in().await.patch(&notes, json!({"url": moved})).await.expect(200);
+    org.patch(&notes, json!({"name": "Notes"})).await.expect(200);
+    assert_contains(run(&home, &["apply"], 1).await, "changed it in the dashboard");
+    assert_contains(run(&home, &["plan", "--force"], 0).await, "variables have changed");
+    assert_contains(run(&home, &["pull"], 1).await, "changed both here and in Toolgate");
+    run(&home, &["pull", "--force"], 0).await;
+    assert_contains(file(), &moved);
+    assert_contains(run(&home, &["plan"], 0).await, "Other changes: 0");
+}

@@ -77,7 +77,7 @@ async function submit(event) {
   const error = (await Promise.all(detail)).find(Boolean);
   const [address, fields] = [form.getAttribute("action") ?? location.href, new FormData(form, submitter)];
   let answer = error ? { error } : await post(address, fields);
-  if (answer.field === "confirm") {
+  if (answer.field === "confirm" && !form.elements.namedItem("confirm")) {
     if (!(await confirmed(submitter.textContent, answer.error))) return void (form.ariaBusy = "false");
     fields.set("confirm", "true");
     answer = await post(address, fields);

@@ -169,15 +169,13 @@ async fn import(plane: &ControlPlane, paths: &[PathBuf]) -> anyhow::Result<()> {
     let mut written = 0;
     let mut unchanged = 0;
     let mut failed = 0;
-    let mut file_names = BTreeSet::new();
+    let mut implied_slugs = BTreeSet::new();
     for path in paths {
         for (place, entry) in entries(path)? {
             let entry = entry.and_then(|entry| {
-                let is_named = ["slug", "title"].iter().any(|key| entry.entry[key].is_string());
-                let name = entry.default_name.clone().filter(|_| !is_named);
                 ensure!(
-                    name.is_none_or(|name| file_names.insert(name)),
-                    "an earlier file has this name, and would be replaced; rename one"
+                    entry.implied_slug().is_none_or(|slug| implied_slugs.insert(slug)),
+                    "an earlier entry has this name, and would be replaced; give one a `slug`"
                 );
                 Ok(entry)
             });

@@ -58,10 +58,10 @@ function fixings(form, rule) {
     const list = kindAt(`${withArgs(name)}[*]`) === "string" ? commaSeparated : listOfAny;
     return { string: String, array: list, object: parse }[kindAt(withArgs(name))] ?? guess;
   };
-  const valueField = (pair, was) => {
+  const valueField = (pair, [name, was]) => {
     const take = (typed) => {
       try {
-        store(() => (pair[1] = readerOf(pair[0], was)(typed)))();
+        store(() => (pair[1] = readerOf(pair[0], pair[0] === name ? was : "")(typed)))();
       } catch {
         return 'Write this as JSON, such as {"team": "sales"} or [1, 2].';
       }
@@ -73,7 +73,7 @@ function fixings(form, rule) {
       "Always set",
       input("Argument to set", pair[0], store((typed) => (pair[0] = typed.trim())), "owner"),
       "to",
-      valueField(pair, pair[1]),
+      valueField(pair, pair),
       button("Remove", form.reshape(store(() => pairs.splice(pairs.indexOf(pair), 1)))),
     );
   return pairs.map((pair) => clause(line(pair)));

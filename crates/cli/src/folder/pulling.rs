@@ -10,7 +10,7 @@ use super::Choices;
 use super::kinds::{Directory, Kind};
 use super::layout::{file_of, read};
 use super::policies::extension_for;
-use super::secrets::has_plain_values;
+use super::secrets::{Lead, Variables, has_plain_values, lead};
 use super::settings::{digest_of, edit_in_dashboard, entries, lock_key, place};
 use super::state::Folder;
 
@@ -61,18 +61,30 @@ pub async fn pull(
             .unwrap_or_else(|| folder.dir.join(format!("{}.{extension}", kind.file_stem())));
         let mut merged = own.clone();
         for name in std::collections::BTreeSet::from_iter(own.keys().chain(existing.keys())) {
-            let entry = existing.get(name).map(|found| &found.entry);
+            let key = lock_key(kind, name);
+            let moved = own.get(name).zip(existing.get(name)).and_then(|(own, found)| {
+                let edit = folder.history.edit_of_key(&found.id, "url")?;
+                let is_news = Some(&edit.id) > folder.lock.edits.get(&key);
+                // The file's variables would lead the next `apply` back to where it was.
+                (is_news && lead(own, &found.url) != Lead::Same).then(|| {
+                    let mut entry = found.entry.clone();
+                    entry["url"] =
+                        Variables::beside(&merged).in_url(name, &found.url, &Value::Null).into();
+                    entry
+                })
+            });
+            let entry = moved.as_ref().or(existing.get(name).map(|found| &found.entry));
             let [ours, theirs] = [own.get(name), entry].map(|entry| {
                 entry.map(|entry| kind.comparable(entry).map(|entry| digest_of(&entry))).transpose()
             });
             let (ours, theirs) = (ours.with_context(|| place(&path, name))?, theirs?);
-            let key = lock_key(kind, name);
             let base = folder.lock.settings.get(&key).filter(|_| file.is_some()).cloned();
             let edit = edit_in_dashboard(folder, kind, name, existing.get(name))
                 .map(|deed| deed.id.clone());
             let is_news = edit.is_some() && edit.as_ref() != folder.lock.edits.get(&key);
             // The edit may have replaced a value that the file spells out.
-            let is_unclear = is_news && own.get(name).is_some_and(has_plain_values);
+            let is_unclear =
+                moved.is_some() || is_news && own.get(name).is_some_and(has_plain_values);
             if is_unclear && !force {
                 conflicts.push(place(&path, name));
                 continue;

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use serde_json::{Map, Value, json};
 use toolgate_core::masking::{is_path_key, is_secret_setting, secrets_in};
 use toolgate_desktop::configs::expand_own;
+use url::Url;
 
 pub const MASKED: &str = "…";
 
@@ -88,12 +89,44 @@ pub fn filled(written: &Value) -> anyhow::Result<Value> {
     })
 }
 
-/// Whether the variables in a file's URL now lead somewhere else than the stored one.
-pub fn has_moved(written: &Value, stored: &str) -> bool {
-    let address = |url: &str| address_and_query(url).0.trim().trim_end_matches('/').to_owned();
-    let own = address(written["url"].as_str().unwrap_or_default());
-    has_variable(&own)
-        && filled(&own.into()).is_ok_and(|own| own.as_str().map(address) != Some(address(stored)))
+/// Where a file's URL leads, against where the stored one does.
+#[derive(PartialEq)]
+pub enum Lead {
+    /// Or it has no variable, and is compared as it is.
+    Same,
+    /// A variable is not set.
+    Unknown,
+    /// To this origin.
+    Elsewhere(String),
+}
+
+pub fn lead(written: &Value, stored: &str) -> Lead {
+    let own = address_and_query(written["url"].as_str().unwrap_or_default()).0;
+    if !has_variable(own) {
+        return Lead::Same;
+    }
+    let Ok(Value::String(own)) = filled(&own.into()) else { return Lead::Unknown };
+    let place = |url: &str| {
+        let url = Url::parse(url).ok()?;
+        Some((url.origin().ascii_serialization(), url.path().trim_end_matches('/').to_owned()))
+    };
+    match place(&own) {
+        own if own == place(stored) => Lead::Same,
+        own => Lead::Elsewhere(own.unwrap_or_default().0),
+    }
+}
+
+/// Whether some values of its variables would make the template this address.
+fn may_expand_to(template: &str, address: &str) -> bool {
+    let mut parts = template.trim_end_matches('/').split("${");
+    let start = parts.next().unwrap_or_default();
+    let literals = parts.map(|part| part.split_once('}').map_or(part, |(_, after)| after));
+    let mut literals = Vec::from_iter(literals).into_iter();
+    let between = address.trim_end_matches('/').strip_prefix(start);
+    let between = literals.next_back().and_then(|end| between?.strip_suffix(end));
+    between
+        .and_then(|rest| literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1)))
+        .is_some()
 }
 
 /// Names the variables of stored servers. A file's own names stay, and no two secrets get one name.
@@ -120,23 +153,23 @@ impl Variables {
         let written = written["url"].as_str().unwrap_or_default().trim();
         let ((address, query), (own, own_query)) =
             (address_and_query(stored), address_and_query(written));
-        let (own_segments, own_query) = (Vec::from_iter(own.split('/')), Vec::from_iter(own_query));
-        // Such a variable may stand for any number of segments, and for a query.
-        let ending = own.rsplit('}').next().unwrap_or_default().trim_end_matches('/');
-        let starts_with_variable =
-            own.starts_with("${") && address.trim_end_matches('/').ends_with(ending);
-        if starts_with_variable && own_query.is_empty() {
+        let (own_query, is_own) = (Vec::from_iter(own_query), may_expand_to(own, address));
+        // One variable may stand for all of it, with its query.
+        if is_own && own_query.is_empty() && own.starts_with("${") && own.ends_with('}') {
             return own.to_owned();
         }
-        let mut segments = Vec::new();
-        for (place, part) in address.split('/').enumerate() {
-            let own = own_segments.get(place).copied().filter(|own| place > 1 && has_variable(own));
-            let is_secret = own.is_some() || (place > 2 && is_path_key(part));
-            segments.push(if is_secret { self.name(server, "key", own) } else { part.to_owned() });
-        }
-        if starts_with_variable {
-            segments = vec![own.to_owned()];
-        }
+        let segment = |(place, part): (usize, &str)| {
+            if place > 2 && is_path_key(part) {
+                self.name(server, "key", None)
+            } else {
+                part.to_owned()
+            }
+        };
+        let segments = if is_own {
+            vec![own.to_owned()]
+        } else {
+            address.split('/').enumerate().map(segment).collect()
+        };
         let pairs = query.enumerate().map(|(place, pair)| match pair.split_once('=') {
             Some((name, _)) => {
                 let own =

@@ -15,7 +15,7 @@ use super::Choices;
 use super::history::Deed;
 use super::kinds::{Directory, Existing, Kind};
 use super::layout::{FILE_BYTES, digest, file_of, read, slug};
-use super::secrets::{self, has_plain_values};
+use super::secrets::{self, Lead, has_plain_values};
 use super::state::Folder;
 
 /// An entry that is to be made, changed or deleted.
@@ -30,6 +30,8 @@ pub struct Step {
     after: Value,
     existing: Option<Existing>,
     sends_secrets: bool,
+    /// The origin of a URL that a variable has changed, which no diff shows.
+    moves_to: Option<String>,
 }
 
 pub(super) fn entries(kind: Kind, path: &Path) -> anyhow::Result<Map<String, Value>> {
@@ -102,8 +104,12 @@ pub async fn steps(
                     place(&path, &name)
                 );
             }
-            let has_moved = folder.is_admin
-                && found.as_ref().is_some_and(|found| secrets::has_moved(&written, &found.url));
+            let stored = found.as_ref().filter(|_| folder.is_admin);
+            let moves_to = match stored.map(|found| secrets::lead(&written, &found.url)) {
+                Some(Lead::Elsewhere(origin)) => Some(origin),
+                _ => None,
+            };
+            let has_moved = moves_to.is_some();
             let is_moved =
                 has_moved || ["url", "headers"].iter().any(|key| before[key] != after[key]);
 
@@ -128,6 +134,7 @@ pub async fn steps(
                 after,
                 existing: found,
                 sends_secrets,
+                moves_to,
             };
             let is_step = may_differ || sends_secrets;
             let check = || {
@@ -161,6 +168,7 @@ pub async fn steps(
                 after: Value::Null,
                 existing: Some(found),
                 sends_secrets: false,
+                moves_to: None,
             });
         }
     }
@@ -275,8 +283,11 @@ impl Step {
             .filter(|edit| !is_as_pulled || folder.lock.edits.get(&key) != Some(&edit.id));
         // A program may have changed something else of it since.
         let earlier = |found: &Existing| {
-            let mut edits =
-                self.changed_keys().filter_map(|key| folder.history.edit_of_key(&found.id, key));
+            let sent_again = ["url", "headers"].into_iter().filter(|_| self.sends_secrets);
+            let mut edits = self
+                .changed_keys()
+                .chain(sent_again)
+                .filter_map(|key| folder.history.edit_of_key(&found.id, key));
             edits.find(|edit| Some(&edit.id) > folder.lock.edits.get(&key))
         };
         match (edit.or_else(|| earlier(self.existing.as_ref()?)), &self.existing) {
@@ -309,6 +320,11 @@ impl Step {
             }
             Some(_) => "changed",
         };
+        let moving = self
+            .moves_to
+            .as_ref()
+            .map(|to| format!("its URL's variables have changed, and lead to {to}"));
+        let what = moving.as_deref().unwrap_or(what);
         let [before, after] = [&self.before, &self.after].map(|entry| match entry {
             Value::Null => String::new(),
             Value::String(text) => format!("{text}\n"),

@@ -2,6 +2,7 @@
 
 use std::io::BufRead;
 
+use sqlx::migrate::Migrate;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use toolgate_core::ids::Shard;
 
@@ -152,6 +153,8 @@ impl ControlPlane {
         Choices { replaces, tokens, abandons_audit_key }: Choices,
     ) -> Result<Restored, BackupError> {
         let mut connection = connect(owner_url).await?;
+        // A replica that starts takes this before any table, too. It ends with the connection.
+        connection.lock().await.map_err(sqlx::Error::from)?;
         let mut db = connection.begin().await?;
         lock_everything(&mut db).await?;
         let mut manifest = None;

@@ -33,6 +33,15 @@ pub struct Importing {
     pub default_name: Option<String>,
 }
 
+impl Importing {
+    /// For one that gives no slug, the one that it gets from its title or its file.
+    pub fn implied_slug(&self) -> Option<String> {
+        let of = |key: &str| self.entry[key].as_str().map(slug).filter(|slug| !slug.is_empty());
+        let of_file = || self.default_name.as_deref().map(slug).filter(|slug| !slug.is_empty());
+        of("title").or_else(|| of("name")).or_else(of_file).filter(|_| of("slug").is_none())
+    }
+}
+
 #[derive(Deserialize)]
 struct Seeded {
     tools: Vec<Tool>,
@@ -48,21 +57,18 @@ fn invalid(why: impl std::fmt::Display) -> Error {
 }
 
 impl ControlPlane {
-    pub async fn import_record(
-        &self,
-        Importing { entry, default_name }: Importing,
-    ) -> Result<Stored> {
+    pub async fn import_record(&self, importing: Importing) -> Result<Stored> {
+        let (implied, entry) = (importing.implied_slug(), importing.entry);
         let mut listing = if entry.is_object() {
             Listing::deserialize(&entry).map_err(invalid)?
         } else {
             Listing::default()
         };
-        let name = [Some(&listing.slug), Some(&listing.title), default_name.as_ref()]
-            .into_iter()
-            .flatten()
-            .find(|name| !slug(name).is_empty());
-        let has_own_slug = !slug(&listing.slug).is_empty();
-        listing.slug = slug(name.ok_or_else(|| invalid("it has no `slug` or `title`"))?);
+        let has_own_slug = implied.is_none();
+        listing.slug = implied.unwrap_or_else(|| slug(&listing.slug));
+        if listing.slug.is_empty() {
+            return Err(invalid("it has no `slug` or `title`"));
+        }
         if let (Some(source), Some(license)) = (entry["source"].as_str(), entry["license"].as_str())
         {
             listing.attribution = Some(format!("{source} ({license})"));

@@ -121,7 +121,7 @@ pub(super) async fn relay(mut conversation: Conversation, frames: Frames) {
             loop {
                 tokio::select! {
                     turn = &mut hearing => break turn,
-                    Some(Err(setback)) = answers.next() => break Err(setback),
+                    Some(Ok(Err(setback))) = answers.next() => break Err(setback),
                     () = round.left() => return,
                     () = sleep(SIGN_OF_LIFE_EVERY) => round.send(&party, Letter::Waiting).await,
                 }
@@ -137,11 +137,13 @@ pub(super) async fn relay(mut conversation: Conversation, frames: Frames) {
                 let Some((next, answer)) = ask(&party, &first_id, round, &said).await else {
                     return;
                 };
-                answers.push(hand_over(
+                // It goes on while the next question is asked.
+                let answer = rpc::result_reply(id, answer);
+                answers.push(tokio::spawn(hand_over(
                     party.clone(),
                     session.stored.clone(),
-                    rpc::result_reply(id, answer),
-                ));
+                    answer,
+                )));
                 round = next;
             }
             Ok(Turn::Activity) => {
