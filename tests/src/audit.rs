@@ -97,6 +97,12 @@ async fn a_change_in_postgres_fails_too_and_retention_does_not() {
     other.proxy.call("ok", json!({})).await;
     other.org.calls("", 4).await;
     assert_fails(other.org.get("/calls/export").await.text, "would not sign").await;
+    // As if the chain were empty, and so had no seal yet.
+    run_sql(format!(
+        "update log_heads set seq = 0, seal = null where org_id = '{id}' and log = 'activity'"
+    ))
+    .await;
+    assert_fails(other.org.get("/activity/export").await.text, "would not sign").await;
 
     // A record that waited in Redis for a year is stored under its own day, which is then dropped.
     let old = stack.sign_up().await;

@@ -42,7 +42,8 @@ impl Head {
     ) -> Result<Self> {
         let head = Self { org, log, end: ChainEnd { seq, hash }, key_version: None };
         let key_version = match seal {
-            None => (seq == 0).then_some(witness.version),
+            // Only a chain that is empty has none.
+            None => (seq == 0 && head.end.hash == [0; 32]).then_some(witness.version),
             // It keeps its key, which every replica has even while a newer one is being rolled out.
             Some(seal) if witness.keys.open(&[head.subject().as_bytes()], seal).is_ok() => {
                 Keyring::version_of(seal)

@@ -100,6 +100,7 @@ fn check_ends(
 ) -> Result<(), Flaw> {
     let Checkpoint { after_seq, after_hash, last_seq, last_hash, .. } = checkpoint;
     match ends {
+        _ if *after_seq < 0 => Err(Flaw::Rewritten),
         None if last_seq == after_seq => Ok(()),
         None => Err(Flaw::Missing { seq: after_seq.saturating_add(1), line }),
         Some((first, _)) if first.seq.saturating_sub(1) > *after_seq => {
