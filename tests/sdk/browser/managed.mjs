@@ -14,8 +14,12 @@ await see(person, "You signed in through your organization's provider");
 assert.equal(await person.locator("[type=password]").count(), 0);
 
 const [admin, home] = await signIn();
-await admin.goto(`${home}/team`);
 const row = (email) => admin.locator("tbody tr", { hasText: email });
+await admin.goto(`${home}/groups/${settings.group}`);
+await press(row(settings.kept), "Take out");
+await press(admin, "Confirm");
+await row(settings.kept).waitFor({ state: "detached" });
+await admin.goto(`${home}/team`);
 await row(settings.claims.email).getByText("From sign-on").waitFor();
 assert.equal(await row(settings.provided).getByRole("combobox").count(), 0);
 await row(settings.kept).getByText("Kept by SCIM").waitFor();

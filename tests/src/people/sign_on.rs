@@ -62,7 +62,10 @@ impl Company {
 async fn people_whom_a_provider_keeps_are_marked_in_a_browser() {
     let company = Company::set_up(stack().sign_up().await).await;
     let (org, kept) = (&company.org, company.address("kept"));
-    Scim::of(org).await.add_user(&kept).await.expect(201);
+    let scim = Scim::of(org).await;
+    let user = scim.add_user(&kept).await.expect(201).id();
+    let group = json!({"displayName": "Kept", "members": [{"value": user}]});
+    let group = scim.send("POST", "/Groups", group).await.expect(201).id();
     let provided = org.member("viewer").await;
     let providing = sqlx::query(
         "update memberships set granted_by = 'https://id.example.com' where user_id = $1::uuid",
@@ -73,7 +76,7 @@ async fn people_whom_a_provider_keeps_are_marked_in_a_browser() {
         .await
         .unwrap();
     let settings = json!({
-        "site": org.control, "email": org.email, "password": PASSWORD, "kept": kept, "provided": provided.email,
+        "site": org.control, "email": org.email, "password": PASSWORD, "kept": kept, "group": group, "provided": provided.email,
         "claims": person("new", &company.address("new"), &[]),
     });
     crate::browser::scenario("managed", settings).await;

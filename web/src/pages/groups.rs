@@ -95,12 +95,9 @@ pub async fn move_people(
 ) -> Reply {
     member.actor.require(Action::ManagePeople)?;
     let add = member.plane.members_named(&member.actor, &people).await?;
-    apply(
-        &member,
-        id,
-        GroupEdit { add: Some(add), remove: remove.map(|id| vec![id]), ..GroupEdit::default() },
-    )
-    .await
+    let add = (!add.is_empty()).then_some(add);
+    apply(&member, id, GroupEdit { add, remove: remove.map(|id| vec![id]), ..GroupEdit::default() })
+        .await
 }
 
 pub async fn delete(member: Member, Id(id): Id<GroupId>) -> Reply {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 use serde::Deserialize;
-use toolgate_control_plane::PageRequest;
 use toolgate_control_plane::streams::{LogStream, LogStreamEdit, NewLogStream, StreamFormat};
+use toolgate_control_plane::{Action, Error, PageRequest};
 use toolgate_core::ids::LogStreamId;
 
 use crate::failure::Reply;
@@ -54,6 +54,15 @@ pub async fn edit(
     Id(id): Id<LogStreamId>,
     Form(mut access): Form<Access>,
 ) -> Reply {
+    member.actor.require(Action::ManageStreams)?;
+    if access.header.is_some() != access.credential.is_some() {
+        let advice = "Give both the credential and its header, since they replace the stored ones.";
+        return Err(Error::invalid(
+            if access.header.is_some() { "credential" } else { "header" },
+            advice,
+        )
+        .into());
+    }
     member
         .plane
         .edit_stream(

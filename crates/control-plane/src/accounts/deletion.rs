@@ -26,7 +26,7 @@ impl ControlPlane {
         if locking.fetch_one(&mut *db).await? != request.confirm.trim() {
             return Err(Error::invalid(
                 "confirm",
-                "`confirm` must be the organization's name. Nothing was deleted.",
+                "That is not the organization's name, so nothing was deleted.",
             ));
         }
         // Waits for a drainer, which stores nothing more for an organization with no head.
