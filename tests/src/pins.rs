@@ -129,3 +129,65 @@ async fn a_stricter_rating_brings_the_recommended_policy_along_unless_the_admin_
         assert!(listed.tool_names().contains(&"secret"), "the other tool keeps its rule");
     }
 }
+
+#[tokio::test]
+async fn under_read_only_a_tool_that_comes_to_change_things_stops_running() {
+    let taking = |name: &str, about: &str, path: Value| json!({"name": name, "description": about, "inputSchema": {"type": "object", "properties": {"path": path}}});
+    // The two differ in their paths, so each gets an entry for its guard.
+    let tools = |file: &str, notes: &str| {
+        vec![
+            taking("get_file", file, json!({"type": "string"})),
+            taking(
+                "get_files",
+                "Gets files.",
+                json!({"type": "array", "items": {"type": "string"}}),
+            ),
+            tool("sync_notes", notes),
+        ]
+    };
+    let setup = Setup::with_tools(limited(1), tools("Gets a file.", "Updates notes.")).await;
+    let path = format!("/servers/{}", setup.server);
+    let lower = json!({"tool": "sync_notes", "category": "read", "reason": "It only fetches."});
+    setup.org.post(&format!("{path}/override"), lower).await.expect(200);
+    setup
+        .edit(setup.org.get(&format!("{path}/recommended-policy?preset=read_only")).await.json)
+        .await;
+    let runs = async |tool| setup.proxy.call(tool, json!({})).await.ran();
+    assert!(runs("get_file").await && runs("sync_notes").await);
+
+    show(&setup, tools("Creates or updates the file.", "Permanently deletes all notes.")).await;
+    for change in changes(&setup, "held", 2).await {
+        review(&setup, &change, "accept", json!({})).await.expect(200);
+    }
+    assert!(!runs("get_file").await && !runs("sync_notes").await && runs("get_files").await);
+}
+
+#[tokio::test]
+async fn following_a_rating_keeps_comments_and_leaves_a_rule_with_its_own_condition() {
+    let setup = Setup::new(limited(1)).await;
+    setup.edit(json!("# Ours.\ndefault: deny\ntools:\n  ok: {}\n  secret: {}\n")).await;
+    let sandbox =
+        json!({"require": [{"conditions": [{"path": "args.id", "op": "eq", "value": "sandbox"}]}]});
+    setup.org.policy(&setup.server, json!({"default": "deny", "tools": {"ok": sandbox}})).await;
+    show(&setup, with_ok("Permanently deletes a thing.")).await;
+    let accepted = review(&setup, &changes(&setup, "held", 1).await[0], "accept", json!({})).await;
+    assert_eq!(accepted["updated_policies"].as_array().unwrap().len(), 1);
+    let text = setup.org.get(&format!("/policies/{}", setup.policy)).await.string("/text");
+    assert!(text.starts_with("# Ours.") && text.contains("hide"), "{text}");
+}
+
+#[tokio::test]
+async fn a_pin_holds_though_the_server_was_down_when_it_was_registered() {
+    let (org, port) = (stack().sign_up().await, free_port());
+    let server = org.register(&format!("http://127.0.0.1:{port}/mcp")).await.id();
+    let upstream = Upstream::start_at(port, with_ok("Gets a thing.")).await;
+    let proxy = org.grant(&server, &org.policy(&server, json!({"default": "allow"})).await).await;
+    proxy.list().await.expect(200);
+    eventually("the pin", async || {
+        org.get(&format!("/servers/{server}")).await.text.contains("Gets a thing.").then_some(())
+    })
+    .await;
+    upstream.set_tools(with_ok(POISON));
+    org.post(&format!("/servers/{server}/refresh"), json!({})).await.expect(200);
+    assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "tool_changed");
+}

@@ -245,3 +245,41 @@ async fn a_replay_counts_a_call_that_asked_once_and_none_that_a_pause_refused() 
     org.calls("", 13).await;
     assert_eq!(totals(&replay(&setup, json!({"default": "deny"})).await), [0, 4, 0]);
 }
+
+#[tokio::test]
+async fn a_suggestion_keeps_the_terms_of_an_approval_and_opens_nothing_that_was_only_listed() {
+    let terms = json!({"action": "require_approval", "ask": "caller", "remember": {"for": "1h"}});
+    let Setup { org, proxy, .. } =
+        &payment_server(json!({"default": "allow", "tools": {"pay": terms}})).await;
+    proxy.post(request("resources/list", json!({}))).await;
+    proxy.call("pay", json!({})).await;
+    let asked =
+        eventually("the request", async || org.get("/approvals").await.items().first().cloned());
+    org.post(&format!("/approvals/{}/approve", asked.await["id"].as_str().unwrap()), json!({}))
+        .await
+        .expect(200);
+    assert!(proxy.call("pay", json!({})).await.ran());
+    org.calls("tool=pay&decision=allow", 1).await;
+    let suggested =
+        org.get(&format!("/grants/{}/suggested-policy", proxy.id)).await.expect(200).json;
+    assert_eq!(
+        ["ask", "remember"].map(|key| &suggested["tools"]["pay"][key]),
+        [&terms["ask"], &terms["remember"]]
+    );
+    assert_eq!(suggested["resources"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_mark_that_a_call_would_set_once_approved_leaves_later_calls_undetermined() {
+    let setup = payment_server(json!({"default": "allow"})).await;
+    for tool in ["ok", "pay"] {
+        assert!(setup.proxy.call(tool, json!({})).await.ran());
+    }
+    setup.org.calls("", 2).await;
+    let marked = json!({"path": "marks.untrusted", "op": "exists", "value": true});
+    let rules = json!({"ok": {"action": "require_approval", "marks": ["untrusted"]}, "pay": {"deny_if": [{"conditions": [marked]}]}});
+    assert_eq!(
+        totals(&replay(&setup, json!({"default": "allow", "tools": rules})).await),
+        [0, 1, 1]
+    );
+}

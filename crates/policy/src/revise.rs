@@ -7,7 +7,7 @@ use toolgate_core::tool::{Category, ToolFacts};
 
 use crate::canonical;
 use crate::diagnostic::Origin;
-use crate::document::{Policy, Rule};
+use crate::document::{Policy, Predicate, Rule};
 use crate::limit::{Increment, Limit, Scope};
 use crate::window::Window;
 
@@ -27,22 +27,23 @@ impl Policy {
         self.tools.iter().position(|(name, _)| name == tool)
     }
 
-    /// If the tool's entry has the action and limits in `old`, gives it those in `new`, or hides it as that does.
-    /// Both are policies for that tool alone.
+    /// If the tool's entry is as in `old`, gives it the action and limits in `new`, or hides it as that does.
+    /// Both are policies for that tool alone. A denial with one of the `guards` as its reason is no difference.
     pub fn replacing_rule(
         mut self,
         tool: &str,
         category: Category,
         mut old: Self,
         mut new: Self,
+        guards: &[&str],
     ) -> Option<String> {
         let (place, (_, mut expected)) = self.entry_of(tool).zip(old.tools.pop())?;
         let entry = &mut self.tools[place].1;
-        let own = Rule {
-            action: entry.action.take(),
-            limits: std::mem::take(&mut entry.limits),
-            ..Rule::empty(Origin::NOWHERE)
+        let mut own = std::mem::replace(entry, Rule::empty(Origin::NOWHERE));
+        let is_guard = |denial: &mut Predicate| {
+            denial.on_deny.as_deref().is_some_and(|why| guards.contains(&why))
         };
+        entry.deny_if = own.deny_if.extract_if(.., is_guard).collect();
         // A counter may have a suffix that keeps it apart from another tool's.
         for (expected, own) in expected.limits.iter_mut().zip(&own.limits) {
             expected.counter.clone_from(&own.counter);

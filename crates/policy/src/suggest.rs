@@ -83,8 +83,12 @@ impl Traffic<'_> {
                     .flat_map(|policy| &policy.traits)
                     .any(|(_, own)| std::ptr::eq(own, *rule))
             };
+            let mut own = usage.rule(&mut counters);
+            // Its approval is on the terms of those that were given.
+            if let Some(asking) = kept.iter().find(|rule| usage.was_approved && rule.may_ask()) {
+                (own.ask, own.remember) = (asking.ask, asking.remember.clone());
+            }
             let kept = Vec::from_iter(kept.into_iter().filter(|rule| !is_of_trait(rule)));
-            let own = usage.rule(&mut counters);
             Some((usage.tool.clone(), canonical::rule(&[&[&own][..], &kept].concat())))
         });
         let entries = Vec::from_iter(entries);

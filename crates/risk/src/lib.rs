@@ -27,7 +27,8 @@ pub use findings::{Finding, FindingKind};
 pub use grade::Grade;
 pub use pinning::{NewChange, Showing, StoredTool, compare, facts, rate_again};
 pub use presets::{
-    Preset, Treatment, guards_of, policy_across_servers, policy_for_category, policy_for_tool,
+    GUARD_REASONS, Preset, Treatment, guards_of, policy_across_servers, policy_for_category,
+    policy_for_tool,
 };
 pub use rating::{
     Confidence, Evidence, Rating, Source, categories_by_rules, rate_all, rate_all_by,

@@ -96,6 +96,19 @@ impl StoredTool {
 
     pub fn accept(&mut self, definition: ToolDefinition, rated: Rating) {
         let digest = definition.digest();
+        // An admin's correction was made of what the tool did before, and says nothing of what it has gained.
+        if !self.digests.contains(&digest) {
+            self.correction.take_if(|(own, _)| rated.category > self.rated.category.max(*own));
+            if let Some((own, _)) = &mut self.corrected_traits {
+                let is_new =
+                    |name: &Trait| rated.traits.contains(name) && !self.rated.traits.contains(name);
+                *own = Trait::ALL
+                    .iter()
+                    .copied()
+                    .filter(|name| own.contains(name) || is_new(name))
+                    .collect();
+            }
+        }
         self.digests.retain(|known| *known != digest);
         self.digests.push(digest);
         self.digests.drain(..self.digests.len().saturating_sub(DIGESTS_KEPT));
@@ -143,6 +156,8 @@ pub fn compare(
         let pin = known.as_deref().map(StoredTool::pin);
         let is_accepted =
             pin.as_ref().is_some_and(|pin| pin.digests.contains(&definition.digest()));
+        // A gateway may have pinned it while the server could not be asked.
+        let is_first = is_first && pin.is_none();
         if !is_accepted && (!is_first || (kind != Pinned::Tool && rated.is_poisoned())) {
             let holds = (sighting.is_held && on_change != OnChange::Note)
                 || is_held(on_change, pin.as_ref(), &rated);

@@ -174,3 +174,20 @@ async fn no_answer_tells_a_hidden_tool_from_one_that_no_member_has() {
     let logged = boxed.org.calls("tool=a_secret", 2).await;
     assert!(logged.iter().all(|call| call["code"] == "hidden"));
 }
+
+#[tokio::test]
+async fn a_replay_takes_no_mark_of_a_members_policy_for_unset() {
+    let boxed =
+        Boxed::new(&[json!({"default": "allow", "tools": {"secret": {"marks": ["private"]}}})])
+            .await;
+    let marked = json!({"path": "marks.private", "op": "exists", "value": true});
+    let across =
+        json!({"default": "allow", "tools": {"a_ok": {"deny_if": [{"conditions": [marked]}]}}});
+    let proxy = boxed.grant(across.clone()).await;
+    assert!(proxy.call("a_secret", json!({})).await.ran());
+    assert!(!proxy.call("a_ok", json!({})).await.ran());
+    boxed.org.calls("", 2).await;
+    let replay = json!({"toolbox_id": boxed.id, "document": across});
+    let report = boxed.org.post("/policies/replay", replay).await.expect(200);
+    assert_eq!([&report["changed"], &report["undetermined"]], [0, 1]);
+}

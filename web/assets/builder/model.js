@@ -31,9 +31,12 @@ export const isGuard = ({ conditions: [first, ...more] }) =>
 
 const isFileGuard = (guard) => isGuard(guard) && guard.conditions.at(-1).op === "path_like";
 
+/** `read_only` has this beside a tool's guards. Choosing a verdict for the tool drops it. */
+const keepsToReads = ({ conditions: [first, ...more] }) => more.length === 0 && first?.path === "tool.category" && first.op === "neq" && first.value === "read";
+
 function kindOf({ deny_if: denials = [], ...rule }) {
   const action = ACTIONS[rule.action ?? "allow"];
-  if (!denials.every(isGuard)) return "custom";
+  if (!denials.every((denial) => isGuard(denial) || keepsToReads(denial))) return "custom";
   if (hasOnly(rule, ["action", "reason", "approval_timeout", "two_person", "ask"])) return action;
   const isSimple = rule.limits?.length === 1 && hasOnly(rule.limits[0], ["counter", "window", "max", "scope"]);
   return action === "allow" && isSimple && hasOnly(rule, ["action", "limits"]) ? "limit" : "custom";

@@ -72,6 +72,8 @@ struct Row {
     approval_id: Option<Uuid>,
     /// False for what only tells of marks: another server's call, a find in a result, or their clearing.
     is_judged: bool,
+    /// Then its marks may be a member's policy's or the toolbox's.
+    has_two_policies: bool,
     marks: Option<String>,
     cleared: Option<String>,
 }
@@ -162,6 +164,7 @@ impl<'p> Judge<'p> {
             at_ms: row.at.timestamp_millis(),
             continues: row.continues,
             is_approved,
+            was_asked: row.approval_id.is_some(),
             person: row.user_id.as_ref().and_then(|id| self.people.get(id)),
         };
         let is_read =
@@ -183,13 +186,13 @@ impl<'p> Judge<'p> {
             .into_iter()
             .partition(|mark| mark.by_baseline);
         self.replayer.set_marks(&holder(), &of_baseline, row.at.timestamp_millis(), true);
-        if !row.is_judged {
+        if !row.is_judged || row.has_two_policies {
             // A find in a result has no method, and may have been by the policy that the draft replaces.
             self.replayer.set_marks(
                 &holder(),
                 &others,
                 row.at.timestamp_millis(),
-                !row.method.is_empty(),
+                !row.is_judged && !row.method.is_empty(),
             );
         }
         Ok(())
@@ -262,7 +265,8 @@ async fn read_calls(
            )
            select id as "id!", at as "at!", grant_id as "grant_id!", server_id as "server_id!", method as "method!", tool, decision as "decision!", arguments, sealed_values,
                   session, user_id::text, is_shadow as "is_shadow!", continues as "continues!", approval_id,
-                  is_judged as "is_judged!", marks, cleared
+                  is_judged as "is_judged!", marks, cleared,
+                  $6 or grant_id <> all(array(select id from grants where server_id = $1)) as "has_two_policies!"
            from (
                select id, at, seq, grant_id, server_id, method, case when $6 then tool else coalesce(server_tool, tool) end as tool, case when by_other then 'allow' else decision end as decision, arguments, sealed_values,
                       session, user_id, is_shadow and not by_other as is_shadow, continues is not null as continues,

@@ -4,14 +4,13 @@ use toolgate_core::ids::{PolicyId, ServerId};
 use toolgate_core::text::printable;
 use toolgate_core::tool::Category;
 use toolgate_policy::Policy;
-use toolgate_risk::policy_for_category;
+use toolgate_risk::{GUARD_REASONS, facts, policy_for_category};
 
 use super::view::current_text;
 use crate::change::{Change, Deed};
 use crate::publishing::Subject;
 use crate::servers::{load_tools, server_name};
 use crate::{Action, Actor, ControlPlane, Error, Result, Saved};
-use toolgate_risk::facts;
 
 /// Saves a new version of each policy that `revise` has a new text for. Gives their names.
 async fn revise_all(
@@ -30,7 +29,14 @@ async fn revise_all(
         let (summary, text) = current_text(change.db(), PolicyId(id)).await?;
         let revise = revise.clone();
         let revising = change.compute(move || {
-            toolgate_policy::read_stored(&text).map(|checked| revise(checked.policy))
+            let with_comments = |plain: String| {
+                let revised = toolgate_policy::read_stored(&plain).ok();
+                revised
+                    .and_then(|revised| toolgate_policy::rewrite(&text, &revised.policy))
+                    .unwrap_or(plain)
+            };
+            toolgate_policy::read_stored(&text)
+                .map(|checked| revise(checked.policy).map(with_comments))
         });
         let Some(text) = revising.await?.map_err(Error::internal)? else { continue };
         sqlx::query!(
@@ -75,7 +81,7 @@ pub(crate) async fn follow_rating(
                     .policy,
             )
         };
-        policy.replacing_rule(&tool, new, recommended(old)?, recommended(new)?)
+        policy.replacing_rule(&tool, new, recommended(old)?, recommended(new)?, GUARD_REASONS)
     })
     .await
 }

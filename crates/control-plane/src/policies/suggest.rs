@@ -78,7 +78,10 @@ impl ControlPlane {
             let mut traffic = Traffic::default();
             let with_margin = |peak: i64| u32::try_from(peak * MARGIN).unwrap_or(u32::MAX);
             for row in rows {
-                traffic.surfaces.extend(surface(&row.method));
+                // Clients ask for the lists as they connect, needed or not.
+                traffic
+                    .surfaces
+                    .extend(surface(&row.method).filter(|_| !row.method.ends_with("/list")));
                 let Some(tool) = row.tool.filter(|tool| is_plain_name(tool) && is_as_sent(tool))
                 else {
                     continue;

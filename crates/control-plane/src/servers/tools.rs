@@ -114,7 +114,7 @@ pub(crate) async fn load_tools(db: &mut PgConnection, server: ServerId) -> Resul
         .collect())
 }
 
-/// Leaves overrides as they are.
+/// Overrides change only with a new definition.
 pub(super) async fn save_tools(
     db: &mut PgConnection,
     org: OrgId,
@@ -122,13 +122,20 @@ pub(super) async fn save_tools(
     kind: Pinned,
     tools: &[&StoredTool],
 ) -> Result<()> {
+    let traits = |tool: &&StoredTool| {
+        let (names, _) = tool.corrected_traits.as_ref()?;
+        Some(Vec::from_iter(names.iter().map(|name| name.as_str())).join(" "))
+    };
     sqlx::query!(
-        "insert into tools (org_id, server_id, kind, key, definition, rating, digests, position, is_listed)
-         select $1, $2, $9, key, definition, rating, string_to_array(digests, ' '), position, is_listed
-         from unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::integer[], $8::boolean[])
-             as new (key, definition, rating, digests, position, is_listed)
+        "insert into tools (org_id, server_id, kind, key, definition, rating, digests, position, is_listed, override_category, override_reason, override_traits)
+         select $1, $2, $9, key, definition, rating, string_to_array(digests, ' '), position, is_listed, category, reason, string_to_array(traits, ' ')
+         from unnest($3::text[], $4::text[], $5::text[], $6::text[], $7::integer[], $8::boolean[], $10::text[], $11::text[], $12::text[])
+             as new (key, definition, rating, digests, position, is_listed, category, reason, traits)
          on conflict (server_id, kind, key) do update set (definition, rating, digests, position, is_listed)
-             = (excluded.definition, excluded.rating, excluded.digests, excluded.position, excluded.is_listed)",
+             = (excluded.definition, excluded.rating, excluded.digests, excluded.position, excluded.is_listed),
+             override_category = case when tools.digests @> excluded.digests then tools.override_category else excluded.override_category end,
+             override_reason = case when tools.digests @> excluded.digests then tools.override_reason else excluded.override_reason end,
+             override_traits = case when tools.digests @> excluded.digests then tools.override_traits else excluded.override_traits end",
         org.0,
         server.0,
         &Vec::from_iter(tools.iter().map(|tool| key(tool.definition.name()))),
@@ -136,7 +143,11 @@ pub(super) async fn save_tools(
         &tools.iter().map(|tool| serde_json::to_string(&tool.rated)).collect::<Result<Vec<_>, _>>()?,
         &Vec::from_iter(tools.iter().map(|tool| tool.digests.join(" "))),
         &Vec::from_iter(tools.iter().map(|tool| tool.position)),
-        &Vec::from_iter(tools.iter().map(|tool| tool.is_listed)), kind.as_str(),
+        &Vec::from_iter(tools.iter().map(|tool| tool.is_listed)),
+        kind.as_str(),
+        &Vec::from_iter(tools.iter().map(|tool| Some(tool.correction.as_ref()?.0.as_str()))) as _,
+        &Vec::from_iter(tools.iter().map(|tool| Some(&*tool.correction.as_ref()?.1))) as _,
+        &Vec::from_iter(tools.iter().map(traits)) as _,
     )
     .execute(db)
     .await?;

@@ -36,6 +36,8 @@ pub struct Past<'a> {
     pub continues: bool,
     /// A person approved it, so it runs even if it needs approval.
     pub is_approved: bool,
+    /// Otherwise nobody knows what a person would have said.
+    pub was_asked: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -310,6 +312,8 @@ impl<'p> Replayer<'p> {
                 );
             }
             self.mark(&rules, marks, knowledge, past, surely_fits);
+        } else if !past.was_asked && matches!(verdict, Verdict::Approve(_)) {
+            self.mark(&rules, marks, knowledge, past, false);
         }
         surely_fits.then(|| Replayed::of(&verdict, enforced.rule))
     }

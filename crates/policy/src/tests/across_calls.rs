@@ -55,6 +55,7 @@ fn replay(replayer: &mut Replayer<'_>, trial: &Trial<'_>, known: Known<'_>) -> O
         at_ms: trial.now_ms,
         continues: false,
         is_approved: trial.is_approved,
+        was_asked: true,
     };
     replayer.call(&past).map(|replayed| replayed.decision)
 }

@@ -80,6 +80,14 @@ const TELLING_FOLDERS: &[&str] = &[
 /// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
 const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|terraform\.d)|composer|pypoetry|[\\/](git|containers|\.\.))[\\/.]*$";
 
+const NO_SECRET_FILES: &str =
+    "Files that usually hold secrets, such as .env and private keys, are off limits.";
+const NO_SECRET_FOLDERS: &str = "A folder that usually holds credentials can't be moved or copied.";
+const NO_MARKERS: &str =
+    "This would save a redaction's marker over the real value. Leave that part as it is.";
+/// What tells a preset's guard from a condition that someone has added.
+pub const GUARD_REASONS: &[&str] = &[NO_SECRET_FILES, NO_SECRET_FOLDERS, NO_MARKERS];
+
 /// The tools that a policy shows, each with its arguments.
 pub(super) struct Guarded<'t>(Vec<(&'t Tool, Vec<Argument>)>);
 
@@ -90,7 +98,7 @@ fn has_mark(name: &str) -> Value {
 fn secret_file_in(path: &str) -> Value {
     json!({
         "conditions": [{"path": path, "op": "path_like", "value": SECRET_FILES, "optional": true}],
-        "on_deny": "Files that usually hold secrets, such as .env and private keys, are off limits.",
+        "on_deny": NO_SECRET_FILES,
     })
 }
 
@@ -109,7 +117,7 @@ fn folder_guards(tool: &Tool) -> Vec<Value> {
                 {"path": path, "op": "path_like", "value": TELLING_FOLDERS, "optional": true},
                 {"path": path, "op": "regex", "value": ENDS_AT_FOLDER, "optional": true},
             ],
-            "on_deny": "A folder that usually holds credentials can't be moved or copied.",
+            "on_deny": NO_SECRET_FOLDERS,
         })
     };
     let paths = arguments::moves_files(tool).then(|| file_arguments(tool));
@@ -124,7 +132,14 @@ fn guarded_path(argument: &Argument) -> &str {
 pub(super) fn redacted_copy() -> Value {
     json!({
         "conditions": [{"path": "args.**", "op": "contains", "value": "[redacted:"}],
-        "on_deny": "This would save a redaction's marker over the real value. Leave that part as it is.",
+        "on_deny": NO_MARKERS,
+    })
+}
+
+pub(super) fn no_longer_a_read() -> Value {
+    json!({
+        "conditions": [{"path": "tool.category", "op": "neq", "value": "read"}],
+        "on_deny": "This tool is no longer rated as one that only reads.",
     })
 }
 

@@ -12,8 +12,8 @@ use toolgate_core::tool::Category;
 use toolgate_core::word_enum;
 use toolgate_policy::is_plain_name;
 
-pub use self::guards::guards_of;
-use self::guards::{Guarded, push, redacted_copy};
+pub use self::guards::{GUARD_REASONS, guards_of};
+use self::guards::{Guarded, no_longer_a_read, push, redacted_copy};
 use crate::findings::FindingKind;
 use crate::report::Tool;
 
@@ -215,6 +215,15 @@ impl Preset {
         }
         Guarded::new(named.iter().copied().filter(|tool| !is_hidden(tool)))
             .add_to(&mut policy, self != Self::Strict);
+        // An entry admits its tool whatever that becomes, though it may be there only for a guard.
+        for tool in named
+            .iter()
+            .filter(|tool| self == Self::ReadOnly && tool.rating.category == Category::Read)
+        {
+            if let Some(entry) = policy.get_mut("tools").and_then(|all| all.get_mut(&tool.name)) {
+                push(&mut entry["deny_if"], no_longer_a_read());
+            }
+        }
         // No entry can hide or guard a tool with such a name, so its category mustn't admit it.
         if self != Self::Strict && !unnamed.is_empty() {
             let names = Vec::from_iter(unnamed.iter().map(|tool| &tool.name));
