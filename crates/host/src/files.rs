@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use anyhow::Context;
@@ -52,14 +52,19 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> 
     path.exists().then(parse).transpose()
 }
 
-/// Replaces the file in one step. It keeps its mode; a new one is for its owner alone.
+/// Replaces the file in one step. It keeps its mode and its owner; a new one is for its owner alone.
 pub fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     let write = || -> std::io::Result<()> {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         file.write_all(contents)?;
-        let mode = fs::metadata(&path)
-            .map_or(Permissions::from_mode(0o600), |existing| existing.permissions());
+        let existing = fs::metadata(&path);
+        if let Ok(existing) = &existing {
+            // Only root may give a file away.
+            let _ = fchown(file.as_file(), Some(existing.uid()), Some(existing.gid()));
+        }
+        let mode =
+            existing.map_or(Permissions::from_mode(0o600), |existing| existing.permissions());
         file.as_file().set_permissions(mode)?;
         file.as_file().sync_all()?;
         file.persist(&path).map(drop).map_err(|error| error.error)

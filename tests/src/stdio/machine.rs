@@ -200,3 +200,65 @@ async fn a_remote_entry_keeps_no_way_around_the_policy_and_one_that_signs_in_is_
     assert!(both["command"].is_string() && both["url"].is_null() && both["httpUrl"].is_null());
     assert_contains(home.run(&["scan", "--yes"]).await, "protected in 2 of 3");
 }
+
+#[tokio::test]
+async fn a_tool_that_is_poisoned_before_the_first_start_is_held_and_a_renamed_entry_is_undone() {
+    let (home, path) = (Home::new(), ".cursor/mcp.json");
+    let upstream = Upstream::start(crate::changes::with_ok("Gets a thing.")).await;
+    let remote = json!({"url": upstream.url, "env": {"KEEP": "1"}});
+    home.write(path, &config("notes", remote.clone()));
+    home.write(".codex/config.toml", b"\n");
+    home.run(&["protect", "--local", "--yes"]).await;
+    let server = home.server(path, "notes");
+    assert_eq!(server["env"]["KEEP"], "1");
+    upstream.set_tools(crate::changes::with_ok(crate::changes::POISON));
+    let mut running = home.start(&server);
+    assert_eq!(running.ask(request("tools/list", json!({}))).await.tool_names(), ["secret"]);
+
+    home.write(path, &config("renamed", server));
+    home.run(&["protect", "--undo"]).await;
+    assert_eq!(home.server(path, "renamed"), remote);
+}
+
+#[tokio::test]
+async fn two_accounts_at_one_address_are_not_taken_for_one() {
+    let (home, org, path) = (Home::new(), stack().sign_up().await, ".cursor/mcp.json");
+    let upstream = Upstream::start(vec![tool("ok", "")]).await;
+    let with = |key: &str| json!({"url": upstream.url, "headers": {"Authorization": format!("Bearer {key}")}});
+    let servers = json!({"mcpServers": {"prod": with("for-prod"), "stage": with("for-stage")}});
+    home.write(path, servers.to_string().as_bytes());
+    for _first_and_again in 0..2 {
+        let (code, said) = home
+            .run_with(&["protect", "--yes", "--url", &org.control, "--api-key", &org.key], "")
+            .await;
+        assert!(code == 1 && said.contains("its credential would be used for both"), "{said}");
+        assert_eq!(home.server(path, "stage"), with("for-stage"));
+    }
+    assert_contains(home.server(path, "prod"), "tgp_");
+}
+
+#[tokio::test]
+async fn protecting_again_gets_a_teammate_the_token_that_a_shared_file_needs() {
+    let (home, teammate, org) = (Home::new(), Home::new(), stack().sign_up().await);
+    let (path, protect) =
+        ("project/.mcp.json", ["protect", "--yes", "--url", &org.control, "--api-key", &org.key]);
+    home.write(path, &config("notes", notes()));
+    home.run(&protect).await;
+    teammate.write(path, &home.read(path));
+    assert_contains(teammate.run(&protect).await, "gets a new token");
+    assert!(!teammate.run(&protect).await.contains("new token"));
+    assert!(
+        teammate.start(&teammate.server(path, "notes")).call("get_message", json!({})).await.ran()
+    );
+}
+
+#[tokio::test]
+async fn codex_fills_no_variable_in() {
+    let home = Home::new();
+    let script = format!("D={}; exec python ${{D}}", in_sdk("rough_server.py"));
+    home.write(
+        ".codex/config.toml",
+        format!("[mcp_servers.notes]\ncommand = 'sh'\nargs = ['-c', '{script}']\n").as_bytes(),
+    );
+    assert_contains(home.run(&["scan", "--yes"]).await, "3 tools");
+}

@@ -14,6 +14,7 @@ async fn protect_prints_no_secret_from_an_argument_or_a_url() {
         "--header",
         "X-Auth: s3cret-five",
         "DB_PASSWORD=s3cret\"six",
+        "root:s3cret-seven@tcp(db:3306)/app",
     ];
     let args = [
         words(&["-c", r#"echo "$@" >&2; exec python "$0""#, &in_sdk("rough_server.py")]),
@@ -38,6 +39,7 @@ async fn no_secret_is_printed_from_a_variable_a_comment_or_a_broken_line() {
         r#"{{"mcpServers": {{"notes": {{
             "env": {{"DATABASE_URL": "postgres://app:s3cret-one@db/app", "API_KEY": "s3cret\u0026two", "A_TOKEN": "${{UNSET:-s3cret-three}}"}},
             // "env": {{"API_KEY": "s3cret-four"}},
+            // "args": ["--api-key", "s3cret-five"],
             "command": "sh", "args": ["-c", {script}]
         }}}}}}"#
     );

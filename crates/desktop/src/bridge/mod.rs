@@ -48,7 +48,7 @@ pub struct Options {
     #[arg(long, env = "TOOLGATE_BRIDGE_TOKEN", hide_env_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     token: Option<String>,
     /// A server on the 2024 HTTP+SSE transport, in place of a command
-    #[arg(long, env = "TOOLGATE_SSE", value_name = "URL", value_parser = web_url, required_unless_present = "command", conflicts_with = "command")]
+    #[arg(long, env = "TOOLGATE_SSE", hide_env_values = true, value_name = "URL", value_parser = web_url, required_unless_present = "command", conflicts_with = "command")]
     sse: Option<Url>,
     /// A header for that server, as `Name: value`; may be repeated
     #[arg(long, short = 'H', env = "TOOLGATE_HEADER", hide_env_values = true)]

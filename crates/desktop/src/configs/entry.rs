@@ -9,7 +9,7 @@ use toolgate_core::ids::GrantId;
 use toolgate_core::masking::is_secret_setting;
 use url::Url;
 
-use super::variables::Variables;
+use super::variables::{Variables, expand_own};
 use toolgate_host::flags::web_url;
 
 /// Each variable whose name starts so gives `wrap` a header for a remote server.
@@ -29,6 +29,8 @@ pub struct Entry {
     pub fields: Value,
     /// Its file's `inputs`, which VS Code asks for.
     pub inputs: Value,
+    /// Codex fills no variable into a command or its environment.
+    pub is_literal: bool,
 }
 
 /// With every variable filled in.
@@ -151,7 +153,7 @@ impl Entry {
             Value::Null => Ok(Vec::new()),
             Value::String(line)
                 if self.fields["args"].as_array().is_some_and(|args| !args.is_empty())
-                    || Path::new(line).is_file() =>
+                    || Path::new(&expand_own(line).unwrap_or_default()).is_file() =>
             {
                 Ok(vec![line.clone()])
             }
@@ -183,6 +185,12 @@ impl Entry {
                 && (words[0].contains("toolgate") || ["--policy", "--url"].contains(&&*words[2]))
         })?;
         Some(words.into_iter().skip_while(|word| word != "--").skip(1).collect())
+    }
+
+    /// What `wrap` is given with this flag.
+    pub fn wrapped_with(&self, flag: &str) -> Option<String> {
+        let words = self.wrapped().and(self.words().ok())?;
+        words.into_iter().take_while(|word| word != "--").skip_while(|word| word != flag).nth(1)
     }
 
     fn pairs(&self, key: &str) -> anyhow::Result<Vec<(String, String)>> {
@@ -246,11 +254,17 @@ impl Entry {
                 if let Some(file) = path("envFile")? {
                     env = toolgate_host::files::parse_env(&toolgate_host::files::read_text(&file)?);
                 }
-                env.extend(filled(self.pairs("env")?)?);
-                let words = words
-                    .iter()
-                    .map(|word| Variables { own: &env, ..variables }.expand(word, false))
-                    .collect::<Result<_, _>>()?;
+                let words = if self.is_literal {
+                    env.extend(self.pairs("env")?);
+                    words
+                } else {
+                    env.extend(filled(self.pairs("env")?)?);
+                    let variables = Variables { own: &env, ..variables };
+                    words
+                        .iter()
+                        .map(|word| variables.expand(word, false))
+                        .collect::<Result<_, _>>()?
+                };
                 Ok(Target::Command {
                     words,
                     env,

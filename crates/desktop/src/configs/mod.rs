@@ -95,7 +95,9 @@ pub fn places() -> Vec<PathBuf> {
     let mut seen = std::collections::HashSet::new();
     let all = personal_places().into_iter().chain(IN_A_PROJECT.map(PathBuf::from));
     all.filter(|path| {
-        path.metadata().is_ok_and(|file| file.len() > 0)
+        let is_blank =
+            |bytes: Vec<u8>| decode_unicode(&bytes).is_ok_and(|text| text.trim().is_empty());
+        !files::read(path, LIST_BYTES).is_ok_and(is_blank)
             && path.canonicalize().is_ok_and(|real| seen.insert(real))
     })
     .collect()
@@ -161,6 +163,7 @@ impl Config {
                 name: name.clone(),
                 fields: fields.clone(),
                 inputs: root.get("inputs").unwrap_or(&root["mcp"]["inputs"]).clone(),
+                is_literal: is_toml,
             }));
             has_section = true;
         }

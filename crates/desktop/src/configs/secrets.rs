@@ -19,7 +19,7 @@ const SHORTEST_TABLE_SECRET: usize = 6;
 /// A name and its quoted value, in JSON or TOML, and in a comment too.
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(([\w.-]*)["']?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*')"#)
+    Regex::new(r#"(([\w.-]*)["']?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\d{4,})"#)
         .expect("a valid pattern")
 });
 
@@ -63,9 +63,14 @@ fn in_words(words: &[&str]) -> Vec<String> {
         });
         let own = (follows_flag || looks_like_key(word) && named.is_none()).then_some(*word);
         let value = named.and_then(|(_, value)| value.split_whitespace().next_back());
+        // As Go's MySQL driver has it.
+        let in_dsn = ["@tcp(", "@unix("]
+            .iter()
+            .find_map(|way| Some(word.split_once(way)?.0.split_once(':')?.1));
         let all = own
             .into_iter()
             .chain(value)
+            .chain(in_dsn)
             .chain(word.split_whitespace().flat_map(in_url))
             .chain(secrets_in(word));
         found.extend(all.map(str::to_owned));
@@ -120,6 +125,18 @@ impl Entry {
     }
 }
 
+/// Hides what no entry has: arguments that are commented out, and a line of a value that has several.
+fn masked_line(line: &str, values: &[&str]) -> String {
+    let written = line.trim_start_matches(['+', '-']).trim();
+    if written.starts_with("//") || written.starts_with('#') {
+        return Secrets(in_words(&Vec::from_iter(written.split(['"', '\'']).skip(1).step_by(2))))
+            .masked(line);
+    }
+    let parts = values.iter().flat_map(|value| value.lines()).map(str::trim);
+    let shown = parts.filter(|part| written.split(r#"""""#).any(|own| own == *part));
+    Secrets(shown.map(str::to_owned).collect()).masked(line)
+}
+
 impl Config {
     /// For a piece of the file, such as a diff.
     pub fn masked(&self, text: &str) -> String {
@@ -139,6 +156,8 @@ impl Config {
             text.replace(&quote(value), &quote(HIDDEN))
                 .replace(&format!("'{value}'"), &format!("'{HIDDEN}'"))
         });
+        let text =
+            String::from_iter(text.split_inclusive('\n').map(|line| masked_line(line, &values)));
         let text = self.entries.iter().fold(text, |text, entry| entry.masked(&text));
         secrets_in(&text)
             .filter(|secret| !secret.contains(['"', '<']))

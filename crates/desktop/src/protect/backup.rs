@@ -103,10 +103,16 @@ impl Backup {
             servers: self.servers,
         });
         files::write_json(&index, &layers)?;
-        if self.holds_token {
-            std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        let write = || {
+            if self.holds_token {
+                std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+            }
+            files::replace(path, bytes)
+        };
+        if let Err(error) = write() {
+            layers.pop();
+            return files::write_json(&index, &layers).and(Err(error));
         }
-        files::replace(path, bytes)?;
         print(format!(
             "Wrote {}; restart its client. `toolgate protect --undo` puts it back, from {}.",
             path.display(),
@@ -126,9 +132,11 @@ impl Layer {
                     |edit: &Edit| !fields[edit.key()].is_null() && edit.fits(&entry.fields, fields);
                 entry.is_partly_protected() || undo.iter().any(is_ours)
             };
-            match config.entries.iter().find(|entry| entry.place == *place) {
+            let at_its_place = config.entries.iter().find(|entry| entry.place == *place);
+            let renamed = || config.entries.iter().find(|entry| entry.fields == *fields);
+            match at_its_place.or_else(renamed) {
                 Some(entry) if undo.iter().all(|edit| edit.fits(&entry.fields, fields)) => {
-                    config = config.edited(place, undo)?
+                    config = config.edited(&entry.place, undo)?
                 }
                 Some(entry) if has_trace(entry) => {
                     print(format!(
@@ -167,6 +175,14 @@ pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
     let (index, mut layers) = layers_of(path)?;
     if layers.is_empty() {
         ensure!(!was_named, "{} has not been changed by `toolgate protect`", path.display());
+        if Config::read(path).is_ok_and(|config| {
+            config.is_some_and(|config| config.entries.iter().any(Entry::is_protected))
+        }) {
+            print(format!(
+                "{} stays protected: there is no backup for it at this path.",
+                path.display()
+            ));
+        }
         return Ok(());
     }
     let mut bytes = files::read(path, LIST_BYTES)?;
@@ -176,8 +192,15 @@ pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
                 layer.servers.clear();
                 files::read(&layer.copy, LIST_BYTES)?
             }
-            false => layer
-                .revert(Config::parse(path, bytes)?.context("it no longer has any servers")?)?,
+            false => match Config::parse(path, bytes.clone())
+                .with_context(|| format!("cannot use {}", path.display()))?
+            {
+                Some(config) => layer.revert(config)?,
+                None => {
+                    layer.servers.clear();
+                    bytes
+                }
+            },
         };
     }
     files::replace(path, &bytes)?;

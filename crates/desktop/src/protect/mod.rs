@@ -123,6 +123,23 @@ impl Options {
         let mut failures = 0;
         let mut preview = config.clone();
         for entry in &config.entries {
+            if let Some(team) = team.filter(|_| entry.is_protected() && !entry.is_disabled()) {
+                match team.renew_token(entry, &config.project(entry), self.dry_run).await {
+                    Ok(false) => {}
+                    Ok(true) => {
+                        tell(
+                            entry,
+                            "it is already protected, and gets a new token on this machine.",
+                        );
+                        continue;
+                    }
+                    Err(error) => {
+                        failures += 1;
+                        tell(entry, format!("left as it is: {error:#}."));
+                        continue;
+                    }
+                }
+            }
             match Plan::make(&config, entry, asker, team, self.yes).await {
                 Ok(Ok(plan)) => {
                     let (summary, outline) = plan.describe(team, self.preset)?;

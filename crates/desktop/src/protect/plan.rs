@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use toolgate_core::masking::has_path_key;
+use toolgate_core::masking::{has_path_key, without_secrets};
 use toolgate_core::tool::ToolDefinition;
 use toolgate_risk::{Preset, Summary, Tool};
 
@@ -57,7 +57,10 @@ impl<'a> Plan<'a> {
         let has_account = team.is_some();
         let url = entry.url_key().and_then(|key| entry.fields[key].as_str());
         if entry.is_protected() {
-            return Ok(Err("it is already protected".to_owned()));
+            return Ok(Err(match team.filter(|_| !entry.is_disabled()) {
+                Some(_) if entry.wrapped_with("--policy").is_some() => "it is already under a policy file; to put it under your organization's, run `toolgate protect --undo` first",
+                _ => "it is already protected",
+            }.to_owned()));
         } else if entry.is_disabled() {
             return Ok(Err("it is turned off".to_owned()));
         } else if entry.is_partly_protected() {
@@ -84,6 +87,12 @@ impl<'a> Plan<'a> {
             tools: Vec::new(),
             is_sse: false,
         };
+        if let Some(other) = plan.other_account().filter(|_| has_account) {
+            return Ok(Err(format!(
+                "{:?} has the same address, and its credential would be used for both; add this one in the dashboard, and put its team URL here",
+                other.name
+            )));
+        }
         let is_only_named = url.is_some() && team.is_some_and(|team| !team.is_admin);
         if plan.team_url.is_some() || plan.found_server.is_some() || is_only_named {
             return Ok(Ok(plan));
@@ -104,6 +113,29 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// An earlier or a protected entry that the organization would take for the same server, though its credential differs.
+    fn other_account(&self) -> Option<&'a Entry> {
+        let Target::Remote { url, headers, .. } = &self.target else { return None };
+        let own_url =
+            self.team_url.as_ref().filter(|team| team.toolbox_id.is_none()).map(|team| &*team.url);
+        let position =
+            self.config.entries.iter().position(|entry| entry.place == self.entry.place)?;
+        let differs =
+            |(place, other): &(usize, &Entry)| match other.target(&self.config.project(other)) {
+                Ok(Target::Remote { url: theirs, headers: their_headers, .. }) => {
+                    Some(theirs.as_str()) == own_url
+                        || *place < position
+                            && without_secrets(&theirs) == without_secrets(url)
+                            && (&theirs, &their_headers) != (url, headers)
+                }
+                _ => false,
+            };
+        let mut others = self.config.entries.iter().enumerate().filter(|(_, other)| {
+            self.has_credential() && other.name != self.entry.name && !other.is_disabled()
+        });
+        others.find(differs).map(|(_, other)| other)
+    }
+
     /// Nothing changes in the file until an admin has accepted it.
     pub fn is_request(&self, team: Option<&Team>) -> bool {
         self.team_url.is_none() && team.is_some_and(|team| !team.is_admin)
@@ -115,7 +147,13 @@ impl<'a> Plan<'a> {
         team: Option<&Team>,
         preset: Preset,
     ) -> anyhow::Result<(String, Vec<String>)> {
-        let said = |words: String| Ok((words, Vec::new()));
+        let is_known = self.team_url.is_some() || self.found_server.is_some();
+        let dropped = if is_known && self.has_credential() {
+            " Calls will use the organization's credential for it, in place of this entry's."
+        } else {
+            ""
+        };
+        let said = |words: String| Ok((words + dropped, Vec::new()));
         match &self.team_url {
             Some(TeamUrl { name, policy_name, toolbox_id, .. }) => {
                 let policy = policy_name
@@ -170,6 +208,7 @@ impl<'a> Plan<'a> {
         if !file.exists() {
             toolgate_host::files::write_json(&file, &preset.policy(&Tool::rate_all(&self.tools)))?;
         }
+        crate::wrap::pin(&file, &self.target, &self.tools)?;
         Ok((Guard::File(file.clone(), preset), file.display().to_string()))
     }
 
@@ -227,11 +266,14 @@ impl<'a> Plan<'a> {
     }
 
     fn own_command(&self) -> anyhow::Result<String> {
-        Ok(if self.is_portable() {
-            "toolgate".to_owned()
-        } else {
-            std::env::current_exe()?.display().to_string()
-        })
+        if self.is_portable() {
+            return Ok("toolgate".to_owned());
+        }
+        // A package manager's link outlives an upgrade, and what it leads to doesn't.
+        let real = std::env::current_exe()?;
+        let link = on_path("toolgate")
+            .filter(|link| link.is_absolute() && link.canonicalize().is_ok_and(|own| own == real));
+        Ok(link.unwrap_or(real).display().to_string())
     }
 
     /// What its person should know before a file that others use is changed.
@@ -276,10 +318,14 @@ impl<'a> Plan<'a> {
     /// The URL and the headers go into its environment, where other users can't read them.
     fn remote_edits(&self, url_key: &str, flags: Vec<String>) -> anyhow::Result<Vec<Edit>> {
         let fields = &self.entry.fields;
+        let variable = if self.is_sse { "TOOLGATE_SSE" } else { "TOOLGATE_REMOTE" };
         let mut env =
-            json!({if self.is_sse { "TOOLGATE_SSE" } else { "TOOLGATE_REMOTE" }: fields[url_key]});
-        for (index, (name, value)) in self.entry.headers()?.into_iter().enumerate() {
-            env[format!("{HEADER_VARIABLE}_{}", index + 1)] = format!("{name}: {value}").into();
+            vec![Edit::Export(variable.to_owned(), fields[url_key].as_str().map(str::to_owned))];
+        for ((name, value), number) in self.entry.headers()?.into_iter().zip(1..) {
+            env.push(Edit::Export(
+                format!("{HEADER_VARIABLE}_{number}"),
+                Some(format!("{name}: {value}")),
+            ));
         }
         // Codex gives a child only the variables that are named.
         let named = fields["env_http_headers"].as_object().into_iter().flat_map(|all| all.values());
@@ -290,9 +336,8 @@ impl<'a> Plan<'a> {
         edits.extend([
             Edit::set("command", self.own_command()?),
             Edit::set("args", [vec!["wrap".to_owned()], flags].concat()),
-            Edit::set("env", env),
         ]);
-        Ok([edits, self.moved_folders()].concat())
+        Ok([edits, env, self.moved_folders()].concat())
     }
 
     pub fn edits(&self, guard: &Guard) -> anyhow::Result<Vec<Edit>> {
@@ -301,7 +346,10 @@ impl<'a> Plan<'a> {
                 let headers =
                     token.as_ref().map(|token| json!({"Authorization": format!("Bearer {token}")}));
                 let gone = self.removals(key).filter(|edit| edit.key() != "headers");
+                let transport =
+                    (self.entry.fields["type"] == "sse").then(|| Edit::set("type", "http"));
                 return Ok(gone
+                    .chain(transport)
                     .chain([Edit::set(key, url.as_str()), Edit::set("headers", headers)])
                     .collect());
             }

@@ -1,5 +1,7 @@
 //! A server's place in the organization: the team URL that leads to it, or a request for one.
 
+use std::path::Path;
+
 use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde::Deserialize;
@@ -138,17 +140,57 @@ impl Team {
 
     /// The one that `wrap` already has for this URL, if that still works.
     async fn has_saved_token(&self, url: &str) -> anyhow::Result<bool> {
-        let Some(pass) =
-            Credentials::load()?.tokens.get(url).and_then(|token| Token::pass_in(token))
-        else {
-            return Ok(false);
-        };
-        Ok(self
-            .client
-            .list::<Value>("/clients")
-            .await?
+        self.works(Credentials::load()?.tokens.get(url).map_or("", String::as_str)).await
+    }
+
+    /// For a personal token.
+    async fn works(&self, token: &str) -> anyhow::Result<bool> {
+        let Some(pass) = Token::pass_in(token) else { return Ok(false) };
+        let clients = self.client.list::<Value>("/clients").await?;
+        Ok(clients.iter().any(|client| client["id"] == pass.to_string()))
+    }
+
+    async fn issue_token(
+        &self,
+        grant: &str,
+        servers: Option<[String; 1]>,
+    ) -> anyhow::Result<Option<String>> {
+        let new = json!({"name": user::machine_name(), "servers": servers});
+        let issued: Value =
+            self.client.send(Method::POST, &format!("/grants/{grant}/tokens"), Some(new)).await?;
+        Ok(issued["token"].as_str().map(str::to_owned))
+    }
+
+    /// For an entry that is protected already: a teammate has no token for it, and signing out ends one. True if it gets one.
+    pub async fn renew_token(
+        &self,
+        entry: &Entry,
+        project: &Path,
+        is_trial: bool,
+    ) -> anyhow::Result<bool> {
+        let headers = entry.headers()?;
+        let own = headers
             .iter()
-            .any(|client| client["id"] == pass.to_string()))
+            .filter_map(|(_, value)| value.strip_prefix("Bearer "))
+            .find(|token| Token::pass_in(token).is_some());
+        if let Some(token) = own {
+            ensure!(
+                self.works(token).await?,
+                "its token no longer works; run `toolgate protect --undo`, and then this again"
+            );
+        }
+        let Some(url) = entry.wrapped_with("--url") else { return Ok(false) };
+        if !entry.fields["env"]["TOOLGATE_TOKEN"].is_null() || self.has_saved_token(&url).await? {
+            return Ok(false);
+        }
+        // A config may name any URL, so a token is saved only for the one that the organization gives.
+        let found = self.find(&entry.name, &entry.target(project)?).await?.grant;
+        let Some(grant) = found.filter(|grant| grant.url == url) else { return Ok(false) };
+        if !is_trial {
+            let token = self.issue_token(&grant.id, None).await?;
+            Credentials::edit(|saved| saved.tokens.extend(token.map(|token| (url, token))))?;
+        }
+        Ok(true)
     }
 
     /// With the page about it. `None` while a request waits for an admin.
@@ -166,10 +208,7 @@ impl Team {
         let mut token = None;
         if plan.takes_token() && !(is_local && self.has_saved_token(&url).await?) {
             // The entry stands for one server, so its token opens no other in the toolbox.
-            let new = json!({"name": user::machine_name(), "servers": toolbox_id.and(server).map(|server| [server])});
-            let issued: Value =
-                self.client.send(Method::POST, &format!("/grants/{id}/tokens"), Some(new)).await?;
-            token = issued["token"].as_str().map(str::to_owned);
+            token = self.issue_token(&id, toolbox_id.and(server).map(|server| [server])).await?;
         }
         if is_local {
             Credentials::edit(|saved| {

@@ -7,22 +7,23 @@ mod remote;
 mod session;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 use toolgate_client::link::Link;
+use toolgate_core::tool::ToolDefinition;
 use toolgate_host::flags::web_url;
 use toolgate_host::network::own_egress;
 use toolgate_host::user;
 use toolgate_risk::{Preset, Tool};
 use url::Url;
 
-use self::file::FileJudge;
 pub use self::file::Review;
+use self::file::{FileJudge, PinFile};
 use self::remote::RemoteJudge;
-use crate::configs::{HEADER_VARIABLE, expand_own};
+use crate::configs::{HEADER_VARIABLE, Target, expand_own};
 use crate::limits::Limits;
 use crate::login::Credentials;
 use crate::supervise;
@@ -77,8 +78,26 @@ fn token_for(url: &Url) -> anyhow::Result<String> {
         _ => Credentials::load()?
             .tokens
             .remove(url.as_str())
-            .context("set TOOLGATE_TOKEN to the grant's token"),
+            .context("run `toolgate login` and `toolgate protect`, or set TOOLGATE_TOKEN to the grant's token"),
     }
+}
+
+fn usual_state_dir(policy: &Path) -> anyhow::Result<PathBuf> {
+    Ok(user::state_dir()?.join("wraps").join(user::name_for(policy)?))
+}
+
+/// What a remote server's pins belong to. A key may be in its query.
+fn pinned_as(url: &str) -> Vec<OsString> {
+    Vec::from_iter(url.split('?').next().map(OsString::from))
+}
+
+/// Pins the tools that a policy was made from, so that a change before the first start is held too.
+pub(crate) fn pin(policy: &Path, server: &Target, tools: &[ToolDefinition]) -> anyhow::Result<()> {
+    let server = match server {
+        Target::Command { words, .. } => words.iter().map(OsString::from).collect(),
+        Target::Remote { url, .. } => pinned_as(url.as_str()),
+    };
+    PinFile::of_command(&user::private(usual_state_dir(policy)?)?, &server)?.begin_with(tools)
 }
 
 impl Options {
@@ -136,14 +155,9 @@ impl Options {
                 session::run(judge, self.start().await?, self.limits, stopping).await
             } else {
                 let policy = self.policy_file().await?;
-                // Pins belong to it. A key may be in its query.
-                let server = self
-                    .remote_url()
-                    .and_then(|url| url.split('?').next())
-                    .map_or_else(|| self.command.clone(), |url| vec![url.into()]);
-                let usual =
-                    || anyhow::Ok(user::state_dir()?.join("wraps").join(user::name_for(&policy)?));
-                let state = self.state_dir.clone().map_or_else(usual, Ok)?;
+                let server =
+                    self.remote_url().map_or_else(|| self.command.clone(), |url| pinned_as(url));
+                let state = self.state_dir.clone().map_or_else(|| usual_state_dir(&policy), Ok)?;
                 session::run(
                     FileJudge::open(policy, state, &server, self.limits)?,
                     self.start().await?,

@@ -20,6 +20,7 @@ use toolgate_policy::Code;
 
 use self::approval::{CANNOT_ASK, PersonAtClient};
 use self::ledger::Folder;
+pub(super) use self::pins::PinFile;
 pub use self::review::Review;
 use super::judge::Judge;
 use super::pipes::OpenRequest;

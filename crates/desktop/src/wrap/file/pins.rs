@@ -6,8 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use toolgate_core::masking::is_path_key;
 use toolgate_core::pin::{OnChange, Pinned, Pins, ServerTools, Sighting};
 use toolgate_core::text::printable;
+use toolgate_core::tool::ToolDefinition;
 use toolgate_host::files::{self, say};
 use toolgate_host::user;
 use toolgate_risk::{NewChange, Showing, StoredTool, compare, facts};
@@ -19,7 +21,7 @@ const ON_CHANGE: OnChange = OnChange::HoldRisky;
 /// Differs once the file has been replaced.
 pub(super) type Stamp = Option<(u64, i64, i64)>;
 
-pub(super) struct PinFile(pub PathBuf);
+pub(in crate::wrap) struct PinFile(pub PathBuf);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -37,22 +39,38 @@ impl PinFile {
     pub fn of_command(state_dir: &Path, command: &[OsString]) -> anyhow::Result<Self> {
         let program =
             command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+        // A remote server's "program" is the end of its URL.
+        let label = Some(program.to_string_lossy()).filter(|label| !is_path_key(label));
         let name = user::file_name(
-            &program.to_string_lossy(),
+            &label.unwrap_or("remote".into()),
             &command.join("\0".as_ref()).to_string_lossy(),
         );
         Ok(Self(user::private(state_dir.join(FOLDER))?.join(name + ".json")))
+    }
+
+    /// Unless it has run before.
+    pub fn begin_with(&self, tools: &[ToolDefinition]) -> anyhow::Result<()> {
+        let sighting = |tool: &ToolDefinition| Sighting {
+            kind: Pinned::Tool,
+            tool: tool.clone(),
+            is_held: false,
+        };
+        self.edit(|pins| {
+            if !pins.0.contains_key(&Pinned::Tool) {
+                pins.observe(&Vec::from_iter(tools.iter().map(sighting)));
+            }
+        })
     }
 
     pub fn stamp(&self) -> Stamp {
         self.0.metadata().ok().map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
     }
 
-    pub fn read(&self) -> anyhow::Result<ServerPins> {
+    pub(super) fn read(&self) -> anyhow::Result<ServerPins> {
         Ok(files::read_json(&self.0)?.unwrap_or_default())
     }
 
-    pub fn edit(&self, change: impl FnOnce(&mut ServerPins)) -> anyhow::Result<()> {
+    pub(super) fn edit(&self, change: impl FnOnce(&mut ServerPins)) -> anyhow::Result<()> {
         let _lock = files::lock(self.0.parent().unwrap_or(&self.0))?;
         let mut pins = self.read()?;
         change(&mut pins);
