@@ -121,3 +121,27 @@ async fn removing_someone_lists_the_shared_tokens_that_they_saw() {
     assert!(org.get("/grants?exposed=true").await.items().is_empty());
     assert_eq!(shared.fate().await, "401");
 }
+
+#[tokio::test]
+async fn no_viewer_and_no_export_gets_a_key_from_a_url_and_an_edit_keeps_it() {
+    let setup =
+        Setup::new(json!({"default": "allow", "tools": {"ok": {"action": "require_approval"}}}))
+            .await;
+    let (org, path) = (&setup.org, format!("/servers/{}", setup.server));
+    let url = format!("{}/s3cret7aBcDeFgH1jKlMnOp?key=s3cret", setup.upstream.url);
+    let shown = org.patch(&path, json!({"url": url})).await.expect(200).string("/url");
+    org.patch(&path, json!({"url": format!("{shown}&more=1")})).await.expect(422);
+    org.patch(&path, json!({"url": shown})).await.expect(200);
+    assert!(setup.upstream.take().iter().all(|seen| !seen.target.contains("%E2")));
+
+    setup.proxy.call("ok", json!({"password": "s3cret"})).await;
+    eventually("the request", async || org.get("/approvals").await.items().first().cloned()).await;
+    let viewer = org.member("viewer").await;
+    for answer in [
+        viewer.get("/servers").await,
+        viewer.get(&path).await,
+        org.get("/organization/export").await,
+    ] {
+        assert!(!answer.expect(200).text.contains("s3cret"));
+    }
+}

@@ -159,7 +159,8 @@ impl Variables {
             return own.to_owned();
         }
         let segment = |(place, part): (usize, &str)| {
-            if place > 2 && is_path_key(part) {
+            // Only an admin is shown it.
+            if place > 2 && (is_path_key(part) || part == MASKED) {
                 self.name(server, "key", None)
             } else {
                 part.to_owned()

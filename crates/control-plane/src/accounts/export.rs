@@ -1,10 +1,11 @@
 //! Everything that an organization has stored, but for its secrets, as JSON Lines.
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::change::Deed;
 use crate::download::{Sink, json_line};
+use crate::servers::without_path_keys;
 use crate::{Action, Actor, ControlPlane, Download, Result};
 
 /// Writes `{"type": kind, kind: item}`.
@@ -39,6 +40,20 @@ impl ControlPlane {
             line("member"),
         )
         .await?;
+        let directory = sqlx::query!(
+            "select user_id, user_name, external_id, attributes from directory order by id"
+        );
+        let mut text = Vec::new();
+        for row in directory
+            .fetch_all(&mut *self.authorize(actor, Action::ManageOrganization).await?)
+            .await?
+        {
+            let attributes =
+                row.attributes.as_deref().map(serde_json::from_str::<Value>).transpose()?;
+            let entry = json!({"user_id": row.user_id, "user_name": row.user_name, "external_id": row.external_id, "attributes": attributes});
+            line("scim_user")(entry, &mut text)?;
+        }
+        sink.send(text).await?;
         sink.send_all(|page| async move { self.list_groups(actor, &page).await }, line("group"))
             .await?;
         sink.send_all(
@@ -60,7 +75,10 @@ impl ControlPlane {
         .await?;
         sink.send_all(
             |page| async move { self.list_server_requests(actor, &page).await },
-            line("server_request"),
+            |mut request, text| {
+                request.url = request.url.as_deref().map(without_path_keys);
+                line("server_request")(request, text)
+            },
         )
         .await?;
         let mut text = Vec::new();
@@ -91,9 +109,18 @@ impl ControlPlane {
         )
         .await?;
         for id in servers {
-            let mut text = Vec::new();
-            line("server")(self.server(actor, id).await?, &mut text)?;
+            let (mut text, mut server) = (Vec::new(), self.server(actor, id).await?);
+            server.summary.url = without_path_keys(&server.summary.url);
+            line("server")(server, &mut text)?;
             sink.send(text).await?;
+            let listing = |page| async move { self.list_connections(actor, id, &page).await };
+            sink.send_all(listing, |connection, text| {
+                json_line(
+                    &json!({"type": "connection", "server_id": id, "connection": connection}),
+                    text,
+                )
+            })
+            .await?;
         }
 
         let mut toolboxes = Vec::new();
@@ -170,7 +197,7 @@ impl ControlPlane {
         .await?;
         sink.send_all(
             |page| async move { self.list_approvals(actor, &Default::default(), &page).await },
-            line("approval"),
+            |approval, text| line("approval")(approval.masked()?, text),
         )
         .await?;
         sink.send_all(

@@ -95,6 +95,13 @@ enum Sight {
     Names,
 }
 
+impl Approval {
+    /// As it is shown once it has been decided.
+    pub(crate) fn masked(self) -> Result<Self> {
+        Ok(Self { arguments: Sight::Masked.of(self.arguments.get().as_bytes())?, ..self })
+    }
+}
+
 impl Sight {
     fn of(self, arguments: &[u8]) -> Result<Box<RawValue>> {
         let document = Document::parse(arguments, Rules::strict(ARGUMENTS_DEPTH))

@@ -228,8 +228,11 @@ impl ControlPlane {
     ) -> Result<Grant> {
         let filter = GrantFilter { server_id: Some(server), ..GrantFilter::default() };
         let grants = self.list_grants(actor, &filter, &PageRequest::largest()).await?.items;
-        let is_usable =
-            |grant: &Grant| grant.status == GrantStatus::Active && grant.policy_id.is_some();
+        let is_usable = |grant: &Grant| {
+            grant.status == GrantStatus::Active
+                && grant.policy_id.is_some()
+                && grant.mode == crate::grants::Mode::Enforce
+        };
         let in_use =
             grants.iter().rfind(|grant| is_usable(grant)).and_then(|grant| grant.policy_id);
         match grants.into_iter().rfind(|grant| is_usable(grant) && grant.access == Access::Team) {

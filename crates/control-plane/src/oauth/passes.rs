@@ -135,7 +135,7 @@ pub(super) async fn add(mut change: Change<'_>, actor: &Actor, new: NewPass<'_>)
         r#"insert into passes (id, org_id, grant_id, user_id, name, client_id, token_hash, expires_at, narrowing, machine_id)
            select $1, org_id, id, $3, $4, $5, $6, $7, $8, $9 from grants
            where id = $2 and token_hash is null and revoked_at is null and is_open_to(members, groups, $3)
-               and exists (select from memberships where user_id = $3)
+               and coalesce(expires_at > now(), true) and exists (select from memberships where user_id = $3)
            on conflict do nothing returning (select name from grants where id = $2) as "name!""#,
         new.id.0,
         new.grant.0,

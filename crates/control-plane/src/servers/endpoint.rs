@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use toolgate_core::ids::{OrgId, ServerId};
+use toolgate_core::masking::is_path_key;
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
 use toolgate_ledger::{ServerEntry, header_lines};
@@ -95,6 +96,12 @@ pub(super) fn shown_url(url: &str) -> String {
         .split('&')
         .map(|pair| pair.split_once('=').map_or("…".into(), |(name, _)| format!("{name}=…")));
     format!("{address}?{}", masked.collect::<Vec<String>>().join("&"))
+}
+
+pub(crate) fn without_path_keys(url: &str) -> String {
+    let (address, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let shown = |(place, part)| if place > 2 && is_path_key(part) { "…" } else { part };
+    Vec::from_iter(address.split('/').enumerate().map(shown)).join("/") + query
 }
 
 pub(crate) fn parse_headers(given: &BTreeMap<String, SecretString>) -> Result<HeaderMap> {

@@ -15,7 +15,7 @@ pub use changes::{Acceptance, ChangeFilter, ChangeState, ToolChange};
 pub use discovery::Health;
 pub use endpoint::Credential;
 pub(crate) use endpoint::require_remote;
-pub(crate) use endpoint::{Endpoint, parse_headers, parse_url};
+pub(crate) use endpoint::{Endpoint, parse_headers, parse_url, without_path_keys};
 pub(crate) use offer::{load_resources, published_offer};
 pub(crate) use register::retire;
 pub use register::{NewServer, ServerEdit};

@@ -311,7 +311,16 @@ impl ControlPlane {
             return Ok(None);
         }
         require_remote(&stored.url)?;
-        let url = parse_url(edit.url.as_deref().unwrap_or(&stored.url))?;
+        // A program may send back what it has read.
+        let given =
+            edit.url.as_deref().filter(|url| *url != super::endpoint::shown_url(&stored.url));
+        if given.is_some_and(|url| url.contains('…')) {
+            return Err(Error::invalid(
+                "url",
+                "`url` has … where a value is hidden. Type that value in again.",
+            ));
+        }
+        let url = parse_url(given.unwrap_or(&stored.url))?;
         let moves_away = url.origin() != parse_url(&stored.url)?.origin();
         let kept = match &edit.headers {
             Some(headers) => parse_headers(headers)?,
@@ -365,7 +374,7 @@ impl ControlPlane {
 
     pub async fn refresh_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<Server>> {
         let (mut change, Noticed { held, noted }) = self.discover_again(actor, id).await?;
-        let server = load_server(change.db(), id).await?;
+        let server = super::view::load_server_for(actor, change.db(), id).await?;
         let summary = format!(
             "Refreshed the tools of {}: {held} changes held, {noted} noted",
             server.summary.name

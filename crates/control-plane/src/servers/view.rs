@@ -12,8 +12,9 @@ use uuid::Uuid;
 
 use super::changes::held_digests;
 use super::discovery::Health;
-use super::endpoint::shown_url;
+use super::endpoint::{shown_url, without_path_keys};
 use super::tools::{ServerTool, load_tools};
+use crate::Role;
 use crate::catalog::{Observed, Profile, listing_of};
 use crate::connections::ConnectionMode;
 use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result};
@@ -217,9 +218,18 @@ pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<S
     })
 }
 
+pub(super) async fn load_server_for(
+    actor: &Actor,
+    db: &mut PgConnection,
+    id: ServerId,
+) -> Result<Server> {
+    let server = load_server(db, id).await?;
+    Ok(Server { summary: server.summary.for_actor(actor), ..server })
+}
+
 impl ControlPlane {
     pub async fn server(&self, actor: &Actor, id: ServerId) -> Result<Server> {
-        load_server(&mut *self.authorize(actor, Action::Read).await?, id).await
+        load_server_for(actor, &mut *self.authorize(actor, Action::Read).await?, id).await
     }
 
     pub async fn list_servers(
@@ -230,11 +240,19 @@ impl ControlPlane {
         let servers =
             summaries(&mut *self.authorize(actor, Action::Read).await?, page.ids()?, page.rows()?)
                 .await?;
-        page.page(servers.into_iter().map(Ok), |server| server.id)
+        page.page(servers.into_iter().map(|server| Ok(server.for_actor(actor))), |server| server.id)
     }
 }
 
 impl ServerSummary {
+    /// With a key from its URL, anyone could go around the gateway.
+    fn for_actor(self, actor: &Actor) -> Self {
+        if actor.can(Role::Admin) {
+            self
+        } else {
+            Self { url: without_path_keys(&self.url), ..self }
+        }
+    }
     /// Where a new credential goes unless someone says otherwise.
     pub fn credential_header(&self) -> &str {
         match self.header_names.first() {
