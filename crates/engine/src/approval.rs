@@ -137,6 +137,8 @@ impl Asking<'_> {
         // With its terms in it, tightening the policy voids what was approved on easier ones.
         let has_terms = *asks_caller || approvers.is_some() || cover.is_some();
         let terms = if has_terms {
+            // Not the policies' versions, or any edit would drop a rejection.
+            let cover = self.approval.cover.as_ref().map(|cover| (cover.seconds, &cover.basis));
             format!(" {asks_caller} {approvers:?} {cover:?}")
         } else {
             String::new()

@@ -8,7 +8,7 @@ use toolgate_policy::{Approval, Charge, Code, CountedCharge, Judgement, Refusal,
 
 use crate::confirmation::{Confirmation, Form, offers_forms};
 use crate::context::Context;
-use crate::ledger::{Admission, ChargeRecord, DecisionRecord, Effect, NAME_LOGGED};
+use crate::ledger::{Admission, ChargeRecord, DecisionRecord, Effect, NAME_LOGGED, Objection};
 use crate::refusal::{Author, Rejection};
 use crate::request::{Read, Request, Summary, Transport, message_in};
 use crate::state::State;
@@ -168,7 +168,17 @@ impl Case<'_> {
         let shown = |name: &str| printable(name, NAME_LOGGED).into_owned();
         let Context { caller, target, .. } = self.context;
         let in_shadow = target.layers.last().is_some_and(|own| own.is_shadow) || shadow.is_some();
+        let objection = shadow.filter(|_| matches!(effect, Effect::Ask(_))).and_then(|shadow| {
+            let Verdict::Deny(refusal) = &shadow.verdict else { return None };
+            let policy = target.layers.get(shadow.layer).and_then(|layer| layer.version);
+            Some(Box::new(Objection {
+                code: refusal.code,
+                rule: shadow.rule.map(str::to_owned),
+                policy,
+            }))
+        });
         let record = DecisionRecord {
+            objection,
             user: caller.user,
             email: caller.person.as_ref().and_then(|person| person.email.clone()),
             client: caller.client.clone(),

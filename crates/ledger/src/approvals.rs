@@ -34,7 +34,8 @@ pub enum ApprovalEvent {
 #[derive(Debug)]
 pub struct Ruled {
     pub approval: OpenApproval,
-    pub is_approved: bool,
+    /// `None` if it is void.
+    pub is_approved: Option<bool>,
     pub note: String,
 }
 
@@ -153,16 +154,14 @@ impl Ledger {
         &self,
         Ruled { approval, is_approved, note }: &Ruled,
     ) -> Result<(), Error> {
-        let state = if *is_approved { "approved" } else { "rejected" };
-        let arguments = [
-            "decide",
-            &approval.digest,
-            &approval.id.to_string(),
-            state,
-            note,
-            &approval.grant.to_string(),
-        ];
-        self.approvals(approval.grant, PATIENT, &arguments).await.map(drop)
+        let (digest, id, grant) =
+            (&approval.digest, &approval.id.to_string(), &approval.grant.to_string());
+        let arguments: &[&str] = match is_approved {
+            Some(true) => &["decide", digest, id, "approved", note, grant],
+            Some(false) => &["decide", digest, id, "rejected", note, grant],
+            None => &["void", digest, id, grant],
+        };
+        self.approvals(approval.grant, PATIENT, arguments).await.map(drop)
     }
 
     pub async fn record_answer(

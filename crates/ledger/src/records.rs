@@ -53,6 +53,10 @@ fn admitted<'a>(
         decision.decision = Ruling::Allow;
         decision.code = None;
     }
+    if let Some(objection) = decision.objection.take() {
+        (decision.decision, decision.code) = (Ruling::Deny, Some(objection.code));
+        (decision.rule, decision.policy) = (objection.rule, objection.policy);
+    }
     for charge in std::mem::take(&mut decision.charges) {
         match words.next()? {
             "-" => {}

@@ -51,6 +51,32 @@ pub struct Approval {
     pub cover: Option<Cover>,
 }
 
+/// What a layer's rules demand of an approval, whichever layer asks for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Demands {
+    timeout_seconds: Option<u32>,
+    two_person: bool,
+    approvers: Option<Vec<String>>,
+}
+
+impl Demands {
+    fn of(rules: &[&Rule]) -> Self {
+        Self {
+            timeout_seconds: rules.iter().filter_map(|rule| rule.approval_timeout_seconds).min(),
+            two_person: rules.iter().any(|rule| rule.two_person),
+            approvers: rules
+                .iter()
+                .fold(None, |so_far, rule| common_groups(so_far, rule.approvers.as_ref())),
+        }
+    }
+
+    pub fn if_any(rules: &[&Rule]) -> Option<Box<Self>> {
+        let own = Self::of(rules);
+        (own.two_person || own.approvers.is_some() || own.timeout_seconds.is_some())
+            .then(|| Box::new(own))
+    }
+}
+
 impl Cover {
     /// `None` if a value can be read in two ways.
     fn of(rule: &Rule, inputs: &Inputs<'_>) -> Option<Self> {
@@ -132,6 +158,13 @@ impl Approval {
         self.cover = self.cover.take().zip(other.cover).map(|(own, other)| own.and(other));
     }
 
+    pub(crate) fn meet(&mut self, Demands { timeout_seconds, two_person, approvers }: &Demands) {
+        self.timeout_seconds = self.timeout_seconds.min(timeout_seconds.unwrap_or(u32::MAX));
+        self.two_person |= two_person;
+        self.approvers = common_groups(self.approvers.take(), approvers.as_ref());
+        self.asks_caller &= !two_person && approvers.is_none();
+    }
+
     /// Any rule that applies can make the terms stricter. Only all the rules that ask, together, can ease them.
     pub(crate) fn needed<'p>(
         rules: &[&'p Rule],
@@ -146,20 +179,14 @@ impl Approval {
             });
         let asking = Vec::from_iter(asking);
         let (_, origin, words) = *asking.first()?;
-        let two_person = rules.iter().any(|rule| rule.two_person);
-        let approvers =
-            rules.iter().fold(None, |so_far, rule| common_groups(so_far, rule.approvers.as_ref()));
+        let Demands { timeout_seconds, two_person, approvers } = Demands::of(rules);
         let covers: Option<Vec<_>> =
             asking.iter().map(|(rule, ..)| Cover::of(rule, inputs)).collect();
         let approval = Self {
             message: words
                 .cloned()
                 .unwrap_or_else(|| format!("{} needs a person's approval.", inputs.shown())),
-            timeout_seconds: rules
-                .iter()
-                .filter_map(|rule| rule.approval_timeout_seconds)
-                .min()
-                .unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+            timeout_seconds: timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS),
             asks_caller: !two_person
                 && approvers.is_none()
                 && asking.iter().all(|(rule, ..)| rule.ask == Some(Ask::Caller)),

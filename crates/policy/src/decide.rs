@@ -8,7 +8,7 @@ use toolgate_core::tool::ToolFacts;
 use toolgate_core::word_enum;
 use toolgate_inspect::{Findings, Inspector, Screen};
 
-use crate::approval::Approval;
+use crate::approval::{Approval, Demands};
 use crate::condition::{Condition, Truth, Use, all_hold};
 use crate::diagnostic::Origin;
 use crate::document::{ActionKind, Policy, Predicate, Rule, Stance};
@@ -92,6 +92,8 @@ pub struct Decision<'p> {
     /// If the arguments were inspected.
     pub(crate) findings: Option<Box<Findings>>,
     pub(crate) redacted: Option<String>,
+    /// Where it asks for no approval itself.
+    pub(crate) demands: Option<Box<Demands>>,
 }
 
 impl<'p> Decision<'p> {
@@ -174,6 +176,8 @@ impl Policy {
         if let Some((origin, approval)) = Approval::needed(&rules, call) {
             decision.verdict = Verdict::Approve(Box::new(approval));
             decision.rule = Some(&origin.pointer);
+        } else {
+            decision.demands = Demands::if_any(&rules);
         }
         decision
     }

@@ -299,7 +299,7 @@ fn judge<'p>(
     let arguments = forwarded.apply(&call);
 
     let mut judgement = Judgement::default();
-    let mut redactions = Vec::new();
+    let (mut redactions, mut demands) = (Vec::new(), Vec::new());
     let mut so_far = Fixings::default();
     for (place, layer) in layers.clone() {
         // A layer in shadow mode sees its own fixed arguments, which aren't forwarded.
@@ -325,7 +325,11 @@ fn judge<'p>(
             decision = conflict(fixed);
         }
         redactions.extend(decision.redacted.take());
+        demands.extend(decision.demands.take().filter(|_| layer.shadow.is_none()));
         judgement.add(place, layer, decision, marks_read.into_inner(), context);
+    }
+    if let Verdict::Approve(approval) = &mut judgement.enforced.verdict {
+        demands.iter().for_each(|demands| approval.meet(demands));
     }
     let redacted = match redactions.len() {
         0 | 1 => redactions.pop(),

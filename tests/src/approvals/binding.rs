@@ -203,3 +203,79 @@ async fn a_rejection_and_its_note_outlive_a_restart() {
         "As discussed.",
     );
 }
+
+async fn open_requests(org: &Org, count: usize) -> Vec<Value> {
+    eventually("the open requests", async || {
+        Some(org.get("/approvals?status=pending").await.items().to_vec())
+            .filter(|open| open.len() == count)
+    })
+    .await
+}
+
+async fn rule_on(org: &Org, request: &Value, verdict: &str) -> Answer {
+    org.post(&format!("/approvals/{}/{verdict}", request["id"].as_str().unwrap()), json!({})).await
+}
+
+fn remembering() -> Value {
+    json!({"default": "allow", "tools": {"ok": {"action": "require_approval", "remember": {"for": "1h"}}}})
+}
+
+#[tokio::test]
+async fn a_baselines_terms_bind_an_approval_that_another_layer_asks_for() {
+    let policy = json!({"default": "allow", "tools": {"ok": {"action": "require_approval", "ask": "caller"}}});
+    let Setup { org, proxy, .. } = &Setup::new(policy).await;
+    let baseline =
+        json!({"default": "allow", "all_tools": {"two_person": true, "approvers": ["Finance"]}});
+    org.put("/organization/baseline", json!({"document": baseline})).await.expect(200);
+    proxy.call("ok", json!({"salary": 91000})).await;
+    let request = &open_requests(org, 1).await[0];
+    assert_eq!(
+        [&request["two_person"], &request["approvers"]],
+        [&json!(true), &json!(["Finance"])]
+    );
+    rule_on(org, request, "approve").await.expect(403);
+    let outsider = org.member("policy_manager").await;
+    assert_eq!(open_requests(&outsider, 1).await[0]["arguments"]["salary"], "[hidden]");
+}
+
+#[tokio::test]
+async fn an_edit_of_the_policy_drops_no_rejection_of_a_call_that_would_be_remembered() {
+    let setup = Setup::new(remembering()).await;
+    setup.proxy.call("ok", json!({})).await;
+    rule_on(&setup.org, &open_requests(&setup.org, 1).await[0], "reject").await.expect(200);
+    let mut edited = remembering();
+    edited["description"] = "Edited.".into();
+    setup.edit(edited).await;
+    assert_eq!(setup.proxy.call("ok", json!({})).await.decision()["code"], "approval_rejected");
+}
+
+#[tokio::test]
+async fn a_request_closes_once_its_call_has_run_or_its_token_is_replaced() {
+    let Setup { org, proxy, .. } = &Setup::new(remembering()).await;
+    let ask = async |proxy: &Proxy| {
+        for answer in join_all((0..25).map(|n| proxy.call("ok", json!({"n": n})))).await {
+            assert_eq!(answer.decision()["code"], "approval_pending");
+        }
+        open_requests(org, 25).await
+    };
+    ask(proxy).await;
+    let rotated = org.post(&format!("/grants/{}/rotate", proxy.id), json!({})).await;
+    let proxy = proxy.with_token(&rotated.string("/token"));
+    open_requests(org, 0).await;
+    rule_on(org, &ask(&proxy).await[0], "approve").await.expect(200);
+    for n in 0..25 {
+        assert!(proxy.call("ok", json!({"n": n})).await.ran());
+    }
+    open_requests(org, 0).await;
+}
+
+#[tokio::test]
+async fn an_approved_call_is_logged_with_a_shadow_baselines_refusal() {
+    let Setup { org, proxy, .. } = &Setup::new(remembering()).await;
+    let baseline = json!({"document": {"default": "deny"}, "mode": "shadow"});
+    org.put("/organization/baseline", baseline).await.expect(200);
+    proxy.call("ok", json!({})).await;
+    rule_on(org, &open_requests(org, 1).await[0], "approve").await.expect(200);
+    assert!(proxy.call("ok", json!({})).await.ran());
+    assert_eq!(org.calls("code=not_listed", 1).await[0]["by_baseline"], true);
+}

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use sqlx::PgConnection;
-use toolgate_core::ids::ApprovalId;
+use toolgate_core::ids::{ApprovalId, OrgId};
 use toolgate_engine::ledger::OpenApproval;
 use toolgate_ledger::Ruled;
 use utoipa::ToSchema;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::view::{Approval, ApprovalStatus};
 use crate::change::Deed;
-use crate::publishing::Subject;
+use crate::publishing::{Subject, enqueue};
 use crate::{Action, Actor, ControlPlane, Error, Result, Saved, input};
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -23,7 +23,7 @@ pub struct Verdict {
 /// The decisions among these subjects of the outbox.
 pub(crate) async fn rulings(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<Ruled>> {
     let rows = sqlx::query!(
-        "select id, grant_id, digest, state, note from approvals where id = any($1) and state in ('approved', 'rejected')",
+        "select id, grant_id, digest, state, note from approvals where id = any($1) and state in ('approved', 'rejected', 'voided')",
         ids
     );
     let rulings = rows.fetch_all(db).await?.into_iter().map(|row| Ruled {
@@ -32,10 +32,29 @@ pub(crate) async fn rulings(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<R
             grant: row.grant_id.into(),
             digest: row.digest,
         },
-        is_approved: row.state == ApprovalStatus::Approved.as_str(),
+        is_approved: (row.state != ApprovalStatus::Voided.as_str())
+            .then(|| row.state == ApprovalStatus::Approved.as_str()),
         note: row.note.unwrap_or_default(),
     });
     Ok(rulings.collect())
+}
+
+/// Ends the requests and unused approvals of a grant's token or of a person, once that is gone. They would take up the grant's room.
+pub(crate) async fn void_approvals(
+    db: &mut PgConnection,
+    org: OrgId,
+    grant_or_person: Uuid,
+) -> Result<()> {
+    let voiding = sqlx::query_scalar!(
+        "update approvals a set state = 'voided' from grants g
+         where a.org_id = $1 and g.id = a.grant_id and state in ('pending', 'approved') and a.expires_at > now()
+             and $2 = case when g.token_hash is null then a.caller_id else g.id end
+         returning a.id",
+        org.0,
+        grant_or_person,
+    );
+    let ids = voiding.fetch_all(&mut *db).await?;
+    enqueue(db, org, Subject::Approval, &ids, true).await
 }
 
 impl ControlPlane {

@@ -5,5 +5,5 @@ mod intake;
 mod view;
 
 pub use decide::Verdict;
-pub(crate) use decide::rulings;
+pub(crate) use decide::{rulings, void_approvals};
 pub use view::{Approval, ApprovalFilter, ApprovalStatus};

@@ -220,7 +220,8 @@ impl ControlPlane {
                 };
                 let status = row.status.parse()?;
                 let is_own = row.caller_id == Some(actor.user.0) && actor.api_key.is_none();
-                let sight = match actor.can(Role::PolicyManager) || is_own || row.is_approver {
+                let deciding = if row.approvers.is_some() { Role::Admin } else { Role::PolicyManager };
+                let sight = match actor.can(deciding) || is_own || row.is_approver {
                     true if status == ApprovalStatus::Pending => Sight::Whole,
                     false if !row.record_arguments => Sight::Names,
                     _ => Sight::Masked,
@@ -232,7 +233,7 @@ impl ControlPlane {
                     void_reason: (status == ApprovalStatus::Voided).then_some(match row.revoked_at {
                         Some(_) => "Its grant was revoked.",
                         None if row.has_left => "Its caller is no longer a member.",
-                        None => "Redis or the database was restored before it was used, so the agent has to ask again.",
+                        None => "Its token was replaced, its caller left, or Redis or the database was restored, so the agent has to ask again.",
                     }),
                     earlier_rejection: row.rejected_by.zip(row.rejected_at).map(
                         |(decided_by, decided_at)| Rejection {

@@ -293,6 +293,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
+        crate::approvals::void_approvals(change.db(), actor.org, id.0).await?;
         change.publish(Subject::Grant, &[id.0]).await?;
         let deed = Deed::new(
             "grant.rotated",

@@ -125,8 +125,8 @@ impl Book {
         if known.as_ref().is_none_or(|known| known.stage == Stage::Pending)
             && let Some((covering, _)) = cover.and_then(|cover| self.covers.get(&cover.digest))
         {
-            // Or this call, if it isn't sent, would bring an identical one's approval back.
-            self.approvals.retain(|own, known| own != digest || known.stage != Stage::Used);
+            // A request for it is open no longer. And if it isn't sent, it brings no identical one's approval back.
+            self.approvals.remove(digest);
             return Ok(*covering);
         }
         Err(Box::new(match (ask, known) {

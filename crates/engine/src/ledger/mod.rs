@@ -20,7 +20,7 @@ pub use self::book::Book;
 pub(crate) use self::permit::Continuation;
 pub use self::permit::{Charged, Ending, Permit, Refund, Settle, Settlement, Ticket};
 pub use self::records::{
-    ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, NAME_LOGGED, Outcome, OutcomeRecord,
+    ARGUMENTS_LOGGED, ChargeRecord, DecisionRecord, NAME_LOGGED, Objection, Outcome, OutcomeRecord,
     RefundRecord, Values,
 };
 use crate::Judged;

@@ -63,6 +63,9 @@ pub struct DecisionRecord {
     /// It was forwarded, whatever the decision.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_shadow: bool,
+    /// For a call that asks for approval, what a layer in shadow mode has against it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objection: Option<Box<Objection>>,
     /// Redis decides this, so it travels beside the record.
     #[serde(skip)]
     pub approval: Option<ApprovalId>,
@@ -72,6 +75,13 @@ pub struct DecisionRecord {
     /// The approval was an earlier call's, and covered this one.
     #[serde(skip)]
     pub is_covered: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Objection {
+    pub code: Code,
+    pub rule: Option<String>,
+    pub policy: Option<(PolicyId, i64)>,
 }
 
 /// A call's arguments, as far as they are kept.
@@ -113,6 +123,7 @@ impl DecisionRecord {
             values: None,
             is_shadow: false,
             approval: None,
+            objection: None,
             is_repeat: false,
             is_covered: false,
             marks: Vec::new(),

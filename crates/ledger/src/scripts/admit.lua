@@ -124,7 +124,11 @@ local function approve()
   local id, state = approval.state ~= 'used' and approval.id or nil, approval.state
   local covered_in, covering = string.match(ask.cover ~= '' and recall('cover:' .. ask.cover) or '', '^(%S+) (%S+)$')
   if covered_in == epoch and state ~= 'approved' and state ~= 'rejected' then
-    if state == 'used' then
+    if state == 'pending' then
+      move_approval(org, ask.digest, approval, 'used')
+      redis.call('ZREM', prefix .. 'asking:' .. grant_id(), ask.digest)
+    end
+    if state then
       -- Or this call, if it isn't sent, would bring an identical one's approval back.
       redis.call('HDEL', expiring, 'approval:' .. ask.digest)
     end
@@ -142,6 +146,11 @@ local function approve()
     move_approval(org, ask.digest, approval, 'used')
     return 'approved ' .. id, true
   elseif id then
+    if state == 'pending' and approval.cover and approval.cover ~= ask.cover then
+      -- The policy has a new version, and the call is asked about under that.
+      approval.cover = ask.cover
+      save_approval(ask.digest, approval)
+    end
     return (state == 'pending' and 'joined' or state) .. ' ' .. id
   end
   local asking, budget = prefix .. 'asking:' .. grant_id(), count_of('asked:' .. org, 3600)

@@ -40,6 +40,14 @@ if operation == 'look' then
   return { approval.by_caller and approval.state ~= 'used' and 'answered' or approval.state, approval.note }
 end
 
+if operation == 'void' then
+  if approval.id == wanted then
+    redis.call('HDEL', expiring, 'approval:' .. digest)
+    redis.call('ZREM', prefix .. 'asking:' .. take(), digest)
+  end
+  return {}
+end
+
 -- Only a pending request can be decided, so a late retry can't bring a used approval back.
 if approval.id == wanted and approval.state == 'pending' then
   local state, note, grant = take(), take(), take()
