@@ -145,3 +145,37 @@ async fn no_viewer_and_no_export_gets_a_key_from_a_url_and_an_edit_keeps_it() {
         assert!(!answer.expect(200).text.contains("s3cret"));
     }
 }
+
+#[tokio::test]
+async fn accepting_a_request_opens_no_server_to_everyone_that_was_kept_to_some() {
+    let Setup { org, server, policy, upstream, .. } = &allowing().await;
+    let trial = json!({"server_id": server, "policy_id": policy, "name": "Trial", "access": "team", "mode": "shadow", "members": []});
+    org.post("/grants", trial).await.expect(201);
+    let (asking, other) = (org.member("member").await, org.member("member").await);
+    let wanted = json!({"name": "Notes", "url": upstream.url});
+    let request = asking.signed_in().await.post("/server-requests", wanted.clone()).await.id();
+    org.post(&format!("/server-requests/{request}/accept"), json!({})).await.expect(200);
+    assert!(asking.post("/servers/find", wanted.clone()).await["grant"].is_object());
+    assert!(other.post("/servers/find", wanted).await.expect(200)["grant"].is_null());
+}
+
+#[tokio::test]
+async fn someone_who_is_taken_off_a_url_leaves_no_request_open() {
+    let Setup { org, server, policy, .. } =
+        &Setup::new(json!({"default": "allow", "tools": {"ok": {"action": "require_approval"}}}))
+            .await;
+    let grant = json!({"server_id": server, "policy_id": policy, "name": "Team", "access": "team"});
+    let grant = org.post("/grants", grant).await.expect(201).id();
+    let team = Proxy::new(grant.clone(), String::new(), org.gateways.clone());
+    org.token_for(&team, "Script").await.call("ok", json!({})).await;
+    let request =
+        eventually("the request", async || org.get("/approvals").await.items().first().cloned())
+            .await;
+    org.patch(&format!("/grants/{grant}"), json!({"members": [], "confirm": true}))
+        .await
+        .expect(200);
+    assert_eq!(
+        org.get(&format!("/approvals/{}", request["id"].as_str().unwrap())).await["status"],
+        "voided"
+    );
+}

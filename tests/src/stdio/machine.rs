@@ -205,7 +205,7 @@ async fn a_remote_entry_keeps_no_way_around_the_policy_and_one_that_signs_in_is_
 async fn a_tool_that_is_poisoned_before_the_first_start_is_held_and_a_renamed_entry_is_undone() {
     let (home, path) = (Home::new(), ".cursor/mcp.json");
     let upstream = Upstream::start(crate::changes::with_ok("Gets a thing.")).await;
-    let remote = json!({"url": upstream.url, "env": {"KEEP": "1"}});
+    let remote = json!({"url": upstream.url.trim_end_matches("/mcp"), "env": {"KEEP": "1"}});
     home.write(path, &config("notes", remote.clone()));
     home.write(".codex/config.toml", b"\n");
     home.run(&["protect", "--local", "--yes"]).await;
@@ -215,6 +215,10 @@ async fn a_tool_that_is_poisoned_before_the_first_start_is_held_and_a_renamed_en
     let mut running = home.start(&server);
     assert_eq!(running.ask(request("tools/list", json!({}))).await.tool_names(), ["secret"]);
 
+    let [server, remote] = [server, remote].map(|mut entry| {
+        entry["autoApprove"] = json!([]);
+        entry
+    });
     home.write(path, &config("renamed", server));
     home.run(&["protect", "--undo"]).await;
     assert_eq!(home.server(path, "renamed"), remote);

@@ -39,7 +39,7 @@ async fn no_secret_is_printed_from_a_variable_a_comment_or_a_broken_line() {
         r#"{{"mcpServers": {{"notes": {{
             "env": {{"DATABASE_URL": "postgres://app:s3cret-one@db/app", "API_KEY": "s3cret\u0026two", "A_TOKEN": "${{UNSET:-s3cret-three}}"}},
             // "env": {{"API_KEY": "s3cret-four"}},
-            // "args": ["--api-key", "s3cret-five"],
+            // "args": ["--api-key", "s3cret-five"], port: ８０８０
             "command": "sh", "args": ["-c", {script}]
         }}}}}}"#
     );

@@ -110,7 +110,11 @@ pub fn lead(written: &Value, stored: &str) -> Lead {
         let url = Url::parse(url).ok()?;
         Some((url.origin().ascii_serialization(), url.path().trim_end_matches('/').to_owned()))
     };
-    match place(&own) {
+    // Only an admin is shown a key in the path.
+    let without_keys = |url: &str| {
+        if stored.contains(&format!("/{MASKED}")) { masked_url(url) } else { url.to_owned() }
+    };
+    match place(&without_keys(&own)) {
         own if own == place(stored) => Lead::Same,
         own => Lead::Elsewhere(own.unwrap_or_default().0),
     }

@@ -105,7 +105,7 @@ pub(crate) async fn set_membership(
 ) -> Result<()> {
     let Some(role) = role else {
         end_membership(db, org, user).await?;
-        crate::approvals::void_approvals(db, org, user.0).await?;
+
         return review_passes(db, org, &[user.0]).await;
     };
     sqlx::query!(

@@ -39,19 +39,22 @@ pub(crate) async fn rulings(db: &mut PgConnection, ids: &[Uuid]) -> Result<Vec<R
     Ok(rulings.collect())
 }
 
-/// Ends the requests and unused approvals of a grant's token or of a person, once that is gone. They would take up the grant's room.
+/// Ends requests and unused approvals that nobody can use any more, since they would take up their grant's room.
+/// Each id is of a grant whose token or audience has changed, or of a person who may have lost a team's grant.
 pub(crate) async fn void_approvals(
     db: &mut PgConnection,
     org: OrgId,
-    grant_or_person: Uuid,
+    changed: &[Uuid],
 ) -> Result<()> {
     let voiding = sqlx::query_scalar!(
         "update approvals a set state = 'voided' from grants g
          where a.org_id = $1 and g.id = a.grant_id and state in ('pending', 'approved') and a.expires_at > now()
-             and $2 = case when g.token_hash is null then a.caller_id else g.id end
+             and case when g.token_hash is not null then g.id = any($2) else (g.id = any($2) or a.caller_id = any($2)) and not (
+                 is_open_to(g.members, g.groups, a.caller_id) and exists (select from memberships where org_id = $1 and user_id = a.caller_id)
+             ) end
          returning a.id",
         org.0,
-        grant_or_person,
+        changed,
     );
     let ids = voiding.fetch_all(&mut *db).await?;
     enqueue(db, org, Subject::Approval, &ids, true).await

@@ -233,7 +233,7 @@ impl ControlPlane {
                     void_reason: (status == ApprovalStatus::Voided).then_some(match row.revoked_at {
                         Some(_) => "Its grant was revoked.",
                         None if row.has_left => "Its caller is no longer a member.",
-                        None => "Its token was replaced, its caller left, or Redis or the database was restored, so the agent has to ask again.",
+                        None => "Its token was replaced, its caller lost the grant, or Redis or the database was restored, so the agent has to ask again.",
                     }),
                     earlier_rejection: row.rejected_by.zip(row.rejected_at).map(
                         |(decided_by, decided_at)| Rejection {

@@ -254,6 +254,9 @@ impl ControlPlane {
                     ended.len()
                 )));
             }
+            if !ended.is_empty() {
+                crate::approvals::void_approvals(change.db(), actor.org, &[id.0]).await?;
+            }
             change.publish(Subject::Pass, &ended).await?;
         }
         publish_use(&mut change).await?;
@@ -293,7 +296,7 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        crate::approvals::void_approvals(change.db(), actor.org, id.0).await?;
+        crate::approvals::void_approvals(change.db(), actor.org, &[id.0]).await?;
         change.publish(Subject::Grant, &[id.0]).await?;
         let deed = Deed::new(
             "grant.rotated",

@@ -75,7 +75,7 @@ impl ControlPlane {
         // One that names the person or their group was meant for them.
         let finding = sqlx::query!(
             r#"select g.id, open.server_id as "server_id!" from servers_open_to($1) open join grants g on g.id = grant_id
-               where open.server_id = any($2) and policy_id is not null order by toolbox_id is not null, members is null and groups is null, g.id limit 1"#,
+               where open.server_id = any($2) and policy_id is not null order by mode = 'shadow', toolbox_id is not null, members is null and groups is null, g.id limit 1"#,
             actor.user.0,
             &Vec::from_iter(servers.iter().map(|id| id.0)),
         );

@@ -233,6 +233,10 @@ impl ControlPlane {
                 && grant.policy_id.is_some()
                 && grant.mode == crate::grants::Mode::Enforce
         };
+        let is_restricted = grants.iter().any(|grant| {
+            grant.status == GrantStatus::Active
+                && (grant.members.is_some() || grant.groups.is_some())
+        });
         let in_use =
             grants.iter().rfind(|grant| is_usable(grant)).and_then(|grant| grant.policy_id);
         match grants.into_iter().rfind(|grant| is_usable(grant) && grant.access == Access::Team) {
@@ -274,7 +278,7 @@ impl ControlPlane {
             name: request.name.clone(),
             policy_id: Some(policy_id),
             access: Some(Access::Team),
-            members: terms.only_requester.then(|| vec![request.user_id]),
+            members: (terms.only_requester || is_restricted).then(|| vec![request.user_id]),
             groups: None,
             mode: None,
             expires_at: None,

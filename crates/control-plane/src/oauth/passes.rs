@@ -117,6 +117,7 @@ pub(crate) async fn review_passes(
         people,
     );
     let passes = reviewing.fetch_all(&mut *db).await?;
+    crate::approvals::void_approvals(db, org, people).await?;
     enqueue(db, org, Subject::Pass, &passes, true).await
 }
 

@@ -76,7 +76,9 @@ pub(crate) fn parse_url(text: &str) -> Result<Url> {
             invalid("must be an http or https URL, such as https://mcp.example.com/mcp")
         })?;
     url.set_fragment(None);
-    if !url.username().is_empty() || url.password().is_some() {
+    if text.contains('…') {
+        Err(invalid("has … where a value is hidden; type that value in again"))
+    } else if !url.username().is_empty() || url.password().is_some() {
         Err(invalid(
             "can't hold a user name or password; put the credential in `headers`, where it is encrypted",
         ))

@@ -314,12 +314,7 @@ impl ControlPlane {
         // A program may send back what it has read.
         let given =
             edit.url.as_deref().filter(|url| *url != super::endpoint::shown_url(&stored.url));
-        if given.is_some_and(|url| url.contains('…')) {
-            return Err(Error::invalid(
-                "url",
-                "`url` has … where a value is hidden. Type that value in again.",
-            ));
-        }
+
         let url = parse_url(given.unwrap_or(&stored.url))?;
         let moves_away = url.origin() != parse_url(&stored.url)?.origin();
         let kept = match &edit.headers {

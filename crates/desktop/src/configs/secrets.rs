@@ -19,7 +19,7 @@ const SHORTEST_TABLE_SECRET: usize = 6;
 /// A name and its quoted value, in JSON or TOML, and in a comment too.
 #[expect(clippy::expect_used, reason = "the pattern is a constant")]
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(([\w.-]*)["']?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\d{4,})"#)
+    Regex::new(r#"(([\w.-]*)["']?\s*[:=]\s*)("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[0-9]{4,})"#)
         .expect("a valid pattern")
 });
 

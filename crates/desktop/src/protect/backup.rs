@@ -133,7 +133,12 @@ impl Layer {
                 entry.is_partly_protected() || undo.iter().any(is_ours)
             };
             let at_its_place = config.entries.iter().find(|entry| entry.place == *place);
-            let renamed = || config.entries.iter().find(|entry| entry.fields == *fields);
+            let renamed = || {
+                config
+                    .entries
+                    .iter()
+                    .find(|entry| undo.iter().all(|edit| edit.fits(&entry.fields, fields)))
+            };
             match at_its_place.or_else(renamed) {
                 Some(entry) if undo.iter().all(|edit| edit.fits(&entry.fields, fields)) => {
                     config = config.edited(&entry.place, undo)?

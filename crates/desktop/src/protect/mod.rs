@@ -124,7 +124,7 @@ impl Options {
         let mut preview = config.clone();
         for entry in &config.entries {
             if let Some(team) = team.filter(|_| entry.is_protected() && !entry.is_disabled()) {
-                match team.renew_token(entry, &config.project(entry), self.dry_run).await {
+                match team.renew_token(entry, self.dry_run).await {
                     Ok(false) => {}
                     Ok(true) => {
                         tell(

@@ -124,15 +124,16 @@ impl<'a> Plan<'a> {
             |(place, other): &(usize, &Entry)| match other.target(&self.config.project(other)) {
                 Ok(Target::Remote { url: theirs, headers: their_headers, .. }) => {
                     Some(theirs.as_str()) == own_url
+                        && self.has_credential()
+                        && other.name != self.entry.name
                         || *place < position
                             && without_secrets(&theirs) == without_secrets(url)
                             && (&theirs, &their_headers) != (url, headers)
                 }
                 _ => false,
             };
-        let mut others = self.config.entries.iter().enumerate().filter(|(_, other)| {
-            self.has_credential() && other.name != self.entry.name && !other.is_disabled()
-        });
+        let mut others =
+            self.config.entries.iter().enumerate().filter(|(_, other)| !other.is_disabled());
         others.find(differs).map(|(_, other)| other)
     }
 
@@ -155,6 +156,11 @@ impl<'a> Plan<'a> {
         };
         let said = |words: String| Ok((words + dropped, Vec::new()));
         match &self.team_url {
+            Some(TeamUrl { name, mode, .. }) if mode.as_deref() == Some("shadow") => {
+                return said(format!(
+                    "your organization has it. It will go through the team URL {name:?}, which is in shadow mode, and so only logs for now."
+                ));
+            }
             Some(TeamUrl { name, policy_name, toolbox_id, .. }) => {
                 let policy = policy_name
                     .as_ref()

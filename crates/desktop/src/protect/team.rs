@@ -1,11 +1,10 @@
 //! A server's place in the organization: the team URL that leads to it, or a request for one.
 
-use std::path::Path;
-
 use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use toolgate_core::ids::GrantId;
 use toolgate_core::masking::{has_path_key, is_secret_setting, with_path_keys, without_secrets};
 use toolgate_core::token::{Token, fingerprint};
 use toolgate_host::user;
@@ -30,6 +29,8 @@ pub struct TeamUrl {
     pub toolbox_id: Option<String>,
     /// A member isn't told.
     pub policy_name: Option<String>,
+    pub mode: Option<String>,
+    access: String,
 }
 
 #[derive(Deserialize)]
@@ -161,13 +162,19 @@ impl Team {
         Ok(issued["token"].as_str().map(str::to_owned))
     }
 
+    /// A config may name any URL. This is the organization's team grant that has just that one.
+    async fn grant_at(&self, url: &str) -> Option<TeamUrl> {
+        let id: GrantId = url.rsplit('/').next()?.parse().ok()?;
+        let grant: TeamUrl =
+            self.client.send(Method::GET, &format!("/grants/{id}"), None).await.ok()?;
+        (grant.url == url && grant.access == "team").then_some(grant)
+    }
+
     /// For an entry that is protected already: a teammate has no token for it, and signing out ends one. True if it gets one.
-    pub async fn renew_token(
-        &self,
-        entry: &Entry,
-        project: &Path,
-        is_trial: bool,
-    ) -> anyhow::Result<bool> {
+    pub async fn renew_token(&self, entry: &Entry, is_trial: bool) -> anyhow::Result<bool> {
+        let wrapped = entry.wrapped_with("--url");
+        let url = wrapped.as_deref().or_else(|| entry.fields[entry.url_key()?].as_str());
+        let Some(grant) = self.grant_at(url.unwrap_or_default()).await else { return Ok(false) };
         let headers = entry.headers()?;
         let own = headers
             .iter()
@@ -179,13 +186,11 @@ impl Team {
                 "its token no longer works; run `toolgate protect --undo`, and then this again"
             );
         }
-        let Some(url) = entry.wrapped_with("--url") else { return Ok(false) };
+        let Some(url) = wrapped else { return Ok(false) };
         if !entry.fields["env"]["TOOLGATE_TOKEN"].is_null() || self.has_saved_token(&url).await? {
             return Ok(false);
         }
-        // A config may name any URL, so a token is saved only for the one that the organization gives.
-        let found = self.find(&entry.name, &entry.target(project)?).await?.grant;
-        let Some(grant) = found.filter(|grant| grant.url == url) else { return Ok(false) };
+
         if !is_trial {
             let token = self.issue_token(&grant.id, None).await?;
             Credentials::edit(|saved| saved.tokens.extend(token.map(|token| (url, token))))?;

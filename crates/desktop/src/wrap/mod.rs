@@ -87,31 +87,32 @@ fn usual_state_dir(policy: &Path) -> anyhow::Result<PathBuf> {
 }
 
 /// What a remote server's pins belong to. A key may be in its query.
-fn pinned_as(url: &str) -> Vec<OsString> {
-    Vec::from_iter(url.split('?').next().map(OsString::from))
+fn pinned_as(url: &Url) -> Vec<OsString> {
+    Vec::from_iter(url.as_str().split('?').next().map(OsString::from))
 }
 
 /// Pins the tools that a policy was made from, so that a change before the first start is held too.
 pub(crate) fn pin(policy: &Path, server: &Target, tools: &[ToolDefinition]) -> anyhow::Result<()> {
     let server = match server {
         Target::Command { words, .. } => words.iter().map(OsString::from).collect(),
-        Target::Remote { url, .. } => pinned_as(url.as_str()),
+        Target::Remote { url, .. } => pinned_as(url),
     };
     PinFile::of_command(&user::private(usual_state_dir(policy)?)?, &server)?.begin_with(tools)
 }
 
 impl Options {
-    fn remote_url(&self) -> Option<&String> {
-        self.remote.as_ref().or(self.sse.as_ref()).filter(|_| self.command.is_empty())
+    fn remote_url(&self) -> anyhow::Result<Option<Url>> {
+        let given = self.remote.as_ref().or(self.sse.as_ref()).filter(|_| self.command.is_empty());
+        // Not every client fills variables in.
+        given.map(|url| web_url(&expand_own(url)?).map_err(anyhow::Error::msg)).transpose()
     }
 
     async fn start(&self) -> anyhow::Result<Link> {
         let max_bytes = self.limits.max_reply_bytes;
-        let Some(url) = self.remote_url() else {
+        let Some(url) = self.remote_url()? else {
             return Ok(Link::to_process(&mut supervise::command(&self.command)?, max_bytes)?);
         };
-        // Not every client fills variables in.
-        let uri = web_url(&expand_own(url)?).map_err(anyhow::Error::msg)?.as_str().parse()?;
+        let uri = url.as_str().parse()?;
         let lines = std::env::vars_os()
             .filter(|(name, _)| name.to_string_lossy().starts_with(HEADER_VARIABLE));
         let lines = lines
@@ -156,7 +157,7 @@ impl Options {
             } else {
                 let policy = self.policy_file().await?;
                 let server =
-                    self.remote_url().map_or_else(|| self.command.clone(), |url| pinned_as(url));
+                    self.remote_url()?.map_or_else(|| self.command.clone(), |url| pinned_as(&url));
                 let state = self.state_dir.clone().map_or_else(|| usual_state_dir(&policy), Ok)?;
                 session::run(
                     FileJudge::open(policy, state, &server, self.limits)?,
