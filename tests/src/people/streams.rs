@@ -108,3 +108,19 @@ async fn a_collector_that_was_down_gets_every_event_in_order_in_each_format() {
     .await
     .expect(422);
 }
+
+#[tokio::test]
+async fn a_new_credential_stays_in_its_header() {
+    let (org, collector) = (stack().sign_up().await, Upstream::start(Vec::new()).await);
+    let new = json!({"name": "SIEM", "format": "jsonl", "url": collector.url, "headers": {"X-Key": "one"}});
+    let stream = org.post("/log-streams", new).await.expect(201).id();
+    let page = org.page(&format!("/streams/{stream}")).await;
+    Visitor::signed_in_as(&org).await.post(&page, &[("credential", "two")]).await.expect(303);
+    eventually("a delivery with it", async || {
+        collector
+            .take()
+            .into_iter()
+            .find(|seen| seen.headers.get("x-key").is_some_and(|key| key == "two"))
+    })
+    .await;
+}

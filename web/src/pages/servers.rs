@@ -141,17 +141,11 @@ pub async fn reconnect(
     Form(choice): Form<Choice>,
 ) -> Reply {
     member.actor.require(Action::ManageServers)?;
-    // The form shows the URL with its query masked, which must not be saved.
+
     let ServerSummary { url: shown, header_names, .. } =
         member.plane.server(&member.actor, id).await?.summary;
     let url = connection.url.filter(|url| *url != shown);
-    if url.as_ref().is_some_and(|url| url.contains("=…")) {
-        return Err(Error::invalid(
-            "url",
-            "The values in the URL's query are masked. Type them in again.",
-        )
-        .into());
-    }
+
     let is_stored =
         |name: &String| header_names.iter().any(|stored| stored.eq_ignore_ascii_case(name.trim()));
     let renames =

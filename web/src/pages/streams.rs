@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 use serde::Deserialize;
+use toolgate_control_plane::PageRequest;
+use toolgate_control_plane::servers::Credential;
 use toolgate_control_plane::streams::{LogStream, LogStreamEdit, NewLogStream, StreamFormat};
-use toolgate_control_plane::{Action, Error, PageRequest};
 use toolgate_core::ids::LogStreamId;
 
 use crate::failure::Reply;
@@ -52,25 +53,12 @@ pub async fn create(
 pub async fn edit(
     member: Member,
     Id(id): Id<LogStreamId>,
-    Form(mut access): Form<Access>,
+    Form(Access { url, header, credential }): Form<Access>,
 ) -> Reply {
-    member.actor.require(Action::ManageStreams)?;
-    if access.header.is_some() != access.credential.is_some() {
-        let advice = "Give both the credential and its header, since they replace the stored ones.";
-        return Err(Error::invalid(
-            if access.header.is_some() { "credential" } else { "header" },
-            advice,
-        )
-        .into());
-    }
-    member
-        .plane
-        .edit_stream(
-            &member.actor,
-            id,
-            LogStreamEdit { name: None, url: access.url.take(), headers: access.headers() },
-        )
-        .await?;
+    let is_given = header.is_some() || credential.is_some();
+    let credential = is_given.then_some(Credential { header, credential });
+    let edit = LogStreamEdit { name: None, url, headers: None, credential };
+    member.plane.edit_stream(&member.actor, id, edit).await?;
     member.done("/streams", "The stream is saved. It goes on from where it was.")
 }
 

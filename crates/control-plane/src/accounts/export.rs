@@ -41,7 +41,7 @@ impl ControlPlane {
         )
         .await?;
         let directory = sqlx::query!(
-            "select user_id, user_name, external_id, attributes from directory order by id"
+            "select user_id, user_name, external_id, attributes from directory where attributes is not null order by id"
         );
         let mut text = Vec::new();
         for row in directory

@@ -38,7 +38,7 @@ pub struct Credential {
 
 impl Credential {
     /// The headers once it is saved over these. Where there are several, the others stay.
-    pub(super) fn applied_to(&self, stored: &HeaderMap) -> Result<HeaderMap> {
+    pub(crate) fn applied_to(&self, stored: &HeaderMap) -> Result<HeaderMap> {
         let name = self.header.as_deref().unwrap_or("Authorization").trim();
         let mut headers = if stored.len() > 1 { stored.clone() } else { HeaderMap::new() };
         let value = match (&self.credential, stored.values().next()) {

@@ -18,7 +18,7 @@ use super::send::Collector;
 use crate::change::Deed;
 use crate::connections::is_secure;
 use crate::quota::Quota;
-use crate::servers::{parse_headers, parse_url};
+use crate::servers::{Credential, parse_headers, parse_url};
 use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, input};
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -42,6 +42,9 @@ pub struct LogStreamEdit {
     pub url: Option<String>,
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
+    /// With no header named, it goes where the stored one is.
+    #[serde(skip)]
+    pub credential: Option<Credential>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -165,6 +168,8 @@ impl ControlPlane {
             .await?;
         let stored = stored.ok_or(Error::NotFound("log stream"))?;
         let mut collector = self.open_collector(id.0, &stored.sealed_target)?;
+        let read = |lines: &[u8]| header_lines::read(lines).unwrap_or_default();
+        let stored_header = read(&collector.headers).keys().next().map(ToString::to_string);
         if let Some(text) = &edit.url {
             let url = self.collector_url(text, stored.format.parse()?).await?;
             let headers =
@@ -173,6 +178,9 @@ impl ControlPlane {
         }
         if let Some(headers) = &edit.headers {
             collector.headers = header_lines::write(&parse_headers(headers)?);
+        } else if let Some(given) = edit.credential.clone() {
+            let given = Credential { header: given.header.or(stored_header), ..given };
+            collector.headers = header_lines::write(&given.applied_to(&read(&collector.headers))?);
         }
         let mut change = self.change(actor, Action::ManageStreams).await?;
         sqlx::query!(
@@ -188,7 +196,7 @@ impl ControlPlane {
         let parts = Deed::parts(&[
             ("name", edit.name.is_some()),
             ("URL", edit.url.is_some()),
-            ("headers", edit.headers.is_some()),
+            ("headers", edit.headers.is_some() || edit.credential.is_some()),
         ]);
         let deed = Deed::new(
             "log_stream.edited",
