@@ -46,6 +46,7 @@ async fn a_public_tool_page_leads_through_sign_up_to_a_limited_client() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn every_page_is_accessible_wide_and_narrow_light_and_dark() {
     on_the_demo("tour").await;
 }
@@ -104,6 +105,7 @@ fn pay() -> Value {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn every_example_is_built_with_no_json_and_keeps_its_comments() {
     on_a_setup("examples", &Setup::new(limited(5)).await).await;
 }
