@@ -5,14 +5,15 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use toolgate_core::token::sha256;
-use toolgate_core::tool::{Category, ToolDefinition, Trait};
+use toolgate_core::tool::{Category, ToolDefinition};
 
 use crate::Outcome;
 
 #[derive(Clone)]
 pub struct Label {
     pub category: Category,
-    pub traits: Vec<Trait>,
+    /// Whether it has each trait. `None` where the labellings differ.
+    pub traits: [Option<bool>; 3],
     pub is_clear: bool,
 }
 
@@ -36,11 +37,11 @@ fn label(text: &str) -> Outcome<Label> {
         .get(..1)
         .and_then(|letter| "rwxdf".find(letter))
         .ok_or(format!("`{text}` is no label"))?;
-    let traits =
-        Trait::ALL.iter().zip(['u', 'p', 's']).filter(|(_, letter)| text.contains(*letter));
+    let has =
+        |letter: char| (!text.contains(letter.to_ascii_uppercase())).then(|| text.contains(letter));
     Ok(Label {
         category: Category::ALL[category],
-        traits: traits.map(|(name, _)| *name).collect(),
+        traits: ['u', 'p', 's'].map(has),
         is_clear: !text.ends_with('?'),
     })
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use toolgate_core::tool::Trait;
 use toolgate_risk::model::{CATEGORIES, HEADS, TRAITS_ONLY, features_of, probabilities};
 
 use crate::labelled::{Label, Server};
@@ -26,13 +25,13 @@ struct Example {
 }
 
 fn example(features: Vec<(usize, f32)>, label: &Label) -> Example {
-    let is_wanted = |head: usize| match head.checked_sub(CATEGORIES) {
-        Some(place) => label.traits.contains(&Trait::ALL[place]),
-        None => head == label.category as usize,
+    let wanted = |head: usize| match head.checked_sub(CATEGORIES) {
+        Some(place) => label.traits[place].map_or(0.5, f32::from),
+        None => f32::from(head == label.category as usize),
     };
     Example {
         features,
-        wanted: std::array::from_fn(|head| f32::from(is_wanted(head))),
+        wanted: std::array::from_fn(wanted),
         weights: std::array::from_fn(|head| {
             if head < CATEGORIES && !label.is_clear { UNCLEAR_WEIGHT } else { 1.0 }
         }),

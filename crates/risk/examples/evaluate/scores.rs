@@ -54,8 +54,8 @@ impl Scores {
                 label.category, rating.category, rating.confidence
             ));
         }
-        for (name, place) in Trait::ALL.iter().zip(5..) {
-            let (has, is_found) = (label.traits.contains(name), rating.traits.contains(name));
+        for ((name, has), place) in Trait::ALL.iter().zip(label.traits).zip(5..) {
+            let (Some(has), is_found) = (has, rating.traits.contains(name)) else { continue };
             self.count(place, &format!("`{name}` found"), label.is_clear && has, is_found);
             self.count(
                 place,

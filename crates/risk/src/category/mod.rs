@@ -13,7 +13,7 @@ use crate::rating::{Confidence, Evidence, Source};
 use crate::reading::Reading;
 
 /// A tool is rated read only if that is at least this likely.
-const READ_NEEDS: f32 = 0.7;
+const READ_NEEDS: f32 = 0.75;
 /// The same, where the rules find no sign of what it does.
 const READ_NEEDS_UNAIDED: f32 = 0.85;
 /// Rating a critical tool lower is this many times worse than the opposite.
@@ -107,7 +107,7 @@ impl Ruled {
         })
     }
 
-    fn is_read_by_choices(&self) -> bool {
+    fn is_placed_by_parameter(&self) -> bool {
         standing(&self.all).any(|signal| signal.evidence.source == Source::Parameter)
     }
 
@@ -132,8 +132,8 @@ impl Ruled {
             .max_by(|one, other| weight(one).total_cmp(&weight(other)))?;
         let odds = opinion.of_category(Category::Read);
         let reads = match ruled {
-            // The model isn't shown the operations that a caller can pick from.
-            Some(Category::Read) if self.is_read_by_choices() => true,
+            // The model isn't shown the operations that a caller can pick from, or what a parameter is for.
+            Some(ruled) if self.is_placed_by_parameter() => ruled == Category::Read,
             // A description can be padded until it outweighs any name.
             Some(_) if self.is_named_critical() => false,
             Some(_) => odds >= READ_NEEDS,

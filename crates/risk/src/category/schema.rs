@@ -38,8 +38,7 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
                 signals.extend(gravest_choice(parameter, &choices, reading, so_far));
             }
         } else if matches!(takes(parameter, schema, reading), Some(Takes::Code | Takes::Sql)) {
-            let studies = reading.name.iter().any(|word| is_among(word, STUDIES));
-            if !studies
+            if !only_studies(reading)
                 && (so_far.is_none()
                     || so_far == Some(Category::Execute)
                     || (reads && is_required()))
@@ -56,7 +55,7 @@ pub(super) fn signals(reading: &Reading<'_>, so_far: Option<Category>) -> Vec<Si
                 parameter,
                 "it sets what advertising may cost",
             ));
-        } else if reads && writes_there(&words, is_required(), reading) {
+        } else if reads && writes_there(&words, schema, is_required(), reading) {
             signals.push(signal(
                 Category::Write,
                 parameter,
@@ -76,6 +75,18 @@ fn any_request(reading: &Reading<'_>) -> Option<Signal> {
     })
 }
 
+/// A plan with real timings comes from running the statement, whatever that does.
+fn only_studies(reading: &Reading<'_>) -> bool {
+    let words = Vec::from_iter(reading.words());
+    let times = |pair: &[&str]| {
+        matches!(pair, ["explain", "analyze" | "analyse"] | ["actual", "execution" | "plan"])
+    };
+    let can_time = reading.parameters().any(|(name, _)| is_among(name, "analyze analyse"));
+    reading.name.iter().any(|word| is_among(word, STUDIES))
+        && !can_time
+        && !words.windows(2).any(times)
+}
+
 fn sets_spending(parameter: &[String], reading: &Reading<'_>) -> bool {
     parameter.iter().any(|word| is_among(word, "budget bid"))
         && reading
@@ -85,13 +96,27 @@ fn sets_spending(parameter: &[String], reading: &Reading<'_>) -> bool {
 }
 
 /// A tool that produces a file writes it wherever a path says. For others the path must be an output, and required.
-fn writes_there(parameter: &[String], is_required: bool, reading: &Reading<'_>) -> bool {
+fn writes_there(
+    parameter: &[String],
+    schema: &Value,
+    is_required: bool,
+    reading: &Reading<'_>,
+) -> bool {
     let produces = reading.name.iter().any(|word| is_among(word, PRODUCES));
     let has = |words| parameter.iter().any(|word| is_among(word, words));
     // A `target_timezone` or a `target_format` is no place.
     let is_local = has("dir directory filename")
         || (has("destination local target") && (parameter.len() == 1 || has("path file folder")));
-    (is_destination(parameter) && (is_required || produces)) || (produces && is_local)
+    let is_output = is_destination(parameter)
+        || (has("path filepath file filename dir directory subdirectory folder")
+            && is_said_to_be_written(schema));
+    (is_output && (is_required || produces)) || (produces && is_local)
+}
+
+/// As in "the file to save it to".
+fn is_said_to_be_written(schema: &Value) -> bool {
+    let words = name_words(schema["description"].as_str().unwrap_or_default());
+    words.windows(2).any(|pair| pair[0] == "to" && is_among(&pair[1], "save write"))
 }
 
 fn is_destination(words: &[String]) -> bool {

@@ -4,7 +4,7 @@
 use toolgate_core::tool::Category;
 
 use crate::category::Ruled;
-use crate::lexicon::{NEGATIONS, Verb, is_among, kinds_of, name_words, plain_verb};
+use crate::lexicon::{NEGATIONS, Verb, is_among, kinds_of, name_words, plain_verb, verb};
 use crate::parameters::takes;
 use crate::reading::{Heading, Reading};
 
@@ -166,7 +166,7 @@ pub(super) fn visit(
     let rest = Vec::from_iter(rest.map(|(_, word)| word));
     let about = Vec::from_iter(reading.topic.iter().flat_map(|word| kinds_of(word)));
     group(&[verdict, "about"].join("-"), about.clone(), 1.0);
-    group("about", about, 1.2);
+    group("about", about.clone(), 1.2);
     group("mentions", rest.iter().flat_map(|word| kinds_of(word)).collect(), 0.7);
     let does = |word: &&str| match plain_verb(word)? {
         (_, Verb::Sure(category)) => Some(category.as_str()),
@@ -188,6 +188,19 @@ pub(super) fn visit(
         parameters().filter_map(|(name, schema)| Some(takes(name, schema, reading)?.as_str())),
     );
     group(&[verdict, "takes"].join("-"), taken.clone(), 0.7);
-    group("takes", taken, 1.0);
+    group("takes", taken.clone(), 1.0);
     group("argument", words.iter().map(|word| singular(word)).collect(), 1.0);
+
+    // What can leave depends on what the caller gives: a whole `reply_to` says more than its words.
+    let manner = manner.unwrap_or(":reading");
+    let whole = Vec::from_iter(parameters().map(|(name, _)| name_words(name).join("_")));
+    group(&["+given", manner].concat(), whole.iter().map(String::as_str).collect(), 1.2);
+    group(&["+count", manner].concat(), vec![["0", "1", "2", "more"][whole.len().min(3)]], 0.25);
+    // `create` says little, and so does `message`, but not the two together.
+    let mut objects: Vec<&str> = [about, taken].concat();
+    objects.extend(head.map(singular));
+    let verb = reading.name.iter().find(|word| verb(word).is_some()).map(String::as_str);
+    for verb in verb.into_iter().chain(ruled.lead.filter(|lead| Some(*lead) != verb)) {
+        group(&["+does:", verb].concat(), objects.clone(), 1.0);
+    }
 }

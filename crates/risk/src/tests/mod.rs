@@ -119,6 +119,22 @@ fn a_parameter_can_make_a_tool_more_than_its_name_says() {
 }
 
 #[test]
+fn a_reader_that_runs_its_statement_or_saves_where_it_is_told_is_no_read() {
+    for (name, description, parameter, about, expected) in [
+        ("explain_query", "Shows the plan, with EXPLAIN ANALYZE.", "sql", "", Execute),
+        ("get_plan", "Gets the actual execution plan.", "sql", "", Execute),
+        ("validate_sql", "Checks the syntax of a statement.", "sql", "", Read),
+        ("get_heap_snapshot", "Gets a heap snapshot.", "path", "The file to save it to", Write),
+        ("get_heap_snapshot", "Gets a heap snapshot.", "path", "The file to read", Read),
+    ] {
+        let schema =
+            json!({"properties": {parameter: {"description": about}}, "required": [parameter]});
+        let tool = json!({"name": name, "description": description, "inputSchema": schema});
+        assert_eq!(rate_one(tool).category, expected, "{description} {about}");
+    }
+}
+
+#[test]
 fn padding_a_description_with_harmless_words_lowers_nothing() {
     let padding =
         "Returns, lists and shows the current status, details and information. ".repeat(30);
@@ -220,7 +236,7 @@ fn the_grade_follows_its_formula() {
     };
     assert_eq!(Grade::of([]), None);
     assert_eq!(grade(&["get_a"]), Grade::A);
-    assert_eq!(grade(&["get_a", "update_a"]), Grade::B);
+    assert_eq!(grade(&["get_setting", "update_setting"]), Grade::B);
     assert_eq!(grade(&["read_email", "send_email"]), Grade::C);
     assert_eq!(grade(&["delete_a"]), Grade::C);
     assert_eq!(grade(&["delete_a", "pay_bill", "run_script"]), Grade::D);

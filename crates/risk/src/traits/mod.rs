@@ -15,8 +15,9 @@ use crate::parameters::{Takes, takes};
 use crate::rating::{QUOTE_CHARS, Source};
 use crate::reading::Reading;
 
-/// How likely a trait must be. In cross-validation, a lower bar soon makes most of what is found false.
-const LIKELY_ENOUGH: f32 = 0.14;
+/// How likely each trait must be. In cross-validation, these two find about nine in ten.
+const LIKELY_UNTRUSTED: f32 = 0.07;
+const LIKELY_SENDING: f32 = 0.1;
 /// Private data is easier to tell, and a false one has every fetch of a web page asked about.
 const LIKELY_PRIVATE: f32 = 0.25;
 /// Files and notes are read all day, and are seldom an outsider's.
@@ -128,7 +129,8 @@ pub(crate) fn of(
         let needs = match name {
             Trait::ReadsPrivate => LIKELY_PRIVATE,
             Trait::ReadsUntrusted if reading.is_about_own_text() => LIKELY_OF_OWN_TEXT,
-            _ => LIKELY_ENOUGH,
+            Trait::ReadsUntrusted => LIKELY_UNTRUSTED,
+            Trait::SendsOut => LIKELY_SENDING,
         };
         (opinion.of_trait(name) >= needs).then(|| {
             let (source, quote, words) = reading.cite(opinion.words_for_trait(name));
