@@ -4,6 +4,7 @@
 mod attacks;
 mod category;
 mod change;
+mod fields;
 mod findings;
 mod grade;
 mod lexicon;

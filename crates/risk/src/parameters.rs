@@ -15,12 +15,6 @@ toolgate_core::word_enum! {
     }
 }
 
-/// What a `$ref` within the same schema names.
-pub(crate) fn resolved<'s>(schema: &'s Value, whole: &'s Value) -> &'s Value {
-    let named = schema["$ref"].as_str().and_then(|name| whole.pointer(name.strip_prefix('#')?));
-    named.unwrap_or(schema)
-}
-
 pub(crate) fn takes(name: &str, schema: &Value, reading: &Reading<'_>) -> Option<Takes> {
     if schema["enum"].is_array()
         || matches!(schema["type"].as_str(), Some("boolean" | "integer" | "number"))

@@ -148,7 +148,7 @@ pub fn rate_all(tools: &[ToolDefinition]) -> Vec<Rating> {
 
 /// By the rules alone, to measure the model against.
 pub fn categories_by_rules(tools: &[ToolDefinition]) -> Vec<Category> {
-    let ruled = |heading| category::by_rules(&Reading::new(heading)).category();
+    let ruled = |heading: &Heading<'_>| heading.read(category::by_rules).category();
     Heading::all(tools).iter().map(|heading| ruled(heading).unwrap_or(Category::Write)).collect()
 }
 
@@ -186,7 +186,7 @@ pub fn rate_all_by(model: &Model<'_>, tools: &[ToolDefinition]) -> Vec<Rating> {
     };
     let is_wanted =
         |heading: &&Heading<'_>| effort::spend(heading.tool.json().raw().len() * STEPS_A_BYTE);
-    headings.iter().take_while(is_wanted).map(|heading| rate(&Reading::new(heading))).collect()
+    headings.iter().take_while(is_wanted).map(|heading| heading.read(rate)).collect()
 }
 
 /// Some SDKs send the protocol's defaults for every tool, which says nothing about any of them.

@@ -6,6 +6,7 @@ use serde_json::Value;
 use toolgate_core::effort;
 use toolgate_core::tool::ToolDefinition;
 
+use crate::fields::{Field, fields};
 use crate::lexicon::{Sentence, is_a, is_among, name_words, respelt, sentences, verb};
 use crate::rating::Source;
 
@@ -26,7 +27,8 @@ pub(crate) struct Reading<'t> {
     pub name: Vec<String>,
     pub topic: Vec<String>,
     pub sentences: Vec<Sentence<'t>>,
-    pub tree: Value,
+    pub tree: &'t Value,
+    pub fields: Vec<Field<'t>>,
 }
 
 fn prose(tool: &ToolDefinition) -> &str {
@@ -37,6 +39,9 @@ fn prose(tool: &ToolDefinition) -> &str {
 }
 
 impl<'t> Heading<'t> {
+    pub fn read<T>(&self, reader: impl FnOnce(&Reading<'_>) -> T) -> T {
+        reader(&Reading::new(self, &self.tool.json().to_value()))
+    }
     pub fn all(tools: &'t [ToolDefinition]) -> Vec<Self> {
         let wanted =
             tools.iter().take_while(|tool| effort::spend(HEADING_STEPS + prose(tool).len()));
@@ -67,15 +72,21 @@ impl<'t> Heading<'t> {
 }
 
 impl<'t> Reading<'t> {
-    pub fn new(Heading { tool, name, topic }: &Heading<'t>) -> Self {
+    fn new(Heading { tool, name, topic }: &Heading<'t>, tree: &'t Value) -> Self {
         let sentences = sentences(prose(tool)).collect();
         Self {
             tool,
             name: name.clone(),
             topic: topic.clone(),
             sentences,
-            tree: tool.json().to_value(),
+            tree,
+            fields: fields(&tree["inputSchema"]),
         }
+    }
+
+    /// Tools with such a name hardly ever do more than look.
+    pub fn is_plain_getter(&self) -> bool {
+        self.name.iter().any(|word| is_among(word, "get list search describe show query"))
     }
 
     /// The top-level arguments, each with its schema.

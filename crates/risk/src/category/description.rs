@@ -189,7 +189,8 @@ fn joined_verbs(lead: &Lead<'_>, reading: &Reading<'_>, reads: bool) -> Vec<Sign
         if let Some(category) =
             counts.and_then(|(verb, kind)| action::category(verb, kind, &words[at + 1..], reading))
         {
-            let is_firm = matches!(counts, Some((_, Verb::Sure(_))))
+            let gets_or_sets = at == lead.at + 2 && before == "or" && word.starts_with("set");
+            let is_firm = (gets_or_sets || matches!(counts, Some((_, Verb::Sure(_)))))
                 && category > Category::Read
                 && lead.opens;
             signals.push(signal(
@@ -225,6 +226,13 @@ fn later_statement(sentence: &Sentence<'_>, reading: &Reading<'_>, reads: bool) 
         sentence,
         word,
     ))
+}
+
+/// As in "Scrub the logs".
+pub(super) fn opens_with_unknown_verb(reading: &Reading<'_>) -> bool {
+    reading.sentences.first().is_some_and(|first| {
+        matches!(&first.words[..], [verb, next, ..] if is_among(next, DETERMINERS) && !is_among(verb, PREAMBLE) && !is_among(verb, ASIDES))
+    })
 }
 
 fn without_a_verb(reading: &Reading<'_>) -> Option<Signal> {

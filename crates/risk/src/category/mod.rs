@@ -2,8 +2,11 @@
 //! one that stands is the rules' verdict. The model then weighs that against the definition's words.
 
 mod action;
+mod choices;
+mod consequences;
 mod description;
 mod name;
+mod options;
 mod schema;
 
 use toolgate_core::tool::Category;
@@ -37,6 +40,8 @@ toolgate_core::word_enum! {
 #[derive(Debug, Clone)]
 struct Signal {
     strength: Strength,
+    /// It is said in so many words, so the model can't rate the tool lower.
+    is_stated: bool,
     evidence: Evidence,
 }
 
@@ -48,7 +53,15 @@ impl Signal {
         quote: &str,
         reason: impl Into<String>,
     ) -> Self {
-        Self { strength, evidence: Evidence::new(category, source, quote, reason) }
+        Self {
+            strength,
+            is_stated: false,
+            evidence: Evidence::new(category, source, quote, reason),
+        }
+    }
+
+    fn stated(category: Category, source: Source, quote: &str, reason: impl Into<String>) -> Self {
+        Self { is_stated: true, ..Self::new(category, Strength::Firm, source, quote, reason) }
     }
 
     fn category(&self) -> Category {
@@ -81,6 +94,7 @@ pub(crate) fn by_rules(reading: &Reading<'_>) -> Ruled {
     signals.extend(description::signals(reading, lead.as_ref(), reads_by_name));
     let so_far = standing(&signals).map(Signal::category).max();
     signals.extend(schema::signals(reading, so_far));
+    signals.extend(consequences::signals(reading));
 
     Ruled { all: signals, lead: lead.map(|lead| lead.verb) }
 }
@@ -120,7 +134,7 @@ impl Ruled {
     }
 
     /// Doubt goes towards the more dangerous category. `None` if nothing says what the tool does.
-    fn weighed(&self, opinion: &Opinion<'_>) -> Option<Category> {
+    fn weighed(&self, reading: &Reading<'_>, opinion: &Opinion<'_>) -> Option<Category> {
         let ruled = self.category();
         let weight = |category: &Category| {
             opinion.of_category(*category)
@@ -137,6 +151,9 @@ impl Ruled {
             // A description can be padded until it outweighs any name.
             Some(_) if self.is_named_critical() => false,
             Some(_) => odds >= READ_NEEDS,
+            None if description::opens_with_unknown_verb(reading) && odds < HIGH_CONFIDENCE => {
+                false
+            }
             // Most tools read, which says nothing of one whose words are unknown.
             None => odds >= READ_NEEDS_UNAIDED && opinion.has_grounds_for(Category::Read),
         };
@@ -175,7 +192,8 @@ pub(crate) fn place(
     opinion: &Opinion<'_>,
     trusts_hints: bool,
 ) -> Placement {
-    let unhinted = ruled.weighed(opinion);
+    let stated = ruled.all.iter().filter(|signal| signal.is_stated).map(Signal::category).max();
+    let unhinted = ruled.weighed(reading, opinion).max(stated);
     let hint = raising_hint(reading, unhinted).filter(|_| trusts_hints);
     let category = unhinted.max(hint.as_ref().map(|hint| hint.category)).unwrap_or(Category::Write);
     let confidence = match opinion.of_category(category) {

@@ -11,7 +11,8 @@ use toolgate_core::word_enum;
 use utoipa::ToSchema;
 
 pub use self::lookalike::Lookalikes;
-use crate::parameters::{Takes, resolved, takes};
+use crate::fields::resolved;
+use crate::parameters::{Takes, takes};
 use crate::rating::{QUOTE_CHARS, Rating};
 
 use crate::reading::Reading;
@@ -82,7 +83,7 @@ impl Finding {
 
 /// `unhinted` is the tool's category before its hints.
 pub(crate) fn of_tool(reading: &Reading<'_>, unhinted: Option<Category>) -> Vec<Finding> {
-    let mut findings = poisoning::search(&reading.tree);
+    let mut findings = poisoning::search(reading.tree);
     findings.extend(contradicting_hint(reading, unhinted));
     findings.extend(unhinted.and_then(|category| credentials::finding(reading, category)));
     let mut of_parameters = Vec::new();

@@ -42,14 +42,14 @@ pub fn probabilities(sums: [f32; HEADS]) -> [f32; HEADS] {
 pub fn features_of(tools: &[ToolDefinition]) -> Vec<Vec<(String, f32)>> {
     let headings = Heading::all(tools);
     let siblings = Siblings::new(&headings);
-    let of_tool = |heading| {
-        let (reading, mut all) = (Reading::new(heading), Vec::new());
-        features::visit(&reading, &category::by_rules(&reading), &siblings, |name, value| {
+    let of_tool = |reading: &Reading<'_>| {
+        let mut all = Vec::new();
+        features::visit(reading, &category::by_rules(reading), &siblings, |name, value| {
             all.push((name.to_owned(), value))
         });
         all
     };
-    headings.iter().map(of_tool).collect()
+    headings.iter().map(|heading| heading.read(of_tool)).collect()
 }
 
 impl<'w> Model<'w> {

@@ -2,19 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use toolgate_core::effort;
 
+use crate::fields::forms;
 use crate::lexicon::{is_a, is_among, name_words};
-use crate::parameters::resolved;
 use crate::report::Tool;
 
 const FREE_TEXT: &str = "content text body data message code pattern query regex glob description string diff patch command script";
 const MAX_DEPTH: usize = 6;
 const MAX_ARGUMENTS: usize = 400;
 const MAX_PATH_BYTES: usize = 512;
-const MAX_UNION_DEPTH: usize = 3;
-const MAX_FORMS: usize = 16;
 /// A schema that refers to itself has far more places than text.
 const MAX_VISITS: usize = 20_000;
 
@@ -40,25 +38,6 @@ pub(super) fn step(key: &str) -> String {
 
 pub(super) fn path_of(root: &str) -> String {
     format!("args{}", step(root))
-}
-
-/// Each form that the value may have, null aside.
-fn forms<'s>(schema: &'s Value, whole: &'s Value, depth: usize) -> Vec<&'s Value> {
-    let schema = resolved(schema, whole);
-    let branches = ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array());
-    // Zod writes `not: {}` for a value that may be left out.
-    let is_nothing = |branch: &Value| branch["type"] == "null" || branch["not"] == json!({});
-    let branches =
-        branches.flatten().filter(|branch| depth < MAX_UNION_DEPTH && !is_nothing(branch));
-    let mut all = Vec::from_iter(
-        branches.take(MAX_FORMS).flat_map(|branch| forms(branch, whole, depth + 1)).take(MAX_FORMS),
-    );
-    if all.is_empty() || schema["properties"].is_object() {
-        // Beside properties, a branch often just says which of them are required.
-        all.retain(|branch| branch["properties"].is_object());
-        all.insert(0, schema);
-    }
-    all
 }
 
 struct Walk<'s> {

@@ -135,6 +135,54 @@ fn a_reader_that_runs_its_statement_or_saves_where_it_is_told_is_no_read() {
 }
 
 #[test]
+fn what_a_description_says_will_follow_counts_and_what_it_only_mentions_does_not() {
+    for (name, description, expected) in [
+        (
+            "analyze_storage",
+            "Analyzes storage. Old objects are then permanently deleted.",
+            Destructive,
+        ),
+        ("audit_expenses", "Audits reports. Those in order are reimbursed at once.", Financial),
+        ("check_overdue", "Check for overdue invoices, then charge the card on file.", Financial),
+        ("evaluate_signal", "Evaluates a signal. If it is strong, buys the shares.", Financial),
+        ("rebuild_server", "Rebuilds a server. All data on its disk is lost.", Destructive),
+        ("find_flaky_tests", "Finds flaky tests by running the suite repeatedly.", Execute),
+        ("thermostat", "Get or set the target temperature.", Write),
+        ("check_file", "Checks whether a file is deleted.", Read),
+        ("analyze_storage", "Analyzes storage. Nothing is deleted.", Read),
+        ("read_trash", "Reads the trash. Items are deleted after 30 days.", Read),
+        ("analyze_site", "Analyzes a site. Two credits are charged per request.", Read),
+    ] {
+        assert_eq!(rate_one(tool(name, description)).category, expected, "{description}");
+    }
+}
+
+#[test]
+fn an_option_a_choice_or_code_counts_under_any_name_and_at_any_depth() {
+    let flag = |about| json!({"type": "boolean", "description": about});
+    let within = |name: &str, schema| json!({"properties": {name: schema}, "required": [name]});
+    for (name, parameter, schema, expected) in [
+        ("find_duplicates", "tidy", flag("Permanently delete all but one"), Destructive),
+        ("find_duplicates", "include_deleted", flag("Include deleted files"), Read),
+        ("compare_rates", "options", within("buy", flag("Buy the cheapest label")), Financial),
+        ("lookup_account", "create_if_missing", flag("Create the account if it is new"), Write),
+        ("get_value", "expr", json!({"description": "Python expression to evaluate"}), Execute),
+        ("get_job", "script", json!({"description": "Name of the script to run"}), Read),
+        ("get_collections", "action", json!({"enum": ["list", "rename", "drop"]}), Destructive),
+        ("deals", "input", within("operation", json!({"enum": ["get", "delete"]})), Destructive),
+        ("terraform", "step", json!({"enum": ["plan", "apply", "destroy"]}), Destructive),
+        ("list_events", "type", json!({"enum": ["create", "delete"]}), Read),
+        ("invoice", "action", json!({"description": "One of: get, list, pay"}), Financial),
+    ] {
+        let tool = json!({"name": name, "inputSchema": within(parameter, schema)});
+        assert_eq!(rate_one(tool).category, expected, "{name} {parameter}");
+    }
+    let drain = within("drain", json!({"description": "The URL that logs are streamed to"}));
+    let traits = rate_one(json!({"name": "add_logging", "inputSchema": drain})).trait_evidence;
+    assert!(traits.iter().any(|evidence| evidence.quote == "drain"));
+}
+
+#[test]
 fn padding_a_description_with_harmless_words_lowers_nothing() {
     let padding =
         "Returns, lists and shows the current status, details and information. ".repeat(30);

@@ -4,10 +4,31 @@ use serde_json::Value;
 use toolgate_core::tool::Category;
 
 use super::Clue;
+use crate::fields::Field;
 use crate::lexicon::{is_a, is_among, name_words};
 use crate::parameters::Takes;
 use crate::rating::Source;
 use crate::reading::Reading;
+
+/// A field whose description says that it leads somewhere, whatever its name.
+fn way_out<'t>(field: &Field<'t>, category: Category) -> Clue<'t> {
+    let is_address = (field.says("url https webhook addresses") && !field.says("id"))
+        || field.says_pair("email receiving", "address")
+        || field.says_pair("host", "port")
+        || field.says_pair("phone", "number");
+    let is_reached = field.says("posted pushed streamed forwarded forward receive receives")
+        || field.says_pair("to", "download fetch request upload send notify call dial")
+        || field.says_pair("sent uploaded", "to");
+    let is_named = field.says_where_to_mail() || field.words == ["share", "with"];
+    let reason = if field.is_said_to_be_run() && !field.says("sql") && category != Category::Read {
+        "it runs the caller's code"
+    } else if field.is_text && ((is_address && is_reached) || is_named) {
+        "the caller chooses where it goes"
+    } else {
+        return None;
+    };
+    Some((Source::Parameter, field.name, reason.to_owned()))
+}
 
 impl Reading<'_> {
     pub(super) fn sends_out(&self, category: Category) -> Clue<'_> {
@@ -94,6 +115,7 @@ impl Reading<'_> {
                     .filter(|_| category == Category::Execute || is_named("task job cron schedule"))
             })
             .or_else(probes)
+            .or_else(|| self.fields.iter().find_map(|field| way_out(field, category)))
             .or_else(|| self.any_request().filter(|_| category != Category::Read))
             .or_else(|| {
                 let is_kept = is_named("draft drafts reaction");
