@@ -58,6 +58,8 @@ async fn a_members_account_outlives_a_new_client_secret() {
     assert_contains(proxy.call("ok", json!({})).await.text, "/connect");
     let page = Visitor::signed_in_as(&member).await.get(&org.page("/clients").await).await;
     assert_contains(page.text, "Connect again");
+    let route = format!("/servers/{server}/connections");
+    org.post(&route, json!({"client_secret": "second"})).await.expect(422);
     connected.connect(org, own_client("second")).await;
     connected.hurry("1 minute").await;
     proxy.wait_until_it_runs("ok").await;

@@ -101,6 +101,23 @@ async fn claiming_an_address_takes_no_account_over_but_its_owner_can_link() {
 }
 
 #[tokio::test]
+async fn a_password_reset_unlinks_an_identity_even_if_that_gave_a_role() {
+    let company = Company::start("on").await;
+    let owner = Org { control: company.site.clone(), ..stack().sign_up().await };
+    let (mut visitor, thief) =
+        (Visitor::signed_in_as(&owner).await, person("thief", &new_address(), &["staff"]));
+    let back = company.provider.answer(visitor.post("/sso/company", &[]).await, &thief).await;
+    visitor.get(&back).await.expect(303);
+    assert_contains(company.sign_in(&thief).await.expect(200).text, &owner.email);
+
+    let link = command(&["account", "reset", &owner.email]).await.1;
+    let reset = json!({"token": token_in(&link), "password": "another long password"});
+    let session = owner.post("/password/reset", reset).await.expect(200).string("/token");
+    assert!(!company.sign_in(&thief).await.expect(200).text.contains(&owner.email));
+    assert_contains(owner.with_key(&session).get("/me").await.expect(403).text, "link it again");
+}
+
+#[tokio::test]
 async fn the_role_for_everyone_is_only_for_those_who_may_sign_up() {
     let roles = json!({"security": "admin", "*": "viewer"});
     let company = Company::with(roles, &[("TOOLGATE_SIGNUP_DOMAINS", "example.com")]).await;

@@ -198,6 +198,19 @@ async fn tokens_do_not_follow_a_server_to_another_origin() {
 }
 
 #[tokio::test]
+async fn tokens_do_not_follow_a_server_out_of_their_resource() {
+    let Connected { org, server, issuer, .. } = Connected::new("shared", None).await;
+    let (route, other) =
+        (format!("/servers/{server}"), issuer.upstream.url.replace("/mcp", "/other"));
+    issuer.upstream.take();
+    let asked = org.patch(&route, json!({"url": other, "confirm": false})).await;
+    assert_contains(asked.expect(409).text, "disconnects them all");
+    org.patch(&route, json!({"url": other})).await;
+    assert!(issuer.upstream.take().iter().all(|seen| seen.bearer().is_empty()));
+    assert!(org.get(&format!("{route}/connections")).await.items().is_empty());
+}
+
+#[tokio::test]
 async fn metadata_with_a_script_a_file_or_a_forbidden_address_is_refused_before_any_use() {
     let (org, issuer, forbidden) =
         (stack().sign_up().await, Issuer::start().await, Upstream::start(Vec::new()).await);

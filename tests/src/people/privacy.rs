@@ -147,10 +147,8 @@ async fn no_viewer_and_no_export_gets_a_key_from_a_url_and_an_edit_keeps_it() {
 }
 
 #[tokio::test]
-async fn accepting_a_request_opens_no_server_to_everyone_that_was_kept_to_some() {
-    let Setup { org, server, policy, upstream, .. } = &allowing().await;
-    let trial = json!({"server_id": server, "policy_id": policy, "name": "Trial", "access": "team", "mode": "shadow", "members": []});
-    org.post("/grants", trial).await.expect(201);
+async fn accepting_a_request_opens_no_server_to_everyone_that_was_there_already() {
+    let Setup { org, upstream, .. } = &allowing().await;
     let (asking, other) = (org.member("member").await, org.member("member").await);
     let wanted = json!({"name": "Notes", "url": upstream.url});
     let request = asking.signed_in().await.post("/server-requests", wanted.clone()).await.id();

@@ -191,6 +191,8 @@ async fn requiring_it_shuts_other_sessions_out_and_leaves_admins_a_logged_way_ba
         (org.page("/calls").await, company.sign_in(&person("a", &company.address("a"), &[])).await);
     org.patch("/organization/sign-on", json!({"required": true})).await.expect(200);
     through_it.get(&page).await.expect(200);
+    let another = json!({"issuer": "https://id.example.com", "client_id": "toolgate"});
+    org.put("/organization/sign-on", another).await.expect(409);
     viewer.get("/servers").await.expect(403);
     let emergency = json!({"organization_id": company.id, "reason": "The provider is down"});
     viewer.post("/session/emergency-access", emergency).await.expect(403);
@@ -297,6 +299,56 @@ async fn someone_whom_scim_made_signs_in_as_that_person_until_deactivated() {
         .await
         .expect(200);
     assert_ne!(back.get("/calls").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_role_from_the_providers_groups_is_logged_and_lapses_for_someone_with_a_password() {
+    let company = Company::set_up(stack().sign_up().await).await;
+    let (org, email) = (&company.org, company.address("own"));
+    let link =
+        org.post("/invitations", json!({"email": email, "role": "member"})).await.string("/link");
+    let accepted = org
+        .post("/invitations/accept", json!({"token": token_in(&link), "password": PASSWORD}))
+        .await;
+    let own = Org { email: email.clone(), ..org.with_key(&accepted.string("/token")) };
+    let mut visitor = Visitor::signed_in_as(&own).await;
+    let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
+    company.provider.finish(&mut visitor, begun, &person("own", &email, &["Admins"])).await;
+    assert_contains(org.get("/activity?limit=1").await.text, "in Admins, by single sign-on");
+    let group = org.get("/groups").await.string("/items/0/id");
+    org.patch(&format!("/groups/{group}"), json!({"role": "admin"})).await.expect(200);
+    assert_eq!(own.get("/me").await["role"], "admin");
+
+    let a_day_passes = "update own_identities set vouched_until = now() where org_id = $1::uuid";
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    sqlx::query(a_day_passes).bind(&company.id).execute(&mut db).await.unwrap();
+    assert_eq!(own.get("/me").await["role"], "member");
+
+    // The provider stays for as long as no admin could get in without it.
+    org.patch(&format!("/members/{}", org.user_id().await), json!({"role": "viewer"}))
+        .await
+        .expect(200);
+    let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
+    company.provider.finish(&mut visitor, begun, &person("own", &email, &["Admins"])).await;
+    assert_contains(own.delete("/organization/sign-on").await.expect(409).text, "could get in");
+}
+
+#[tokio::test]
+async fn deactivating_ends_old_invitations_and_someone_hired_again_can_have_a_new_subject() {
+    let company = Company::set_up(stack().sign_up().await).await;
+    let (org, email) = (&company.org, company.address("kept"));
+    let link =
+        org.post("/invitations", json!({"email": email, "role": "admin"})).await.string("/link");
+    let scim = Scim::of(org).await;
+    let route = format!("/Users/{}", scim.add_user(&email).await.id());
+    company.sign_in(&person("old", &email, &[])).await.1.expect(200);
+
+    let renamed = json!({"userName": company.address("gone"), "active": false});
+    scim.send("PUT", &route, renamed).await.expect(200);
+    let acceptance = json!({"token": token_in(&link), "password": PASSWORD});
+    assert_ne!(org.post("/invitations/accept", acceptance).await.status, 200);
+    scim.send("PUT", &route, json!({"userName": email, "active": true})).await.expect(200);
+    company.sign_in(&person("new", &email, &[])).await.1.expect(200);
 }
 
 #[tokio::test]

@@ -110,17 +110,29 @@ async fn a_collector_that_was_down_gets_every_event_in_order_in_each_format() {
 }
 
 #[tokio::test]
-async fn a_new_credential_stays_in_its_header() {
+async fn a_new_credential_stays_in_its_header_and_keeps_its_scheme() {
     let (org, collector) = (stack().sign_up().await, Upstream::start(Vec::new()).await);
-    let new = json!({"name": "SIEM", "format": "jsonl", "url": collector.url, "headers": {"X-Key": "one"}});
-    let stream = org.post("/log-streams", new).await.expect(201).id();
-    let page = org.page(&format!("/streams/{stream}")).await;
-    Visitor::signed_in_as(&org).await.post(&page, &[("credential", "two")]).await.expect(303);
-    eventually("a delivery with it", async || {
-        collector
-            .take()
-            .into_iter()
-            .find(|seen| seen.headers.get("x-key").is_some_and(|key| key == "two"))
-    })
-    .await;
+    let mut visitor = Visitor::signed_in_as(&org).await;
+    for (headers, expected) in [
+        (json!({"X-Key": "one"}), Some(("x-key", "two"))),
+        (
+            json!({"Api-Version": "2", "Authorization": "Splunk one"}),
+            Some(("authorization", "Splunk two")),
+        ),
+        (json!({"Api-Version": "2", "X-Key": "one"}), None),
+    ] {
+        let new =
+            json!({"name": "SIEM", "format": "jsonl", "url": collector.url, "headers": headers});
+        let stream = org.post("/log-streams", new).await.expect(201).id();
+        let page = org.page(&format!("/streams/{stream}")).await;
+        let saved = visitor.post(&page, &[("credential", "two")]).await;
+        let Some((header, value)) = expected else {
+            return assert_contains(saved.expect(422).text, "several headers");
+        };
+        eventually("a delivery with it", async || {
+            let mut deliveries = collector.take().into_iter();
+            deliveries.find(|seen| seen.headers.get(header).is_some_and(|own| own == value))
+        })
+        .await;
+    }
 }

@@ -129,12 +129,21 @@ pub(crate) async fn member_becoming(
 pub(crate) struct WayBack(Option<String>);
 
 impl WayBack {
-    pub async fn find(db: &mut PgConnection) -> Result<Self> {
+    /// The address of an admin who owes neither their account nor their role to the provider.
+    pub async fn admin(db: &mut PgConnection) -> Result<Option<String>> {
         let finding = sqlx::query_scalar!(
             "select email from memberships join users on id = user_id
-             where role = 'admin' and home_org is null and exists (select from own_providers where is_required) limit 1"
+             where role = 'admin' and home_org is null and role_without_claim(org_id, user_id, coalesce(own_role, role)) = 'admin' limit 1"
         );
-        Ok(Self(finding.fetch_optional(db).await?))
+        Ok(finding.fetch_optional(db).await?)
+    }
+
+    pub async fn find(db: &mut PgConnection) -> Result<Self> {
+        let required = sqlx::query!("select from own_providers where is_required");
+        match required.fetch_optional(&mut *db).await? {
+            Some(_) => Self::admin(db).await.map(Self),
+            None => Ok(Self(None)),
+        }
     }
 
     /// Fails if the change has left none.

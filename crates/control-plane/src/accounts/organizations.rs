@@ -93,7 +93,7 @@ impl Person {
         let Membership { id, role, is_lapsed, needs_sign_on, .. } =
             found.ok_or(Error::NotFound("organization"))?;
         if *is_lapsed {
-            return Err(Error::Forbidden("Your single sign-on for this organization has run out. Sign out, and sign in with it again.".to_owned()));
+            return Err(Error::Forbidden("The single sign-on that you joined this organization through has run out. Sign out, and use its button on the sign-in page. After a password reset, link it again on your account's page.".to_owned()));
         }
         if *needs_sign_on {
             return Err(Error::SignOnRequired(*id));
@@ -117,8 +117,14 @@ impl ControlPlane {
 
     /// The one joined last comes first.
     pub async fn memberships(&self, person: &Person) -> Result<Vec<Membership>> {
+        // A password says nothing of whether the provider still has someone in a group.
         let rows = sqlx::query!(
-            r#"select o.id, o.name, m.role, coalesce(vouched_until(o.id, $1, $2) <= now(), false) as "is_lapsed!", p.tested_at is not null as "has_provider!",
+            r#"select o.id, o.name, case
+                          when p.groups_claim is null or exists (select from own_identities where (org_id, user_id) = (o.id, $1) and vouched_until > now())
+                              or exists (select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and is_emergency) then m.role
+                          else role_without_claim(o.id, $1, coalesce(m.own_role, m.role))
+                      end as "role!",
+                      coalesce(vouched_until(o.id, $1, $2) <= now(), false) as "is_lapsed!", p.tested_at is not null as "has_provider!",
                       coalesce(p.is_required, false) and not exists (
                           select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and (not is_emergency or m.role = 'admin')
                       ) as "needs_sign_on!"

@@ -131,10 +131,9 @@ impl ControlPlane {
             &TokenHash::of(&request.token).0,
         );
         let user = UserId(user.fetch_optional(&mut *db).await?.ok_or(SPENT_LINK)?);
-        // A thief may have linked an identity of their own. One that gave a role is the organization's provider's.
+        // A thief may have linked an identity of their own.
         sqlx::query!(
-            "delete from identities i using users u where u.id = $1 and i.user_id = $1 and u.password_hash <> ''
-                 and not exists (select from memberships where user_id = $1 and granted_by = i.issuer)",
+            "delete from identities i using users u where u.id = $1 and i.user_id = $1 and u.password_hash <> ''",
             user.0
         )
         .execute(&mut *db)

@@ -251,6 +251,12 @@ impl ControlPlane {
         scopes.sort();
         scopes.dedup();
         scopes.truncate(MOST_SCOPES);
+        if request.client_secret.is_some() && request.client_id.is_none() {
+            return Err(Error::invalid(
+                "client_id",
+                "Give the `client_id` with its `client_secret`.",
+            ));
+        }
         let (client, was_known) = self.client_at(actor, server, &protection, request).await?;
         let Protection { authority, resource, scopes } = protection;
         let is_outgrown = client

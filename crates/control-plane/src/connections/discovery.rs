@@ -30,7 +30,7 @@ pub(super) struct Protection {
 }
 
 /// Otherwise a server could have us fetch a token that is good at another.
-fn covers(resource: &str, server: &Url) -> bool {
+pub(super) fn covers(resource: &str, server: &Url) -> bool {
     let folder = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
     Url::parse(resource).is_ok_and(|resource| {
         resource.origin() == server.origin() && folder(server).starts_with(&folder(&resource))

@@ -34,6 +34,13 @@ pub(super) struct Source {
     pub options: super::options::Options,
 }
 
+impl Source {
+    fn is_good_at(&self, url: &Url) -> bool {
+        self.url.origin() == url.origin()
+            && (self.url.path() == url.path() || super::discovery::covers(&self.resource, url))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Tokens {
     pub source: Source,
@@ -65,7 +72,8 @@ impl Tokens {
     /// A server that doesn't rotate its refresh token leaves it out of the answer.
     pub fn new(source: Source, issued: Issued, earlier_refresh: Option<String>) -> Self {
         let seconds = issued.expires_in().map(|lifetime| lifetime.as_secs_f64());
-        let refresh = issued.refresh_token.map(|token| token.into_secret()).or(earlier_refresh);
+        let refresh = issued.refresh_token.map(|token| token.into_secret());
+        let refresh = refresh.filter(|token| !token.is_empty()).or(earlier_refresh);
         let wait = seconds.filter(|_| refresh.is_some() || source.is_client_only);
         let renew_at = wait.map(|seconds| {
             clock::now() + TimeDelta::seconds((seconds * RENEWED_AT).clamp(2.0, 1e8) as i64)
@@ -77,7 +85,7 @@ impl Tokens {
 /// Retires the tokens of those who have left, and of servers that no longer use them. Gives them, to be published.
 pub(crate) async fn disconnect_unentitled(db: &mut PgConnection, org: Uuid) -> Result<Vec<Uuid>> {
     let forgetting = sqlx::query_scalar!(
-        "update connections c set sealed_tokens = null, problem = null, version = c.version + 1 from servers s
+        "update connections c set sealed_tokens = null, problem = null, scopes = '{}', version = c.version + 1 from servers s
          where c.org_id = $1 and s.id = c.server_id and (c.sealed_tokens is not null or c.problem is not null) and (
              s.connection_mode is null or s.deleted_at is not null
              or (c.user_id is null) <> (s.connection_mode = 'shared')
@@ -168,6 +176,18 @@ impl ControlPlane {
         Ok(publications.collect())
     }
 
+    /// Whether the server's accounts were connected for a resource that this URL is no part of.
+    pub(crate) async fn outgrows_connections(&self, server: ServerId, url: &Url) -> Result<bool> {
+        let finding = sqlx::query!(
+            r#"select id, sealed_tokens as "sealed!" from connections where server_id = $1 and sealed_tokens is not null limit 1"#,
+            server.0,
+        );
+        let Some(row) = finding.fetch_optional(self.database.across_tenants()).await? else {
+            return Ok(false);
+        };
+        Ok(!self.open_for::<Tokens>("tokens", row.id, &row.sealed)?.source.is_good_at(url))
+    }
+
     /// Has discovery use the shared account, or else an admin's. Gives that connection and its version.
     pub(crate) async fn authorize_discovery(
         &self,
@@ -184,7 +204,7 @@ impl ControlPlane {
             return Ok(None);
         };
         let tokens: Tokens = self.open_for("tokens", row.id, &row.sealed)?;
-        if tokens.source.url.origin() != endpoint.url.origin() {
+        if !tokens.source.is_good_at(&endpoint.url) {
             return Ok(None);
         }
         endpoint.headers.insert(

@@ -59,7 +59,7 @@ pub struct RequestTerms {
     /// The credential of a remote server that is new.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub headers: Option<BTreeMap<String, SecretString>>,
-    /// Opens a new team URL to the person who asked, and not to everyone.
+    /// Opens a new team URL to the person who asked, and not to everyone. That is always so for a server that was registered already.
     #[serde(default)]
     pub only_requester: bool,
 }
@@ -233,10 +233,7 @@ impl ControlPlane {
                 && grant.policy_id.is_some()
                 && grant.mode == crate::grants::Mode::Enforce
         };
-        let is_restricted = grants.iter().any(|grant| {
-            grant.status == GrantStatus::Active
-                && (grant.members.is_some() || grant.groups.is_some())
-        });
+
         let in_use =
             grants.iter().rfind(|grant| is_usable(grant)).and_then(|grant| grant.policy_id);
         match grants.into_iter().rfind(|grant| is_usable(grant) && grant.access == Access::Team) {
@@ -278,7 +275,7 @@ impl ControlPlane {
             name: request.name.clone(),
             policy_id: Some(policy_id),
             access: Some(Access::Team),
-            members: (terms.only_requester || is_restricted).then(|| vec![request.user_id]),
+            members: terms.only_requester.then(|| vec![request.user_id]),
             groups: None,
             mode: None,
             expires_at: None,
@@ -322,6 +319,8 @@ impl ControlPlane {
                 grant: None,
             });
         }
+        // One that is already here may be kept from most people, by its own grants or a toolbox's.
+        terms.only_requester |= known.is_some();
         let grant = self.open_to_requester(actor, &request, server.id, &terms).await?;
 
         let mut change = self.change(actor, Action::ManageServers).await?;

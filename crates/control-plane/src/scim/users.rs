@@ -107,8 +107,18 @@ fn taken(resource: &Value) -> Error {
 }
 
 /// Gives the end of a line for the activity log.
-async fn deactivate(db: &mut PgConnection, org: OrgId, user: UserId) -> Result<String> {
+async fn deactivate(db: &mut PgConnection, org: OrgId, entry: &Entry) -> Result<String> {
+    let user = UserId(entry.user_id);
     member_becoming(db, user, None).await?;
+    // An invitation to any of their names, old or new, would bring them back.
+    sqlx::query!(
+        "delete from invitations where email in ($2, lower($3)) or email in (select unnest(array[email, user_key]) from directory where id = $1)",
+        entry.id,
+        entry.email,
+        entry.user_name,
+    )
+    .execute(&mut *db)
+    .await?;
     set_membership(db, org, user, None, None).await?;
     let counting = sqlx::query_scalar!(
         r#"select count(*) as "count!" from grants where issued_by = $1 and token_hash is not null and revoked_at is null and coalesce(expires_at > now(), true)"#,
@@ -137,21 +147,30 @@ async fn save(
         change_address(change.db(), org, user, address).await?;
     }
     let who = &entry.email;
-    let (action, summary) =
-        match (entry.is_active, resource["active"].as_bool().unwrap_or(entry.is_active)) {
-            (true, false) => (
-                "member.removed",
-                format!("Deactivated {who}{}", deactivate(change.db(), org, user).await?),
-            ),
-            (false, true) => {
-                set_membership(change.db(), org, user, Some(Role::Member), None).await?;
-                ("member.joined", format!("{} {who}", if is_new { "Added" } else { "Reactivated" }))
-            }
-            _ => {
-                review_passes(change.db(), org, &[user.0]).await?;
-                ("member.updated", format!("Updated {who}"))
-            }
-        };
+    let (action, summary) = match (
+        entry.is_active,
+        resource["active"].as_bool().unwrap_or(entry.is_active),
+    ) {
+        (true, false) => (
+            "member.removed",
+            format!("Deactivated {who}{}", deactivate(change.db(), org, entry).await?),
+        ),
+        (false, true) => {
+            // Someone who is hired again may have a new account at the provider.
+            sqlx::query!(
+                    "delete from own_identities i using users u where u.id = $1 and i.user_id = $1 and home_org is not null",
+                    user.0
+                )
+                .execute(change.db())
+                .await?;
+            set_membership(change.db(), org, user, Some(Role::Member), None).await?;
+            ("member.joined", format!("{} {who}", if is_new { "Added" } else { "Reactivated" }))
+        }
+        _ => {
+            review_passes(change.db(), org, &[user.0]).await?;
+            ("member.updated", format!("Updated {who}"))
+        }
+    };
     if !is_new {
         change.publish_queued();
     }
@@ -270,12 +289,13 @@ impl ControlPlane {
 
     pub(super) async fn delete_scim_user(&self, actor: &Actor, id: Uuid) -> Result<()> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
-        let Entry { user_id, email, is_active, .. } = Entry::load(change.db(), id).await?;
-        let rest = if is_active {
-            deactivate(change.db(), actor.org, user_id.into()).await?
+        let entry = Entry::load(change.db(), id).await?;
+        let rest = if entry.is_active {
+            deactivate(change.db(), actor.org, &entry).await?
         } else {
             String::new()
         };
+        let Entry { user_id, email, .. } = entry;
         sqlx::query!(
             "with grouped as (delete from group_members where user_id = $1), unlinked as (delete from own_identities where user_id = $1)
              delete from directory where user_id = $1",

@@ -61,7 +61,10 @@ impl Credential {
         };
         // People paste a bare token as often as one with its scheme.
         let is_bare = name.eq_ignore_ascii_case("authorization") && !value.contains(' ');
-        let value = if is_bare { format!("Bearer {value}") } else { value.to_owned() };
+        let before =
+            stored.get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+        let scheme = before.map_or("Bearer", |(scheme, _)| scheme);
+        let value = if is_bare { format!("{scheme} {value}") } else { value.to_owned() };
         headers.extend(parse_headers(&[(name.to_owned(), value.into())].into())?);
         Ok(headers)
     }

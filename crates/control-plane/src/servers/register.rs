@@ -251,7 +251,15 @@ impl ControlPlane {
         let name = input::optional_name("name", &edit.name)?;
         let moved = match self.edited_endpoint(actor, id, &stored, &edit)? {
             Some(endpoint) => {
-                Some((self.survey_connected(actor.owner(), id, &endpoint).await?, endpoint))
+                let loses_accounts = endpoint.url.origin() != parse_url(&stored.url)?.origin()
+                    || self.outgrows_connections(id, &endpoint.url).await?;
+                if loses_accounts && stored.connection_mode.is_some() && edit.confirm == Some(false)
+                {
+                    let why = "Connected accounts are used only at the address that they were connected for, so this disconnects them all.";
+                    return Err(Error::Unconfirmed(why.to_owned()));
+                }
+                let survey = self.survey_connected(actor.owner(), id, &endpoint).await?;
+                Some((survey, endpoint, loses_accounts))
             }
             None => None,
         };
@@ -268,8 +276,8 @@ impl ControlPlane {
             edit.user_header.as_ref().map(Option::as_deref),
         )
         .await?;
-        if let Some((survey, endpoint)) = moved {
-            if endpoint.url.origin() != parse_url(&stored.url)?.origin() {
+        if let Some((survey, endpoint, loses_accounts)) = moved {
+            if loses_accounts {
                 forget_connections(&mut change, id).await?;
             }
             sqlx::query!(
@@ -325,14 +333,9 @@ impl ControlPlane {
         let headers = edit.credential.clone().unwrap_or_default().applied_to(&kept)?;
         let loses_headers =
             stored.sealed_headers.is_some() && headers.is_empty() && edit.headers.is_none();
-        if moves_away
-            && edit.confirm == Some(false)
-            && (loses_headers || stored.connection_mode.is_some())
-        {
-            return Err(Error::Unconfirmed(match loses_headers {
-                true => "A stored credential is never sent to another host or port, so this discards it. To keep it, cancel and type it in again.",
-                false => "Connected accounts are never used at another host or port, so this disconnects them all.",
-            }.to_owned()));
+        if moves_away && loses_headers && edit.confirm == Some(false) {
+            let why = "A stored credential is never sent to another host or port, so this discards it. To keep it, cancel and type it in again.";
+            return Err(Error::Unconfirmed(why.to_owned()));
         }
         Ok(Some(Endpoint { url, headers }))
     }

@@ -150,6 +150,13 @@ impl ControlPlane {
         let deleting =
             sqlx::query_scalar!("delete from domains where id = $1 returning name", id.0);
         let name = deleting.fetch_optional(change.db()).await?.ok_or(Error::NotFound("domain"))?;
+        let admins = sqlx::query!(
+            "select from memberships join users on id = user_id where role = 'admin' and split_part(email, '@', 2) = $1 limit 1",
+            name
+        );
+        if admins.fetch_optional(change.db()).await?.is_some() {
+            super::own_provider::require_way_back(change.db()).await?;
+        }
         change
             .commit(
                 Deed::new("domain.deleted", id.0, format!("Removed the mail domain {name}")),

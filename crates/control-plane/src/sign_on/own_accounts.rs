@@ -4,6 +4,7 @@
 use sqlx::PgConnection;
 use toolgate_core::clock;
 use toolgate_core::ids::{self, OrgId, UserId};
+use toolgate_core::text::printable;
 use toolgate_core::token::TokenHash;
 use uuid::Uuid;
 
@@ -19,6 +20,8 @@ use crate::change::Deed;
 use crate::groups::follow_groups;
 use crate::quota::Quota;
 use crate::{Actor, ControlPlane, Error, Result, Role, input};
+
+const GROUP_NAMES_LOGGED: usize = 400;
 
 async fn admitted_address(
     db: &mut PgConnection,
@@ -124,6 +127,21 @@ async fn follow_claim(
     Ok(())
 }
 
+/// All of a member that a sign-in can change, for the activity log.
+async fn described(db: &mut PgConnection, org: OrgId, user: UserId) -> Result<Option<String>> {
+    let finding = sqlx::query!(
+        r#"select email, role, group_names($1, $2) as "groups!" from memberships join users on id = user_id where org_id = $1 and user_id = $2"#,
+        org.0,
+        user.0,
+    );
+    let Some(member) = finding.fetch_optional(db).await? else { return Ok(None) };
+    let groups = match member.groups.join(", ") {
+        names if names.is_empty() => "no group".to_owned(),
+        names => printable(&names, GROUP_NAMES_LOGGED).into_owned(),
+    };
+    Ok(Some(format!("{}, {} in {groups}", member.email, member.role.parse::<Role>()?.in_words())))
+}
+
 impl ControlPlane {
     /// Gives a new session, unless the one that the browser has will do.
     pub(super) async fn admit_to_organization(
@@ -178,6 +196,7 @@ impl ControlPlane {
                 )));
             }
         }
+        let before = described(&mut db, org, user).await?;
         change_address(&mut db, org, user, &address).await?;
         let actor = Actor::person(org, Role::Member, user, address);
         let standing = sqlx::query!(
@@ -221,6 +240,12 @@ impl ControlPlane {
             None => {}
         }
         follow_groups(&mut db, org, &[user.0]).await?;
+        if let (Some(before), Some(after)) = (before, described(&mut db, org, user).await?)
+            && before != after
+        {
+            let summary = format!("Became {after}, by single sign-on; before that, {before}");
+            Deed::new("member.updated", user.0, summary).log(&mut db, keys, &actor).await?;
+        }
 
         let (hash, session) = match own_account.filter(|person| person.id == user) {
             Some(person) => (person.session, None),

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::openid::Registration;
-use crate::accounts::Person;
+use crate::accounts::{Person, WayBack};
 use crate::change::{Change, Deed};
 use crate::connections::is_secure;
 use crate::notices::Notice;
@@ -128,6 +128,15 @@ fn parse_issuer(text: &str) -> Result<&str> {
     }
 }
 
+/// For a change that could leave nobody able to sign in through the provider.
+pub(super) async fn require_way_back(db: &mut PgConnection) -> Result<()> {
+    let has_provider = sqlx::query!("select from own_providers").fetch_optional(&mut *db).await?;
+    if has_provider.is_none() || WayBack::admin(db).await?.is_some() {
+        return Ok(());
+    }
+    Err(Error::Conflict("No admin has an account and a role apart from the provider, so nobody could get in without it. Invite one first.".to_owned()))
+}
+
 /// Whether someone's clients lapse with the provider's word may be about to change.
 async fn members(change: &mut Change<'_>) -> Result<Vec<Uuid>> {
     Ok(sqlx::query_scalar!("select user_id from memberships").fetch_all(change.db()).await?)
@@ -181,10 +190,11 @@ impl ControlPlane {
                 format!("`client_secret` is over the limit of {SECRET_BYTES} bytes."),
             ));
         }
-        if StoredProvider::load(change.db(), actor.org)
-            .await?
-            .is_some_and(|before| before.issuer != issuer)
-        {
+        let before = StoredProvider::load(change.db(), actor.org).await?;
+        if let Some(before) = before.filter(|before| before.issuer != issuer) {
+            if before.is_required {
+                return Err(Error::Conflict("Another issuer has to be tested before it can be required. Make single sign-on optional first.".to_owned()));
+            }
             self.forget_provider(&mut change).await?;
         }
         sqlx::query!(
@@ -211,6 +221,7 @@ impl ControlPlane {
 
     /// Its sessions and everyone's link to it go too, and so do the clients and machines of those who have no other way in.
     async fn forget_provider(&self, change: &mut Change<'_>) -> Result<()> {
+        require_way_back(change.db()).await?;
         let people = members(change).await?;
         let ending = sqlx::query_scalar!(
             "with lapsing as (
@@ -244,8 +255,7 @@ impl ControlPlane {
     ) -> Result<Saved<OwnProvider>> {
         let mut change = self.revocation(actor, Action::ManageSignOn).await?;
         let setting = sqlx::query!(
-            r#"update own_providers set is_required = $1, grace_until = case when is_required then grace_until else $2 end returning tested_at,
-                   exists (select from memberships join users on id = user_id where role = 'admin' and home_org is null) as "has_way_back!""#,
+            r#"update own_providers set is_required = $1, grace_until = case when is_required then grace_until else $2 end returning tested_at"#,
             required,
             clock::now() + self.settings.sign_on_lifetime,
         );
@@ -256,8 +266,8 @@ impl ControlPlane {
                 "Make a test sign-in in the dashboard first, so that nobody is locked out."
                     .to_owned(),
             ));
-        } else if required && !state.has_way_back {
-            return Err(Error::Conflict("No admin has an account apart from the provider, so nobody could get in if that failed. Invite one first.".to_owned()));
+        } else if required {
+            require_way_back(change.db()).await?;
         }
         let people = members(&mut change).await?;
         review_passes(change.db(), actor.org, &people).await?;

@@ -169,7 +169,7 @@ impl ControlPlane {
         let stored = stored.ok_or(Error::NotFound("log stream"))?;
         let mut collector = self.open_collector(id.0, &stored.sealed_target)?;
         let read = |lines: &[u8]| header_lines::read(lines).unwrap_or_default();
-        let stored_header = read(&collector.headers).keys().next().map(ToString::to_string);
+        let stored_headers = read(&collector.headers);
         if let Some(text) = &edit.url {
             let url = self.collector_url(text, stored.format.parse()?).await?;
             let headers =
@@ -179,7 +179,20 @@ impl ControlPlane {
         if let Some(headers) = &edit.headers {
             collector.headers = header_lines::write(&parse_headers(headers)?);
         } else if let Some(given) = edit.credential.clone() {
-            let given = Credential { header: given.header.or(stored_header), ..given };
+            let header = match (given.header, Vec::from_iter(stored_headers.keys()).as_slice()) {
+                (None, [only]) => Some(only.to_string()),
+                (None, [_, _, ..])
+                    if given.credential.is_some()
+                        && !stored_headers.contains_key("authorization") =>
+                {
+                    return Err(Error::invalid(
+                        "header",
+                        "The stream has several headers. Say which one the credential goes in.",
+                    ));
+                }
+                (header, _) => header,
+            };
+            let given = Credential { header, ..given };
             collector.headers = header_lines::write(&given.applied_to(&read(&collector.headers))?);
         }
         let mut change = self.change(actor, Action::ManageStreams).await?;
