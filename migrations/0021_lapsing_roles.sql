@@ -18,3 +18,13 @@ return (
     ) roles (role)
     order by array_position(array['admin', 'policy_manager', 'viewer', 'member'], role) limit 1
 );
+
+-- Clients act with their person's role, so they lapse too where that rests on the provider's groups.
+create or replace function access_until(org uuid, person uuid, has_passwords boolean) returns timestamptz language sql stable
+return least(vouched_until(org, person, has_passwords), (
+    select greatest(i.vouched_until, case when u.home_org is null then p.grace_until end)
+    from own_providers p join users u on u.id = person left join own_identities i on (i.org_id, i.user_id) = (org, person)
+    where p.org_id = org and (p.is_required or u.home_org is not null or exists (
+        select from memberships m where (m.org_id, m.user_id) = (org, person) and m.role <> role_without_claim(org, person, coalesce(m.own_role, m.role))
+    )) and not exists (select from directory d where d.org_id = org and d.user_id = person and attributes is not null)
+));

@@ -41,10 +41,14 @@ fn trusted_roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, SetupE
 const ORIGINS_REMEMBERED: u64 = 10_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
+/// The client clones it twice for each request, so it is one pointer.
+#[derive(Clone)]
+pub(crate) struct TlsConnector(Arc<Offers>);
+
 /// HTTP/2 is only for a server that doesn't agree to HTTP/1.1. Its one connection takes about a
 /// hundred streams, so some callers' standing streams would keep every other's call waiting.
 #[derive(Clone)]
-pub(crate) struct TlsConnector {
+struct Offers {
     http1: HttpsConnector<GuardedConnector>,
     either: HttpsConnector<GuardedConnector>,
     /// The origins that didn't agree, to spare them a second handshake for each connection.
@@ -73,14 +77,14 @@ impl TlsConnector {
             config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             HttpsConnector::from((guarded.clone(), config))
         };
-        Ok(Self {
+        Ok(Self(Arc::new(Offers {
             http1: offering(&["http/1.1"]),
             either: offering(&["http/1.1", "h2"]),
             declining: Cache::builder()
                 .max_capacity(ORIGINS_REMEMBERED)
                 .time_to_live(REMEMBERED_FOR)
                 .build(),
-        })
+        })))
     }
 }
 
@@ -94,7 +98,7 @@ impl Service<Uri> for TlsConnector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let Self { mut http1, mut either, declining } = self.clone();
+        let Offers { mut http1, mut either, declining } = Offers::clone(&self.0);
         Box::pin(async move {
             if !declining.contains_key(&uri) {
                 let outcome = http1.call(uri.clone()).await;

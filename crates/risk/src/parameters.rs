@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::fields::{ABOUT_CHARS, start_of};
 use crate::lexicon::{is_among, name_words};
 use crate::reading::Reading;
 
@@ -25,12 +26,9 @@ pub(crate) fn takes(name: &str, schema: &Value, reading: &Reading<'_>) -> Option
     let (last, before) = words.split_last()?;
     let last = last.trim_end_matches(|c: char| c.is_ascii_digit());
     let before = before.last().map_or("", String::as_str);
-    let about = schema["description"].as_str().unwrap_or_default();
+    let about = start_of(schema["description"].as_str().unwrap_or_default(), 2 * ABOUT_CHARS);
     let says = |list: &str| {
-        about
-            .split(|c: char| !c.is_alphanumeric())
-            .take(60)
-            .any(|word| is_among(&word.to_lowercase(), list))
+        about.split(|c: char| !c.is_alphanumeric()).any(|word| is_among(&word.to_lowercase(), list))
     };
     let topic_has = |list: &str| reading.topic.iter().any(|word| is_among(word, list));
     let languages = "sql cypher sparql graphql soql";

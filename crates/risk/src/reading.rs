@@ -86,7 +86,12 @@ impl<'t> Reading<'t> {
 
     /// Tools with such a name hardly ever do more than look.
     pub fn is_plain_getter(&self) -> bool {
-        self.name.iter().any(|word| is_among(word, "get list search describe show query"))
+        self.name.iter().any(|word| {
+            is_among(
+                word,
+                "get list search describe show query retrieve read count view lookup estimate",
+            )
+        })
     }
 
     /// The top-level arguments, each with its schema.

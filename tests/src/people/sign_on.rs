@@ -331,6 +331,10 @@ async fn a_role_from_the_providers_groups_is_logged_and_lapses_for_someone_with_
     let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
     company.provider.finish(&mut visitor, begun, &person("own", &email, &["Admins"])).await;
     assert_contains(own.delete("/organization/sign-on").await.expect(409).text, "could get in");
+    let founder = own.get(&format!("/members?q={}", org.email)).await.string("/items/0/id");
+    own.patch(&format!("/members/{founder}"), json!({"role": "admin"})).await.expect(200);
+    own.delete("/organization/sign-on").await.expect(204);
+    assert_eq!(own.get("/me").await["role"], "member");
 }
 
 #[tokio::test]
@@ -343,11 +347,16 @@ async fn deactivating_ends_old_invitations_and_someone_hired_again_can_have_a_ne
     let route = format!("/Users/{}", scim.add_user(&email).await.id());
     company.sign_in(&person("old", &email, &[])).await.1.expect(200);
 
-    let renamed = json!({"userName": company.address("gone"), "active": false});
-    scim.send("PUT", &route, renamed).await.expect(200);
+    for is_active in [true, false] {
+        let renamed =
+            json!({"userName": company.address("gone"), "externalId": "old", "active": is_active});
+        scim.send("PUT", &route, renamed).await.expect(200);
+    }
     let acceptance = json!({"token": token_in(&link), "password": PASSWORD});
     assert_ne!(org.post("/invitations/accept", acceptance).await.status, 200);
-    scim.send("PUT", &route, json!({"userName": email, "active": true})).await.expect(200);
+    scim.send("PUT", &route, json!({"userName": email, "externalId": "new", "active": true}))
+        .await
+        .expect(200);
     company.sign_in(&person("new", &email, &[])).await.1.expect(200);
 }
 

@@ -117,11 +117,15 @@ impl ControlPlane {
 
     /// The one joined last comes first.
     pub async fn memberships(&self, person: &Person) -> Result<Vec<Membership>> {
-        // A password says nothing of whether the provider still has someone in a group.
+        // A password says nothing of whether the provider still has someone in a group. With no other way back, the role stays.
         let rows = sqlx::query!(
             r#"select o.id, o.name, case
                           when p.groups_claim is null or exists (select from own_identities where (org_id, user_id) = (o.id, $1) and vouched_until > now())
-                              or exists (select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and is_emergency) then m.role
+                              or exists (select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and is_emergency)
+                              or not exists (
+                                  select from memberships a join users u on u.id = a.user_id where a.org_id = o.id and a.role = 'admin'
+                                    and u.home_org is null and role_without_claim(o.id, a.user_id, coalesce(a.own_role, a.role)) = 'admin'
+                              ) then m.role
                           else role_without_claim(o.id, $1, coalesce(m.own_role, m.role))
                       end as "role!",
                       coalesce(vouched_until(o.id, $1, $2) <= now(), false) as "is_lapsed!", p.tested_at is not null as "has_provider!",

@@ -131,10 +131,11 @@ impl ControlPlane {
             &TokenHash::of(&request.token).0,
         );
         let user = UserId(user.fetch_optional(&mut *db).await?.ok_or(SPENT_LINK)?);
-        // A thief may have linked an identity of their own.
+        // A thief may have linked an identity of their own. With passwords off, one is the only way in.
         sqlx::query!(
-            "delete from identities i using users u where u.id = $1 and i.user_id = $1 and u.password_hash <> ''",
-            user.0
+            "with own as (delete from own_identities where user_id = $1 and $2) delete from identities where user_id = $1 and $2",
+            user.0,
+            self.settings.has_passwords,
         )
         .execute(&mut *db)
         .await?;

@@ -106,19 +106,22 @@ fn taken(resource: &Value) -> Error {
     Error::Taken(format!("There is already a user named {}.", user_name(resource)))
 }
 
-/// Gives the end of a line for the activity log.
-async fn deactivate(db: &mut PgConnection, org: OrgId, entry: &Entry) -> Result<String> {
-    let user = UserId(entry.user_id);
-    member_becoming(db, user, None).await?;
-    // An invitation to any of their names, old or new, would bring them back.
-    sqlx::query!(
+/// One to any of their names, old or new, would undo a deactivation.
+async fn withdraw_invitations(db: &mut PgConnection, entry: &Entry) -> Result<()> {
+    let deleting = sqlx::query!(
         "delete from invitations where email in ($2, lower($3)) or email in (select unnest(array[email, user_key]) from directory where id = $1)",
         entry.id,
         entry.email,
         entry.user_name,
-    )
-    .execute(&mut *db)
-    .await?;
+    );
+    Ok(deleting.execute(db).await.map(drop)?)
+}
+
+/// Gives the end of a line for the activity log.
+async fn deactivate(db: &mut PgConnection, org: OrgId, entry: &Entry) -> Result<String> {
+    let user = UserId(entry.user_id);
+    member_becoming(db, user, None).await?;
+    withdraw_invitations(db, entry).await?;
     set_membership(db, org, user, None, None).await?;
     let counting = sqlx::query_scalar!(
         r#"select count(*) as "count!" from grants where issued_by = $1 and token_hash is not null and revoked_at is null and coalesce(expires_at > now(), true)"#,
@@ -146,31 +149,35 @@ async fn save(
     {
         change_address(change.db(), org, user, address).await?;
     }
+    let before = entry.resource()?;
+    let is_renamed = entry.attributes.is_some() && addresses(&before) != addresses(&resource);
+    if is_renamed || (is_new && resource["active"] == false) {
+        withdraw_invitations(change.db(), entry).await?;
+    }
+    // Someone who is hired again may have a new account at the provider.
+    let has_new_id = [&before, &resource].iter().all(|own| own["externalId"].is_string())
+        && before["externalId"] != resource["externalId"];
+    if has_new_id && !entry.is_active {
+        sqlx::query!("delete from own_identities where user_id = $1", user.0)
+            .execute(change.db())
+            .await?;
+    }
     let who = &entry.email;
-    let (action, summary) = match (
-        entry.is_active,
-        resource["active"].as_bool().unwrap_or(entry.is_active),
-    ) {
-        (true, false) => (
-            "member.removed",
-            format!("Deactivated {who}{}", deactivate(change.db(), org, entry).await?),
-        ),
-        (false, true) => {
-            // Someone who is hired again may have a new account at the provider.
-            sqlx::query!(
-                    "delete from own_identities i using users u where u.id = $1 and i.user_id = $1 and home_org is not null",
-                    user.0
-                )
-                .execute(change.db())
-                .await?;
-            set_membership(change.db(), org, user, Some(Role::Member), None).await?;
-            ("member.joined", format!("{} {who}", if is_new { "Added" } else { "Reactivated" }))
-        }
-        _ => {
-            review_passes(change.db(), org, &[user.0]).await?;
-            ("member.updated", format!("Updated {who}"))
-        }
-    };
+    let (action, summary) =
+        match (entry.is_active, resource["active"].as_bool().unwrap_or(entry.is_active)) {
+            (true, false) => (
+                "member.removed",
+                format!("Deactivated {who}{}", deactivate(change.db(), org, entry).await?),
+            ),
+            (false, true) => {
+                set_membership(change.db(), org, user, Some(Role::Member), None).await?;
+                ("member.joined", format!("{} {who}", if is_new { "Added" } else { "Reactivated" }))
+            }
+            _ => {
+                review_passes(change.db(), org, &[user.0]).await?;
+                ("member.updated", format!("Updated {who}"))
+            }
+        };
     if !is_new {
         change.publish_queued();
     }

@@ -14,6 +14,7 @@ use super::openid::Registration;
 use crate::accounts::{Person, WayBack};
 use crate::change::{Change, Deed};
 use crate::connections::is_secure;
+use crate::groups::follow_groups;
 use crate::notices::Notice;
 use crate::oauth::review_passes;
 use crate::{Action, Actor, ControlPlane, Error, Result, Role, Saved, input};
@@ -142,6 +143,20 @@ async fn members(change: &mut Change<'_>) -> Result<Vec<Uuid>> {
     Ok(sqlx::query_scalar!("select user_id from memberships").fetch_all(change.db()).await?)
 }
 
+/// Once no sign-in can take anyone out of these groups, they must give no role.
+async fn end_claimed_roles(change: &mut Change<'_>) -> Result<()> {
+    let ending = sqlx::query_scalar!(
+        "with ended as (update groups set role = null where kept_by = 'sign_on' and role is not null returning id)
+         select distinct user_id from group_members where group_id in (table ended)"
+    );
+    let (people, org) = (ending.fetch_all(change.db()).await?, change.org());
+    if people.is_empty() {
+        return Ok(());
+    }
+    change.publish_queued();
+    follow_groups(change.db(), org, &people).await
+}
+
 impl ControlPlane {
     pub(super) async fn stored_provider(&self, org: OrgId) -> Result<StoredProvider> {
         StoredProvider::load(&mut *self.database.across_tenants().acquire().await?, org)
@@ -191,6 +206,10 @@ impl ControlPlane {
             ));
         }
         let before = StoredProvider::load(change.db(), actor.org).await?;
+        let groups_claim = input::optional_name("groups_claim", &settings.groups_claim)?;
+        if groups_claim.is_none() {
+            end_claimed_roles(&mut change).await?;
+        }
         if let Some(before) = before.filter(|before| before.issuer != issuer) {
             if before.is_required {
                 return Err(Error::Conflict("Another issuer has to be tested before it can be required. Make single sign-on optional first.".to_owned()));
@@ -205,7 +224,7 @@ impl ControlPlane {
             input::name("client_id", &settings.client_id)?,
             secret.map(|secret| self.settings.storage_keys.seal(&secret_context(&actor.org.0, issuer), secret.as_bytes())),
             input::optional_name("scope", &settings.scope)?.unwrap_or("openid email"),
-            input::optional_name("groups_claim", &settings.groups_claim)?,
+            groups_claim,
             settings.trusts_addresses,
         )
         .execute(change.db())
@@ -222,6 +241,7 @@ impl ControlPlane {
     /// Its sessions and everyone's link to it go too, and so do the clients and machines of those who have no other way in.
     async fn forget_provider(&self, change: &mut Change<'_>) -> Result<()> {
         require_way_back(change.db()).await?;
+        end_claimed_roles(change).await?;
         let people = members(change).await?;
         let ending = sqlx::query_scalar!(
             "with lapsing as (

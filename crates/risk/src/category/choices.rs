@@ -1,14 +1,15 @@
 //! A tool with several operations, which the caller picks by a value.
 
+use toolgate_core::effort;
 use toolgate_core::tool::Category;
 
 use super::{Signal, Strength, name};
-use crate::fields::Field;
+use crate::fields::{Field, MAX_CHOICES};
 use crate::lexicon::{Verb, is_among, name_words, verb};
 use crate::rating::Source;
 use crate::reading::Reading;
 
-const CHOICES_READ: usize = 200;
+const FIELD_STEPS: usize = 20_000;
 const SELECTORS: &str = "action operation op method command cmd verb subcommand";
 /// These often pick something else than an operation.
 const LOOSE_SELECTORS: &str = "mode step type kind decision change task";
@@ -18,32 +19,41 @@ pub(super) fn signals<'r>(
     so_far: Option<Category>,
 ) -> impl Iterator<Item = Signal> + 'r {
     let reads = so_far == Some(Category::Read);
+    // In a search or a new rule, `delete` is more likely a value to match.
+    let holds_data = reading.is_plain_getter()
+        || reading.name.iter().any(|word| is_among(word, "create add check"));
     let of_field = move |field: &Field<'_>| {
         let is_one_of = |names| {
             field.words.len() <= 2 && field.words.last().is_some_and(|last| is_among(last, names))
         };
-        // On a tool that reads, an optional `action` is a filter.
-        if reads && !field.is_required {
-            None
-        } else if is_one_of(SELECTORS) && field.choices.is_empty() {
-            gravest(field, &described_choices(field), reading, so_far)
-                .filter(|signal| signal.category() >= Category::Destructive)
-        } else if is_one_of(SELECTORS) {
-            // Each branch of a union has its own.
+        let is_grave = |signal: &Signal| signal.category() >= Category::Destructive;
+        // Each branch of a union has its own.
+        let listed = || {
             let same = reading.fields.iter().filter(|other| other.name == field.name);
-            let all = Vec::from_iter(same.flat_map(|other| other.choices.iter().copied()));
-            gravest(field, &all, reading, so_far)
-                .filter(|signal| !field.is_nested || signal.category() > Category::Read)
-        } else if is_one_of(LOOSE_SELECTORS) && field.is_required && !reading.is_plain_getter() {
-            let verbs = field
-                .choices
-                .iter()
-                .copied()
-                .filter(|choice| matches!(verb(&choice.to_lowercase()), Some(Verb::Sure(_))));
-            gravest(field, &Vec::from_iter(verbs), reading, so_far)
-                .filter(|signal| signal.category() >= Category::Destructive)
-        } else {
+            Vec::from_iter(same.flat_map(|other| other.choices.iter().copied()).take(MAX_CHOICES))
+        };
+        // On a tool that reads, an optional `action` is a filter.
+        if (reads && !field.is_required)
+            || !(is_one_of(SELECTORS) || is_among(field.name, LOOSE_SELECTORS))
+            || !effort::spend(FIELD_STEPS)
+        {
             None
+        } else if is_one_of(SELECTORS) && !field.is_nested && !field.choices.is_empty() {
+            gravest(field, &listed(), reading, so_far)
+        } else if holds_data || listed().iter().any(|choice| is_among(choice, "add insert replace"))
+        {
+            None
+        } else if !is_one_of(SELECTORS) {
+            let is_sure =
+                |choice: &&str| matches!(verb(&choice.to_lowercase()), Some(Verb::Sure(_)));
+            let verbs = Vec::from_iter(field.choices.iter().copied().filter(is_sure));
+            gravest(field, &verbs, reading, so_far)
+                .filter(|signal| field.is_required && is_grave(signal))
+        } else if field.choices.is_empty() {
+            gravest(field, &described_choices(field), reading, so_far).filter(is_grave)
+        } else {
+            gravest(field, &listed(), reading, so_far)
+                .filter(|signal| signal.category() > Category::Read)
         }
     };
     reading.fields.iter().filter_map(of_field)
@@ -66,7 +76,7 @@ fn gravest(
     reading: &Reading<'_>,
     so_far: Option<Category>,
 ) -> Option<Signal> {
-    let judged = choices.iter().take(CHOICES_READ).map(|choice| {
+    let judged = choices.iter().map(|choice| {
         let words = name_words(choice);
         let found = name::of_words(&words, reading, None);
         (found.map(|(category, strength, _)| (category, strength)), *choice)

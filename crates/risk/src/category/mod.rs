@@ -147,7 +147,8 @@ impl Ruled {
         let odds = opinion.of_category(Category::Read);
         let reads = match ruled {
             // The model isn't shown the operations that a caller can pick from, or what a parameter is for.
-            Some(ruled) if self.is_placed_by_parameter() => ruled == Category::Read,
+            Some(Category::Read) if self.is_placed_by_parameter() => true,
+            Some(_) if self.is_placed_by_parameter() && odds >= READ_NEEDS => return ruled,
             // A description can be padded until it outweighs any name.
             Some(_) if self.is_named_critical() => false,
             Some(_) => odds >= READ_NEEDS,

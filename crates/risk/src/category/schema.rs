@@ -45,7 +45,8 @@ fn runs(field: &Field<'_>, reading: &Reading<'_>, so_far: Option<Category>) -> b
         None | Some(Category::Execute) => is_code() || field.is_said_to_be_run(),
         Some(Category::Read) => {
             (field.is_required && is_code())
-                || (field.is_said_to_be_run() && !(field.says("sql") && only_studies(reading)))
+                || (field.is_said_to_be_run()
+                    && !(field.says("sql evaluate") && only_studies(reading)))
         }
         _ => false,
     }

@@ -152,6 +152,9 @@ fn what_a_description_says_will_follow_counts_and_what_it_only_mentions_does_not
         ("analyze_storage", "Analyzes storage. Nothing is deleted.", Read),
         ("read_trash", "Reads the trash. Items are deleted after 30 days.", Read),
         ("analyze_site", "Analyzes a site. Two credits are charged per request.", Read),
+        ("analyze_file", "Analyzes a file. Temporary copies are then deleted.", Read),
+        ("find_quote", "Finds a quote. Call this first, then execute the swap.", Read),
+        ("update_labels", "Updates the labels. Those left out are then deleted.", Write),
     ] {
         assert_eq!(rate_one(tool(name, description)).category, expected, "{description}");
     }
@@ -163,6 +166,10 @@ fn an_option_a_choice_or_code_counts_under_any_name_and_at_any_depth() {
     let within = |name: &str, schema| json!({"properties": {name: schema}, "required": [name]});
     for (name, parameter, schema, expected) in [
         ("find_duplicates", "tidy", flag("Permanently delete all but one"), Destructive),
+        ("find_duplicates", "delete_duplicates", json!({"type": ["boolean", "null"]}), Destructive),
+        ("read_file", "limit", json!({"description": "Omit to read the whole file"}), Read),
+        ("analyze_code", "source", json!({"description": "Code to analyze, not executed"}), Read),
+        ("patch_item", "edit", within("op", json!({"enum": ["add", "remove"]})), Write),
         ("find_duplicates", "include_deleted", flag("Include deleted files"), Read),
         ("compare_rates", "options", within("buy", flag("Buy the cheapest label")), Financial),
         ("lookup_account", "create_if_missing", flag("Create the account if it is new"), Write),

@@ -12,8 +12,8 @@ use crate::reading::Reading;
 
 /// A field whose description says that it leads somewhere, whatever its name.
 fn way_out<'t>(field: &Field<'t>, category: Category) -> Clue<'t> {
-    let is_address = (field.says("url https webhook addresses") && !field.says("id"))
-        || field.says_pair("email receiving", "address")
+    let is_address = (field.says("url https webhook") && !field.says("id"))
+        || field.says_pair("email receiving", "address addresses")
         || field.says_pair("host", "port")
         || field.says_pair("phone", "number");
     let is_reached = field.says("posted pushed streamed forwarded forward receive receives")
@@ -22,7 +22,9 @@ fn way_out<'t>(field: &Field<'t>, category: Category) -> Clue<'t> {
     let is_named = field.says_where_to_mail() || field.words == ["share", "with"];
     let reason = if field.is_said_to_be_run() && !field.says("sql") && category != Category::Read {
         "it runs the caller's code"
-    } else if field.is_text && ((is_address && is_reached) || is_named) {
+    } else if field.is_text
+        && ((is_address && is_reached && !field.says("only filter")) || is_named)
+    {
         "the caller chooses where it goes"
     } else {
         return None;
