@@ -116,7 +116,7 @@ async fn a_password_reset_unlinks_an_identity_even_if_that_gave_a_role() {
     assert!(!company.sign_in(&thief).await.expect(200).text.contains(&owner.email));
     let back = owner.with_key(&session);
     let all = back.get("/organizations").await.expect(200);
-    let given = all.items().into_iter().find(|org| org["name"] == "Company").unwrap()["id"].clone();
+    let given = all.items().iter().find(|org| org["name"] == "Company").unwrap()["id"].clone();
     let asking = back.request(reqwest::Method::GET, "/me");
     let refused = send(asking.header("toolgate-organization", given.as_str().unwrap())).await;
     assert_contains(refused.expect(403).text, "link it again");
