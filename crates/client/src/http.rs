@@ -6,10 +6,9 @@ use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, COOKIE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde_json::Value;
 
-use toolgate_egress::Egress;
+use toolgate_egress::{Egress, ResponseBody};
 
 use super::{Answer, Channel, DiscoveryError, answer, answer_to};
 use toolgate_mcp::body::{Encoding, Undecodable};
@@ -60,7 +59,7 @@ impl<'a> Connection<'a> {
         method: Method,
         mut all: HeaderMap,
         body: Bytes,
-    ) -> Result<Response<Incoming>, DiscoveryError> {
+    ) -> Result<Response<ResponseBody>, DiscoveryError> {
         all.insert(ACCEPT, headers::ACCEPT_BOTH);
         all.insert(ACCEPT_ENCODING, headers::IDENTITY);
         all.insert(USER_AGENT, headers::USER_AGENT);
@@ -88,7 +87,10 @@ impl<'a> Connection<'a> {
         }
     }
 
-    async fn next_chunk(&mut self, body: &mut Incoming) -> Result<Option<Bytes>, DiscoveryError> {
+    async fn next_chunk(
+        &mut self,
+        body: &mut ResponseBody,
+    ) -> Result<Option<Bytes>, DiscoveryError> {
         let Some(Ok(frame)) = body.frame().await else { return Ok(None) };
         let chunk = frame.into_data().unwrap_or_default();
         self.count(chunk.len())?;
@@ -106,7 +108,7 @@ impl<'a> Connection<'a> {
 
     async fn read_body(
         &mut self,
-        mut response: Response<Incoming>,
+        mut response: Response<ResponseBody>,
     ) -> Result<Option<Answer>, DiscoveryError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.next_chunk(response.body_mut()).await? {
@@ -131,7 +133,7 @@ impl<'a> Connection<'a> {
     /// Follows the stream to its response, resuming it where the server hangs up early.
     async fn read_stream(
         &mut self,
-        mut response: Response<Incoming>,
+        mut response: Response<ResponseBody>,
         id: &str,
     ) -> Result<Option<Answer>, DiscoveryError> {
         let mut last_event = None;

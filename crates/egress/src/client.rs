@@ -1,6 +1,5 @@
 //! Sending a request over pooled connections.
 
-use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +8,16 @@ use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::Url;
 
-use crate::connect::{Deadline, GuardedConnector};
+use crate::connect::GuardedConnector;
 use crate::guard::{Blocked, Guard};
+use crate::origin::ResponseBody;
+use crate::pool::Pool;
 use crate::proxy;
 use crate::tls::TlsConnector;
 
 const MAX_REDIRECTS: usize = 3;
-/// Under the 5 s after which Node and uvicorn hang up, since a call caught by that can't be resent.
-const POOL_IDLE: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -55,7 +51,7 @@ pub enum SendError {
     )]
     Redirect,
     #[error("the connection broke before it answered")]
-    Exchange(#[source] hyper_util::client::legacy::Error),
+    Exchange(#[source] hyper::Error),
 }
 
 impl SendError {
@@ -66,7 +62,7 @@ impl SendError {
 }
 
 #[derive(Clone)]
-pub struct Egress(Client<Deadline<TlsConnector>, Full<Bytes>>, GuardedConnector);
+pub struct Egress(Arc<Pool>, GuardedConnector);
 
 impl Egress {
     pub fn new(settings: Settings) -> Result<Self, SetupError> {
@@ -76,12 +72,7 @@ impl Egress {
             timeout: settings.connect_timeout,
         };
         let connector = TlsConnector::new(guarded.clone(), settings.ca_file.as_deref())?;
-        #[expect(clippy::disallowed_methods, reason = "this is the guarded client")]
-        let client = Client::builder(TokioExecutor::new())
-            .pool_idle_timeout(POOL_IDLE)
-            .pool_timer(TokioTimer::new())
-            .build(Deadline(connector, settings.connect_timeout));
-        Ok(Self(client, guarded))
+        Ok(Self(Arc::new(Pool::new(connector, settings.connect_timeout)), guarded))
     }
 
     /// Asks the forward proxy for https, if there is one, for a tunnel to an address of the operator's.
@@ -105,12 +96,15 @@ impl Egress {
         mut uri: Uri,
         headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Response<Incoming>, SendError> {
+    ) -> Result<Response<ResponseBody>, SendError> {
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = Request::new(Full::new(body.clone()));
-            (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
-            *request.headers_mut() = headers.clone();
-            let response = self.0.request(request).await.map_err(classify)?;
+            let request = || {
+                let mut request = Request::new(Full::new(body.clone()));
+                (*request.method_mut(), *request.uri_mut()) = (method.clone(), uri.clone());
+                *request.headers_mut() = headers.clone();
+                request
+            };
+            let response = self.0.send(&uri, request).await?;
             if !response.status().is_redirection() {
                 return Ok(response);
             }
@@ -121,7 +115,7 @@ impl Egress {
 }
 
 /// Other redirects turn a POST into a GET, or may come after the call has run.
-fn redirect_target(from: &Uri, response: &Response<Incoming>) -> Option<Uri> {
+fn redirect_target(from: &Uri, response: &Response<ResponseBody>) -> Option<Uri> {
     if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
     {
         return None;
@@ -129,20 +123,4 @@ fn redirect_target(from: &Uri, response: &Response<Incoming>) -> Option<Uri> {
     let from = Url::parse(&from.to_string()).ok()?;
     let to = from.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
     (to.origin() == from.origin()).then(|| to.as_str().parse().ok())?
-}
-
-fn classify(error: hyper_util::client::legacy::Error) -> SendError {
-    if !error.is_connect() {
-        return SendError::Exchange(error);
-    }
-    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
-    match causes().find_map(|cause| cause.downcast_ref::<Blocked>()) {
-        Some(blocked) => SendError::Blocked(*blocked),
-        None => SendError::Connect(match causes().last().map(ToString::to_string) {
-            Some(cause) if cause.contains("InvalidContentType") => {
-                "it doesn't speak TLS; its URL may have to start with http://".to_owned()
-            }
-            cause => cause.unwrap_or_default(),
-        }),
-    }
 }

@@ -103,28 +103,3 @@ impl tower::Service<Uri> for GuardedConnector {
         Box::pin(self.clone().connect(uri))
     }
 }
-
-/// Bounds a whole connection attempt: the name, the socket and the TLS handshake.
-#[derive(Clone)]
-pub(crate) struct Deadline<S>(pub S, pub Duration);
-
-impl<S> tower::Service<Uri> for Deadline<S>
-where
-    S: tower::Service<Uri, Error = BoxError, Future: Send + 'static>,
-{
-    type Response = S::Response;
-    type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<S::Response, BoxError>> + Send>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.0.poll_ready(context)
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let attempt = self.0.call(uri);
-        let limit = self.1;
-        Box::pin(
-            async move { timeout(limit, attempt).await.unwrap_or_else(|_| Err(timed_out(limit))) },
-        )
-    }
-}

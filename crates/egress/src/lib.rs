@@ -5,10 +5,14 @@ mod client;
 mod connect;
 pub mod dns;
 mod guard;
+mod http1;
+mod origin;
+mod pool;
 mod proxy;
 pub mod signing;
 mod tls;
 
 pub use client::{Egress, SendError, Settings, SetupError};
 pub use guard::{AddressRule, Blocked, Guard};
+pub use origin::ResponseBody;
 pub use tls::read_certificates;

@@ -1,9 +1,7 @@
 //! TLS: whom to trust, and which version of HTTP to offer.
 
 use std::path::Path;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::Uri;
@@ -41,14 +39,11 @@ fn trusted_roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, SetupE
 const ORIGINS_REMEMBERED: u64 = 10_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
-/// The client clones it twice for each request, so it is one pointer.
-#[derive(Clone)]
-pub(crate) struct TlsConnector(Arc<Offers>);
+pub(crate) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 /// HTTP/2 is only for a server that doesn't agree to HTTP/1.1. Its one connection takes about a
 /// hundred streams, so some callers' standing streams would keep every other's call waiting.
-#[derive(Clone)]
-struct Offers {
+pub(crate) struct TlsConnector {
     http1: HttpsConnector<GuardedConnector>,
     either: HttpsConnector<GuardedConnector>,
     /// The origins that didn't agree, to spare them a second handshake for each connection.
@@ -56,7 +51,7 @@ struct Offers {
 }
 
 /// A server may say so with an alert, or by choosing no protocol.
-fn has_declined(outcome: &Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>) -> bool {
+fn has_declined(outcome: &Result<Stream, BoxError>) -> bool {
     match outcome {
         Ok(MaybeHttpsStream::Https(stream)) => stream.inner().get_ref().1.alpn_protocol().is_none(),
         Ok(MaybeHttpsStream::Http(_)) => false,
@@ -77,37 +72,24 @@ impl TlsConnector {
             config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             HttpsConnector::from((guarded.clone(), config))
         };
-        Ok(Self(Arc::new(Offers {
+        Ok(Self {
             http1: offering(&["http/1.1"]),
             either: offering(&["http/1.1", "h2"]),
             declining: Cache::builder()
                 .max_capacity(ORIGINS_REMEMBERED)
                 .time_to_live(REMEMBERED_FOR)
                 .build(),
-        })))
-    }
-}
-
-impl Service<Uri> for TlsConnector {
-    type Response = MaybeHttpsStream<TokioIo<TcpStream>>;
-    type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let Offers { mut http1, mut either, declining } = Offers::clone(&self.0);
-        Box::pin(async move {
-            if !declining.contains_key(&uri) {
-                let outcome = http1.call(uri.clone()).await;
-                if !has_declined(&outcome) {
-                    return outcome;
-                }
-                declining.insert(uri.clone(), ()).await;
-            }
-            either.call(uri).await
         })
+    }
+
+    pub async fn connect(&self, origin: &Uri) -> Result<Stream, BoxError> {
+        if !self.declining.contains_key(origin) {
+            let outcome = self.http1.clone().call(origin.clone()).await;
+            if !has_declined(&outcome) {
+                return outcome;
+            }
+            self.declining.insert(origin.clone(), ()).await;
+        }
+        self.either.clone().call(origin.clone()).await
     }
 }

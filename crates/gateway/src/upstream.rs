@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, COOKIE, USER_AGENT};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
 use toolgate_core::text::cause_chain;
+use toolgate_egress::ResponseBody;
 use toolgate_engine::ledger::{Ending, Permit};
 use toolgate_engine::{Failure, Frame, Ledger, Outgoing, Summary, Upstream};
 use toolgate_ledger::Trouble;
@@ -149,7 +149,7 @@ impl RedisLedger {
         method: Method,
         mut all: HeaderMap,
         body: Bytes,
-    ) -> Result<(Parts, Incoming), Failure> {
+    ) -> Result<(Parts, ResponseBody), Failure> {
         let Self { gateway, route } = self;
         if method == Method::POST {
             all.insert(CONTENT_TYPE, headers::JSON);

@@ -7,12 +7,11 @@ use std::time::Duration;
 use http::header::{ACCEPT, CONTENT_TYPE, COOKIE, USER_AGENT};
 use http::{HeaderMap, Method as Verb, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
 use toolgate_core::json::Json;
 use toolgate_core::tool::{HeaderArgument, ToolDefinition};
-use toolgate_egress::Egress;
+use toolgate_egress::{Egress, ResponseBody};
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{self, Fault, INTERNAL_ERROR};
 use toolgate_mcp::{Message, Method, headers};
@@ -49,7 +48,7 @@ impl Remote {
         verb: Verb,
         mut all: HeaderMap,
         body: &str,
-    ) -> Result<Response<Incoming>, String> {
+    ) -> Result<Response<ResponseBody>, String> {
         all.extend([
             (ACCEPT, headers::ACCEPT_BOTH),
             (CONTENT_TYPE, headers::JSON),
@@ -72,7 +71,7 @@ impl Remote {
     }
 
     /// Passes on what comes before the response to this id, and gives that.
-    async fn read(&self, response: Response<Incoming>, id: &str) -> Result<Vec<u8>, String> {
+    async fn read(&self, response: Response<ResponseBody>, id: &str) -> Result<Vec<u8>, String> {
         let status = response.status();
         let is_response = |bytes: &[u8]| {
             Reply::read_all(bytes).iter().any(|reply| reply.id.is_some() && reply.answers(id))
@@ -116,7 +115,7 @@ impl Remote {
         Ok(answer)
     }
 
-    async fn post(&self, message: &Message<'_>) -> Result<Response<Incoming>, String> {
+    async fn post(&self, message: &Message<'_>) -> Result<Response<ResponseBody>, String> {
         if message.is_modern() {
             let known = self.header_arguments.lock().await;
             let repeated = message.tool().and_then(|tool| known.get(tool));

@@ -7,9 +7,8 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::timeout;
-use toolgate_egress::Egress;
+use toolgate_egress::{Egress, ResponseBody};
 use url::Url;
 
 use super::{Ended, Ends, Heard, Line, Link};
@@ -22,14 +21,14 @@ const PROBE_TIME: Duration = Duration::from_secs(2);
 const PROBE_BYTES: usize = 8 << 10;
 
 pub(super) struct Events {
-    body: Incoming,
+    body: ResponseBody,
     reader: sse::Reader,
     ready: VecDeque<sse::Item>,
     is_overflowing: bool,
 }
 
 impl Events {
-    pub fn new(body: Incoming, max_bytes: usize) -> Self {
+    pub fn new(body: ResponseBody, max_bytes: usize) -> Self {
         Self {
             body,
             reader: sse::Reader::new(max_bytes),

@@ -10,13 +10,12 @@ use futures_util::future::OptionFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use toolgate_core::json::Json;
-use toolgate_egress::Egress;
+use toolgate_egress::{Egress, ResponseBody};
 use toolgate_engine::confirmation::{self, Question};
 use toolgate_engine::delegated::{
     ADMIT, ENDED, FORMS, Inspected, MARK, NO_FORMS, OFFERS, Permission, Receipt, Report, Ruling,
@@ -64,13 +63,13 @@ struct LentPermit<'a> {
     inspected: Inspected,
 }
 
-async fn whole(response: Response<Incoming>) -> anyhow::Result<Bytes> {
+async fn whole(response: Response<ResponseBody>) -> anyhow::Result<Bytes> {
     Ok(timeout(ANSWER_TIME, response.into_body().collect()).await??.to_bytes())
 }
 
 /// The data of the next events that have any.
 async fn next_events(
-    body: &mut Incoming,
+    body: &mut ResponseBody,
     reader: &mut sse::Reader,
 ) -> anyhow::Result<Vec<Vec<u8>>> {
     loop {
@@ -94,7 +93,7 @@ impl Gateway {
         &self,
         step: HeaderValue,
         body: Option<String>,
-    ) -> anyhow::Result<Response<Incoming>> {
+    ) -> anyhow::Result<Response<ResponseBody>> {
         self.send_offering(step, body, false).await
     }
 
@@ -103,7 +102,7 @@ impl Gateway {
         step: HeaderValue,
         body: Option<String>,
         offers_forms: bool,
-    ) -> anyhow::Result<Response<Incoming>> {
+    ) -> anyhow::Result<Response<ResponseBody>> {
         let mut all = self.headers.clone();
         let method = if body.is_some() { http::Method::POST } else { http::Method::GET };
         all.insert(STEP, step);
@@ -117,7 +116,11 @@ impl Gateway {
     }
 
     /// The ruling that ends a wait for approval. On the way the gateway may have a form for the client.
-    async fn await_ruling(&self, events: &mut Incoming, pipes: &Pipes) -> anyhow::Result<Vec<u8>> {
+    async fn await_ruling(
+        &self,
+        events: &mut ResponseBody,
+        pipes: &Pipes,
+    ) -> anyhow::Result<Vec<u8>> {
         let mut reader = sse::Reader::new(EVENT_BYTES);
         let mut asking = None;
         loop {

@@ -8,9 +8,9 @@ use http::StatusCode;
 use http::response::Parts;
 use http_body::Body;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
+use toolgate_egress::ResponseBody;
 use toolgate_engine::{Failure, Frame};
 use toolgate_mcp::body::{Encoding, Undecodable};
 use toolgate_mcp::sse;
@@ -46,7 +46,7 @@ enum Reading {
 
 pub(crate) struct ReplyBody {
     /// `None` before it has begun, and once it is read.
-    incoming: Option<Incoming>,
+    incoming: Option<ResponseBody>,
     reading: Reading,
     pub encoding: Encoding,
     status: StatusCode,
@@ -85,7 +85,7 @@ impl ReplyBody {
         }
     }
 
-    pub fn begin(&mut self, head: &Parts, incoming: Incoming, has_session: bool) {
+    pub fn begin(&mut self, head: &Parts, incoming: ResponseBody, has_session: bool) {
         self.encoding = Encoding::of(&head.headers);
         self.status = head.status;
         self.has_session = has_session;
