@@ -340,13 +340,28 @@ impl<'a> Checker<'a> {
     }
 }
 
+fn is_special(byte: u8) -> bool {
+    (byte == b'"') | (byte == b'\\') | (byte < 0x20)
+}
+
+/// No early exit inside a block, so that the compiler tests it with vector instructions.
+fn plain_blocks<const SIZE: usize>(bytes: &[u8]) -> usize {
+    let is_plain = |block: &&[u8; SIZE]| {
+        block.iter().fold(0, |any, &byte| any | u8::from(is_special(byte))) == 0
+    };
+    bytes.as_chunks::<SIZE>().0.iter().take_while(is_plain).count() * SIZE
+}
+
 /// How many leading bytes of a string's contents need no attention.
 fn plain_run(bytes: &[u8]) -> usize {
-    let special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < 0x20);
-    // No early exit inside a block, so that the compiler tests it with vector instructions.
-    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, &byte| any | special(byte));
-    let skipped = bytes.as_chunks::<16>().0.iter().take_while(is_plain).count() * 16;
-    skipped + bytes[skipped..].iter().take_while(|&&byte| !special(byte)).count()
+    // Most runs end with their line, and only longer ones gain from long blocks.
+    const LONG: usize = 256;
+    let mut skipped = plain_blocks::<16>(&bytes[..bytes.len().min(LONG)]);
+    if skipped == LONG {
+        skipped += plain_blocks::<LONG>(&bytes[skipped..]);
+        skipped += plain_blocks::<16>(&bytes[skipped..]);
+    }
+    skipped + bytes[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()
 }
 
 fn repeated_key<'m>(members: &'m [Member<'_>]) -> Option<&'m str> {

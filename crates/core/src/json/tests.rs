@@ -94,6 +94,15 @@ fn what_parsers_disagree_on_is_refused() {
 }
 
 #[test]
+fn a_control_character_is_found_at_every_place_of_a_long_string() {
+    for place in 0..1100 {
+        let text = format!("\"{}\n{}\"", "x".repeat(place), "x".repeat(1100 - place));
+        let refusal = Document::parse(text.as_bytes(), Rules::LENIENT).unwrap_err();
+        assert_eq!((refusal.problem, refusal.offset), (Problem::BadString, place + 1));
+    }
+}
+
+#[test]
 fn envelope_rules_leave_the_payload_alone() {
     let text = r#"{"result":{"a":{"k":1,"k":1e999},"b":"\ud83d!"}}"#;
     let document = Document::parse(text.as_bytes(), Rules::ENVELOPE).unwrap();
