@@ -52,6 +52,8 @@ async fn tenants() {
     for _ in 0..setting("ORGANIZATIONS", 1000) {
         rig.add(10, 0).await;
     }
+    // Tokens are random. In order, an organization's calls would come together and share their work in Redis.
+    rig.target.routes.sort_by_key(|route| route.split(' ').nth(1).map(str::to_owned));
     // As long as sums wait, so that adding them up has its usual share.
     let shape = Shape { length: 6, ..SMALL };
     let [nginx, own] = &rounds(std::slice::from_ref(&yardstick), &rig, shape).await[..] else {
