@@ -88,6 +88,7 @@ fn of_an_organization() -> Vec<Route> {
         post("/servers/{id}/tools/{tool}/traits", servers::override_traits),
         get("/servers/{id}/connect", connections::show),
         post("/servers/{id}/connect", connections::connect),
+        post("/servers/{id}/disconnect", connections::disconnect_all),
         post("/connections/{id}/delete", connections::disconnect),
         post("/changes/{id}", servers::review),
         get("/servers/{id}/protect", setup::policy_form),

@@ -18,7 +18,7 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(issue_personal_token))
         .routes(routes!(list_clients))
         .routes(routes!(revoke_client))
-        .routes(routes!(list_connections, connect))
+        .routes(routes!(list_connections, connect, disconnect_all))
         .routes(routes!(disconnect))
 }
 
@@ -92,6 +92,21 @@ async fn connect(
     Body(body): Body<ConnectRequest>,
 ) -> Reply<Connecting> {
     Ok(Json(plane.connect(&actor, id, body).await?))
+}
+
+/// Disconnect every account at a server.
+///
+/// Calls then carry only the server's own headers.
+#[utoipa::path(
+    delete, path = "/servers/{id}/connections", tag = "Servers", params(("id" = ServerId, Path)),
+    responses((status = 204)),
+)]
+async fn disconnect_all(
+    State(plane): State<ControlPlane>,
+    Caller(actor): Caller,
+    Path(id): Path<ServerId>,
+) -> Deleted {
+    deleted(plane.disconnect_all(&actor, id).await?)
 }
 
 /// Disconnect an account.

@@ -112,7 +112,9 @@ async fn a_password_reset_unlinks_an_identity_even_if_that_gave_a_role() {
 
     let link = command(&["account", "reset", &owner.email]).await.1;
     let reset = json!({"token": token_in(&link), "password": "another long password"});
-    let session = owner.post("/password/reset", reset).await.expect(200).string("/token");
+    let without_passwords = Company::start("off").await;
+    let there = Org { control: without_passwords.site.clone(), ..owner.with_key("none") };
+    let session = there.post("/password/reset", reset).await.expect(200).string("/token");
     assert!(!company.sign_in(&thief).await.expect(200).text.contains(&owner.email));
     let back = owner.with_key(&session);
     let all = back.get("/organizations").await.expect(200);

@@ -267,3 +267,46 @@ async fn switching_whose_account_calls_use_asks_first_and_then_holds() {
     Visitor::signed_in_as(org).await.get(&back).await.expect(303);
     assert!(proxy.call("ok", json!({})).await.ran());
 }
+
+#[tokio::test]
+async fn a_server_goes_back_from_personal_accounts_to_its_own_headers() {
+    let Connected { org, issuer, server, proxy, .. } = &Connected::new("personal", None).await;
+    let (path, member) = (format!("/servers/{server}/connections"), org.member("viewer").await);
+    Visitor::signed_in_as(&member).await.get(&callback(&member, server, json!({})).await).await;
+    member.delete(&path).await.expect(403);
+    assert_eq!(org.get(&path).await.items().len(), 2);
+
+    let own = json!({"headers": {"Authorization": "Bearer own"}});
+    org.patch(&format!("/servers/{server}"), own).await.expect(200);
+    org.delete(&path).await.expect(204);
+    assert!(org.get(&path).await.items().is_empty());
+    issuer.upstream.take();
+    proxy.call("ok", json!({})).await;
+    assert_eq!(
+        issuer.upstream.take().iter().find(|seen| seen.is("tools/call")).unwrap().bearer(),
+        "own"
+    );
+    eventually("every token to be revoked", async || {
+        issuer.with(|issued| issued.refresh_tokens.is_empty().then_some(()))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_scope_that_an_admin_takes_away_is_not_asked_for_by_members_again() {
+    let Connected { org, server, .. } = &Connected::new("personal", None).await;
+    let member = org.member("viewer").await;
+    let connect = async |person: &Org, request: Value| {
+        let back = callback(person, server, request).await;
+        Visitor::signed_in_as(person).await.get(&back).await.expect(303);
+    };
+    for (scope, may_write) in [("read write", true), ("read", false)] {
+        connect(org, json!({"scope": scope})).await;
+        connect(&member, json!({})).await;
+        let own = member.get(&format!("/servers/{server}/connections")).await;
+        let scopes =
+            own.items().iter().find(|row| row["connected_by"] == member.email).unwrap()["scopes"]
+                .to_string();
+        assert_eq!((scopes.contains("\"read\""), scopes.contains("\"write\"")), (true, may_write));
+    }
+}

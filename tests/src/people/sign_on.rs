@@ -324,12 +324,25 @@ async fn a_role_from_the_providers_groups_is_logged_and_lapses_for_someone_with_
     sqlx::query(a_day_passes).bind(&company.id).execute(&mut db).await.unwrap();
     assert_eq!(own.get("/me").await["role"], "member");
 
+    // A new token would be dead, and no change of the requirement brings the role back.
+    let upstream = Upstream::start(Vec::new()).await;
+    let server = org.register(&upstream.url).await.id();
+    let team = org
+        .post("/grants", json!({"server_id": server, "name": "Team", "access": "team"}))
+        .await
+        .id();
+    let make_token =
+        async || own.post(&format!("/grants/{team}/tokens"), json!({"name": "Mine"})).await;
+    org.patch("/organization/sign-on", json!({"required": false})).await.expect(200);
+    assert_contains(make_token().await.expect(403).text, "single sign-on");
+
     // The provider stays for as long as no admin could get in without it.
     org.patch(&format!("/members/{}", org.user_id().await), json!({"role": "viewer"}))
         .await
         .expect(200);
     let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
     company.provider.finish(&mut visitor, begun, &person("own", &email, &["Admins"])).await;
+    make_token().await.expect(201);
     assert_contains(own.delete("/organization/sign-on").await.expect(409).text, "could get in");
     let founder = own.get(&format!("/members?q={}", org.email)).await.string("/items/0/id");
     own.patch(&format!("/members/{founder}"), json!({"role": "admin"})).await.expect(200);

@@ -141,6 +141,11 @@ pub async fn finish(
     }
 }
 
+pub async fn disconnect_all(member: Member, Id(id): Id<ServerId>) -> Reply {
+    let saved = member.plane.disconnect_all(&member.actor, id).await?;
+    member.saved(&saved, &format!("/servers/{id}"), "Every account is disconnected.")
+}
+
 pub async fn disconnect(member: Member, Id(id): Id<ConnectionId>) -> Reply {
     let saved = member.plane.disconnect(&member.actor, id).await?;
     let page = if member.actor.can(Role::Viewer) {

@@ -43,7 +43,12 @@ pub async fn reset(
         .await
     {
         Ok(session) => {
-            visitor.sign_in(&session.token, visitor.browser.errand.as_deref().unwrap_or("/app"))
+            // With passwords off, this session is their one chance to link single sign-on again.
+            let next = match visitor.plane.settings.has_passwords {
+                true => visitor.browser.errand.as_deref().unwrap_or("/app"),
+                false => "/account",
+            };
+            visitor.sign_in(&session.token, next)
         }
         Err(error) => reset_page(&visitor, params.text("token"), error.into()).await,
     }

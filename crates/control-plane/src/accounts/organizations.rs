@@ -44,6 +44,9 @@ pub struct Membership {
     pub is_lapsed: bool,
     /// The organization requires its own provider, which this session hasn't been through.
     pub needs_sign_on: bool,
+    /// Until the person has been through it, a new client or machine would be lapsed already.
+    #[serde(skip)]
+    pub clients_need_sign_on: bool,
     #[serde(skip)]
     pub has_provider: bool,
 }
@@ -117,18 +120,19 @@ impl ControlPlane {
 
     /// The one joined last comes first.
     pub async fn memberships(&self, person: &Person) -> Result<Vec<Membership>> {
-        // A password says nothing of whether the provider still has someone in a group. With no other way back, the role stays.
+        // A password says nothing of whether the provider still has someone in a group. With no other way back, an admin stays one.
         let rows = sqlx::query!(
             r#"select o.id, o.name, case
                           when p.groups_claim is null or exists (select from own_identities where (org_id, user_id) = (o.id, $1) and vouched_until > now())
                               or exists (select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and is_emergency)
-                              or not exists (
+                              or m.role = 'admin' and not exists (
                                   select from memberships a join users u on u.id = a.user_id where a.org_id = o.id and a.role = 'admin'
                                     and u.home_org is null and role_without_claim(o.id, a.user_id, coalesce(a.own_role, a.role)) = 'admin'
                               ) then m.role
                           else role_without_claim(o.id, $1, coalesce(m.own_role, m.role))
                       end as "role!",
                       coalesce(vouched_until(o.id, $1, $2) <= now(), false) as "is_lapsed!", p.tested_at is not null as "has_provider!",
+                      coalesce(access_until(o.id, $1, $2) <= now(), false) as "have_clients_lapsed!",
                       coalesce(p.is_required, false) and not exists (
                           select from sign_ons where token_hash = $3 and org_id = o.id and until > now() and (not is_emergency or m.role = 'admin')
                       ) as "needs_sign_on!"
@@ -148,6 +152,8 @@ impl ControlPlane {
                     role: row.role.parse()?,
                     is_lapsed: row.is_lapsed,
                     needs_sign_on: row.needs_sign_on,
+                    clients_need_sign_on: row.needs_sign_on
+                        || row.have_clients_lapsed && !row.is_lapsed,
                     has_provider: row.has_provider,
                 })
             })
@@ -179,6 +185,7 @@ impl ControlPlane {
             role: actor.role,
             is_lapsed: false,
             needs_sign_on: false,
+            clients_need_sign_on: false,
             has_provider: false,
         })
     }

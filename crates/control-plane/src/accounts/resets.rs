@@ -131,11 +131,10 @@ impl ControlPlane {
             &TokenHash::of(&request.token).0,
         );
         let user = UserId(user.fetch_optional(&mut *db).await?.ok_or(SPENT_LINK)?);
-        // A thief may have linked an identity of their own. With passwords off, one is the only way in.
+        // A thief may have linked an identity of their own. The owner links theirs again, in the session that this gives.
         sqlx::query!(
-            "with own as (delete from own_identities where user_id = $1 and $2) delete from identities where user_id = $1 and $2",
+            "with own as (delete from own_identities where user_id = $1) delete from identities where user_id = $1",
             user.0,
-            self.settings.has_passwords,
         )
         .execute(&mut *db)
         .await?;

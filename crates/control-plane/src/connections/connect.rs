@@ -228,9 +228,10 @@ impl ControlPlane {
         let id =
             ConnectionId::of(server, Some(actor.user).filter(|_| mode == ConnectionMode::Personal));
         let earlier = sqlx::query_scalar!(
-            "select scopes from connections where id = $1 and issuer = $2",
+            "select scopes from connections where id = $1 and issuer = $2 and coalesce(connected_at >= $3, true)",
             id.0,
-            protection.authority.issuer
+            protection.authority.issuer,
+            options.scopes_changed_at,
         );
         let earlier = earlier
             .fetch_optional(&mut *self.authorize(actor, Action::ActForOneself).await?)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use toolgate_core::clock::{self, DateTime};
 use toolgate_core::text::printable;
 use url::Url;
 
@@ -31,6 +32,8 @@ pub(super) const OFFLINE: &str = "offline_access";
 pub(super) struct Options {
     /// In place of those that the server asks for.
     pub scopes: Option<Vec<String>>,
+    /// What an account was granted before then isn't asked for again.
+    pub scopes_changed_at: Option<DateTime>,
     pub omits_resource: bool,
     /// The issuer that the metadata may name, and the one that the server named when that was accepted.
     pub issuer: Option<String>,
@@ -44,7 +47,10 @@ impl Options {
         if let Some(scope) = &request.scope {
             let words = scope.split_whitespace().filter(|word| is_scope(word));
             let words = Vec::from_iter(words.take(MOST_SCOPES).map(str::to_owned));
-            self.scopes = Some(words).filter(|words| !words.is_empty());
+            let chosen = Some(words).filter(|words| !words.is_empty());
+            if chosen != self.scopes {
+                (self.scopes, self.scopes_changed_at) = (chosen, Some(clock::now()));
+            }
         }
         if let Some(issuer) = &request.issuer {
             (self.issuer, self.in_place_of) = (Some(issuer.trim().to_owned()), None);

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::change::Deed;
 use crate::publishing::Subject;
-use crate::servers::{republish, server_name};
+use crate::servers::{forget_connections, republish, server_name};
 use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, Saved, Target};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -137,5 +137,15 @@ impl ControlPlane {
         let summary =
             format!("Disconnected an account at {}", server_name(change.db(), server).await?);
         change.commit(Deed::new("server.disconnected", server.0, summary), server).await
+    }
+
+    /// The server goes back to its headers alone, whichever mode it had.
+    pub async fn disconnect_all(&self, actor: &Actor, server: ServerId) -> Result<Saved<()>> {
+        let mut change = self.change(actor, Action::ManageServers).await?;
+        let name = server_name(change.db(), server).await?;
+        forget_connections(&mut change, server).await?;
+        republish(&mut change, server).await?;
+        let summary = format!("Disconnected every account at {name}");
+        change.commit(Deed::new("server.disconnected", server.0, summary), ()).await
     }
 }

@@ -101,8 +101,11 @@ impl ControlPlane {
     }
 
     pub async fn answer_login(&self, person: &Person, answer: LoginAnswer) -> Result<()> {
-        let actor =
-            person.acting_in(&self.memberships(person).await?, Some(answer.organization_id))?;
+        let (memberships, org) = (self.memberships(person).await?, answer.organization_id);
+        let actor = person.acting_in(&memberships, Some(org))?;
+        if answer.allow && memberships.iter().any(|own| own.id == org && own.clients_need_sign_on) {
+            return Err(Error::SignOnRequired(org));
+        }
         let request = self.login_request(person, &answer.code).await?;
         let answering = sqlx::query!(
             "update device_logins set is_allowed = $2, org_id = $3, user_id = $4 where user_code = $1 and is_allowed is null",

@@ -194,7 +194,7 @@ impl ControlPlane {
         let mut closed = consent.offers.extract_if(.., |offer| {
             memberships
                 .iter()
-                .any(|membership| membership.id == offer.org && membership.needs_sign_on)
+                .any(|membership| membership.id == offer.org && membership.clients_need_sign_on)
         });
         let first_closed = closed.next().map(|offer| offer.org);
         closed.for_each(drop);

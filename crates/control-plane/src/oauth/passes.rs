@@ -161,6 +161,15 @@ pub(super) async fn add(mut change: Change<'_>, actor: &Actor, new: NewPass<'_>)
 }
 
 impl ControlPlane {
+    pub(super) async fn have_clients_lapsed(&self, org: Uuid, user: Uuid) -> sqlx::Result<bool> {
+        let lapsing = sqlx::query_scalar!(
+            "select access_until($1, $2, $3) <= now()",
+            org,
+            user,
+            self.settings.has_passwords
+        );
+        Ok(lapsing.fetch_one(self.database.across_tenants()).await? == Some(true))
+    }
     /// For a client that can only send a header.
     pub async fn issue_personal_token(
         &self,
@@ -168,6 +177,9 @@ impl ControlPlane {
         grant: GrantId,
         new: NewPersonalToken,
     ) -> Result<Saved<IssuedPass>> {
+        if self.have_clients_lapsed(actor.org.0, actor.user.0).await? {
+            return Err(Error::SignOnRequired(actor.org));
+        }
         let mut change = self.change(actor, Action::ProtectMachine).await?;
         self.visible_grant(change.db(), actor, grant).await?;
         let id = ids::generate();

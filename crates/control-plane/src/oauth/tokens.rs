@@ -179,13 +179,7 @@ impl ControlPlane {
         let found = self.refresh_holder(&request.refresh_token, &request.client_id).await?;
         let (holder, is_late) =
             found.ok_or_else(|| refused("The refresh token is wrong, expired or revoked."))?;
-        let lapsing = sqlx::query_scalar!(
-            "select access_until($1, $2, $3) <= now()",
-            holder.org_id,
-            holder.user_id,
-            self.settings.has_passwords
-        );
-        if lapsing.fetch_one(self.database.across_tenants()).await? == Some(true) {
+        if self.have_clients_lapsed(holder.org_id, holder.user_id).await? {
             return Err(refused("Your single sign-on has run out. Sign in again."));
         }
         self.check_resource(request, holder.grant_id)?;

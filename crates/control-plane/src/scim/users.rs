@@ -157,8 +157,9 @@ async fn save(
     // Someone who is hired again may have a new account at the provider.
     let has_new_id = [&before, &resource].iter().all(|own| own["externalId"].is_string())
         && before["externalId"] != resource["externalId"];
-    if has_new_id && !entry.is_active {
-        sqlx::query!("delete from own_identities where user_id = $1", user.0)
+    if has_new_id {
+        // Someone whom the provider brought is linked again by signing in. Anyone else would have to do it by hand.
+        sqlx::query!("delete from own_identities i using users u where u.id = $1 and i.user_id = $1 and ($2 or home_org is not null)", user.0, !entry.is_active)
             .execute(change.db())
             .await?;
     }

@@ -99,7 +99,7 @@ async fn confirm_address(db: &mut PgConnection, id: ServerId, surveyed: &Address
     ))
 }
 
-async fn forget_connections(change: &mut Change<'_>, id: ServerId) -> Result<()> {
+pub(crate) async fn forget_connections(change: &mut Change<'_>, id: ServerId) -> Result<()> {
     let forgetting = sqlx::query!(
         "with clients as (delete from upstream_clients where server_id = $1) update servers set connection_mode = null, oauth_options = null where id = $1",
         id.0
