@@ -27,8 +27,8 @@ gateway:
     TOOLGATE_TRUSTED_PROXIES: "1"
   resources:
     requests: {cpu: 500m, memory: 128Mi}
-    # It may buffer 1 GiB of messages.
-    limits: {memory: 2Gi}
+    # It may hold 1 GiB of messages, and cache 1 GiB of policies and servers.
+    limits: {memory: 3Gi}
 
 # A ConfigMap to mount at /etc/toolgate in both planes, such as for certificates.
 filesConfigMap: ""
