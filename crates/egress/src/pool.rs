@@ -1,5 +1,5 @@
-//! Finding an open connection for a request, or making one. hyper-util's pool would serve, but that
-//! it gives each connection a task, which costs a call about 6% more.
+//! Finding an open connection for a request, or making one. hyper-util's pool gives each
+//! connection a task, which costs a call about 6% more.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;

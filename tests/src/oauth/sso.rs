@@ -122,6 +122,23 @@ async fn a_password_reset_unlinks_an_identity_even_if_that_gave_a_role() {
     let asking = back.request(reqwest::Method::GET, "/me");
     let refused = send(asking.header("toolgate-organization", given.as_str().unwrap())).await;
     assert_contains(refused.expect(403).text, "link it again");
+
+    // With passwords off, nobody vouches for them in their own organization either, until they link.
+    let own = all.items().iter().find(|org| org["name"] == "Test").unwrap()["id"].clone();
+    let (home, mut visitor) =
+        (format!("/o/{}", own.as_str().unwrap()), Visitor::at(&without_passwords.site));
+    let form =
+        format!("/reset/{}", token_in(&command(&["account", "reset", &owner.email]).await.1));
+    visitor.get(&form).await.expect(200);
+    let done = visitor.post(&form, &[("password", "a third long password")]).await;
+    assert_eq!(done.header("location"), Some("/account"));
+    assert_contains(visitor.get(&home).await.expect(403).text, "link it again");
+    visitor.get("/account").await.expect(200);
+    let (begun, claims) =
+        (visitor.post("/sso/company", &[]).await, person("owner", &owner.email, &["staff"]));
+    visitor.get(&without_passwords.provider.answer(begun, &claims).await).await.expect(303);
+    let page = visitor.get(&home).await;
+    visitor.follow(page).await.expect(200);
 }
 
 #[tokio::test]

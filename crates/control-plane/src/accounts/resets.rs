@@ -138,7 +138,9 @@ impl ControlPlane {
         )
         .execute(&mut *db)
         .await?;
-        set_password(&mut db, user, &hash, b"").await?;
+        // With no password, the account lapses until it is linked again.
+        let hash = if self.settings.has_passwords { &*hash } else { "" };
+        set_password(&mut db, user, hash, b"").await?;
         let orgs = self.end_access(&mut db, user, Ended::Everything, None).await?;
         let session = sessions::open(&mut db, user).await?;
         db.commit().await?;

@@ -170,6 +170,7 @@ impl ControlPlane {
         );
         Ok(lapsing.fetch_one(self.database.across_tenants()).await? == Some(true))
     }
+
     /// For a client that can only send a header.
     pub async fn issue_personal_token(
         &self,
