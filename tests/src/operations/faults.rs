@@ -59,7 +59,8 @@ async fn with_redis_hung_or_down_calls_are_refused_and_service_returns_by_itself
         signal_store(&stack, REDIS, signal);
         for proxy in [&setup.proxy, &unused] {
             let asked = Instant::now();
-            assert_eq!(proxy.call("ok", json!({})).await.decision()["code"], "unavailable");
+            let answer = proxy.call("ok", json!({})).await;
+            assert_eq!(answer.decision()["code"], "unavailable", "{}", answer.text);
             println!("after {signal}, refused in {:.1?}", asked.elapsed());
         }
         for replica in [&stack.gateways[0], &stack.control] {
