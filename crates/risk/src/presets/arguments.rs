@@ -26,6 +26,10 @@ pub(super) struct Argument {
     words: Vec<String>,
     about: String,
     pub is_text: bool,
+    /// It is text, a number, a flag or a choice.
+    is_scalar: bool,
+    /// Its top-level argument is.
+    pub is_required: bool,
     /// The schema also lets something else stand there, or on the way, so a rule on the path could be unsure.
     pub may_differ: bool,
 }
@@ -87,8 +91,11 @@ impl<'s> Walk<'s> {
                 |name: &&str| *name == "array" || (*name == "object" && properties.is_some());
             if depth > 0 && (types.is_empty() || !types.iter().all(is_opened)) {
                 let is_text = types.is_empty() || types.contains("string");
-                self.found
-                    .push(Argument { is_text: is_text && form["enum"].is_null(), ..at.clone() });
+                self.found.push(Argument {
+                    is_text: is_text && form["enum"].is_null(),
+                    is_scalar: is_text || !types.contains("object"),
+                    ..at.clone()
+                });
                 if types.is_empty() {
                     self.types.entry(at.path.clone()).or_default().extend(["string", "object"]);
                 }
@@ -102,7 +109,10 @@ pub(super) fn of(tool: &Tool) -> Vec<Argument> {
     let mut walk = Walk { whole, found: Vec::new(), types: BTreeMap::new(), visits: 0 };
     walk.collect(whole, Argument { path: "args".to_owned(), ..Argument::default() }, 0);
     let Walk { mut found, types, .. } = walk;
-    for Argument { path, may_differ, .. } in &mut found {
+    let required = whole["required"].as_array().into_iter().flatten();
+    let required = BTreeSet::from_iter(required.filter_map(Value::as_str));
+    for Argument { path, root, may_differ, is_required, .. } in &mut found {
+        *is_required = required.contains(root.as_str());
         let ends = path.match_indices(['.', '[']).map(|(at, _)| at).chain([path.len()]);
         *may_differ = ends.filter_map(|end| types.get(&path[..end])).any(|types| types.len() > 1);
     }
@@ -128,12 +138,20 @@ impl Argument {
         self.words.iter().any(|word| is_among(word, words))
     }
 
-    /// Which of a sender's arguments may say where it goes, if none is known to.
+    /// Whether every call must say here where it goes. An address may only be where a picture comes from.
+    pub fn is_sure_destination(&self) -> bool {
+        self.is_required
+            && self.is_destination()
+            && !self.is_address()
+            && !self.has_word("from sender author reply cc bcc")
+    }
+
+    /// Which of a sender's arguments may say where it goes, if none is sure to.
     pub fn may_pick_place(&self) -> bool {
-        self.is_text
+        self.is_scalar
             && !self.ends_in(FREE_TEXT)
             && !self.ends_in(
-                "subject title summary comment note html markdown caption msg value prompt",
+                "subject title summary comment note html markdown caption msg value prompt payload json",
             )
     }
 

@@ -208,20 +208,15 @@ impl<'t> Guarded<'t> {
         let evidence = tool.rating.trait_evidence.iter().find(|evidence| {
             evidence.name == Trait::SendsOut && evidence.source == Source::Parameter
         })?;
-        let schema: Value = serde_json::from_str(tool.input_schema.get()).ok()?;
-        let is_required = |argument: &Argument| {
-            schema["required"]
-                .as_array()
-                .is_some_and(|all| all.contains(&argument.root.as_str().into()))
-        };
-        let picks_action = all.iter().any(|argument| {
-            argument.root == "action" && !argument.is_text && is_required(argument)
-        });
+
+        let picks_action = all
+            .iter()
+            .any(|argument| argument.root == "action" && !argument.is_text && argument.is_required);
         let mut destinations = all.iter().filter(|argument| argument.is_destination());
         let only = destinations.next().filter(|_| {
             destinations.next().is_none() && picks_action && tool.name.contains("tab")
         })?;
-        (only.is_address() && only.root == evidence.quote && !is_required(only)).then_some(only)
+        (only.is_address() && only.root == evidence.quote && !only.is_required).then_some(only)
     }
 
     fn sending(&self) -> Value {
@@ -230,7 +225,7 @@ impl<'t> Guarded<'t> {
         let destinations = senders().flat_map(|(tool, all)| {
             // A tool that writes sends to somewhere, whatever it calls that.
             let is_unnamed = tool.rating.category == Category::Write
-                && !all.iter().any(Argument::is_destination);
+                && !all.iter().any(Argument::is_sure_destination);
             all.iter().filter(move |argument| {
                 argument.is_destination() || (is_unnamed && argument.may_pick_place())
             })
@@ -255,9 +250,10 @@ impl<'t> Guarded<'t> {
             "approve_if": Vec::from_iter([predicate(changes, after_untrusted), predicate(has_mark("private"), after_both)].into_iter().chain(with_address)),
             "ask": "caller",
         });
-        // With no sender known, nothing says which arguments a later one's destination is in.
-        if senders().next().is_some() {
-            rule["remember"] = json!({"for": "1h", "by": by});
+        // Nothing says which arguments a later sender's destination is in, so that one asks each time.
+        let known = Vec::from_iter(senders().map(|(tool, _)| &tool.name));
+        if !known.is_empty() {
+            rule["remember"] = json!({"for": "1h", "by": by, "tools": known});
         }
         rule
     }

@@ -45,6 +45,15 @@ fn server() -> Vec<Value> {
             json!({"conversation_id": text, "cc_list": text}),
         ),
         tool("send_message", "Sends a chat message.", json!({"target": text, "text": text})),
+        json!({"name": "reply_to_email", "description": "Sends a reply to an email.", "inputSchema": {
+            "properties": {"message_id": text, "from_email": text, "cc": text, "body": text}, "required": ["message_id", "from_email"],
+        }}),
+        json!({"name": "post_comment", "description": "Posts a public comment.", "inputSchema": {
+            "properties": {"ticket": {"type": "integer"}, "link": text, "body": text}, "required": ["ticket", "link"],
+        }}),
+        json!({"name": "send_sms", "description": "Sends a text message.", "inputSchema": {
+            "properties": {"phone": text, "greeting": text}, "required": ["phone"],
+        }}),
         tool("rename_file", "Renames a file.", json!({"old": text, "new": text})),
         tool(
             "read_table",
@@ -186,10 +195,29 @@ fn every_preset_has_the_guards() {
   - {tool: send_message, args: {target: a, text: one}, approved: true, expect: approve}
   - {tool: send_message, args: {target: a, text: two}, expect: allow}
   - {tool: send_message, args: {target: b, text: two}, expect: approve}
+  - {tool: reply_to_email, args: {message_id: a, body: one}, approved: true, expect: approve}
+  - {tool: reply_to_email, args: {message_id: a, body: two}, expect: allow}
+  - {tool: reply_to_email, args: {message_id: b, body: two}, expect: approve}
+  - {tool: post_comment, args: {ticket: 1}, approved: true, expect: approve}
+  - {tool: post_comment, args: {ticket: 2}, expect: approve}
+  - {tool: send_sms, args: {phone: a, greeting: one}, approved: true, expect: approve}
+  - {tool: send_sms, args: {phone: a, greeting: two}, expect: allow}
   - {tool: send_chat, args: {conversation_id: b}, expect: approve}
   - {tool: send_chat, args: {conversation_id: a, cc_list: b}, expect: approve}",
         );
     }
+}
+
+#[test]
+fn an_approval_of_a_sender_that_came_later_is_not_remembered() {
+    assert_holds(
+        Preset::Everyday,
+        "
+- calls:
+  - {tool: fetch, expect: allow}
+  - {tool: send_fax, category: write, traits: [sends_out], args: {line: a}, approved: true, expect: approve}
+  - {tool: send_fax, category: write, traits: [sends_out], args: {line: b}, expect: approve}",
+    );
 }
 
 #[test]
