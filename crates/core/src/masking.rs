@@ -76,6 +76,13 @@ pub fn has_path_key(url: &url::Url) -> bool {
     url.path().split('/').any(is_path_key)
 }
 
+/// In its path, or under a name in its query that doesn't give it away.
+pub fn has_unnamed_key(url: &url::Url) -> bool {
+    let is_key = |value: &str| is_path_key(&value.replace(['/', ' '], ""));
+    has_path_key(url)
+        || without_secrets(url).query_pairs().any(|(name, value)| is_key(&name) || is_key(&value))
+}
+
 pub fn with_path_keys(url: &url::Url, instead: impl Fn(&str) -> String) -> url::Url {
     let shown = |part: &str| if is_path_key(part) { instead(part) } else { part.to_owned() };
     let mut changed = url.clone();

@@ -62,7 +62,8 @@ async fn a_members_url_is_found_by_a_key_that_is_not_sent_and_their_file_becomes
     let grant = json!({"server_id": server, "policy_id": policy, "name": "Team", "access": "team"});
     let team_url = org.post("/grants", grant).await.expect(201).string("/url");
     let own = format!("{}?v=${{UPSTREAM_KEY}}", upstream.url);
-    let servers = json!({"keyed": {"httpUrl": url, "url": url}, "own": {"url": own}});
+    let coded = format!("{}?code=Zx9Qp4Lr8Tw1a5Bc/K7mN2vHy6Ds3Fg0Ju==", upstream.url);
+    let servers = json!({"keyed": {"httpUrl": url, "url": url}, "own": {"url": own}, "coded": {"url": coded}});
     home.write(path, json!({"mcpServers": servers}).to_string().as_bytes());
     assert!(!home.run(&["scan", "--json", &url]).await.contains("s3cret"));
 

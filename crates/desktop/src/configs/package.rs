@@ -30,6 +30,19 @@ const TAKE_A_VALUE: [&str; 24] = [
     "--cache",
 ];
 
+/// Those that take none, or take the package. After any other option, the next word could be either.
+const TAKE_NO_VALUE: &str = "-y --yes -q --quiet --silent --offline --prefer-offline --prefer-online --no-install --bun \
+    --isolated --refresh --no-cache --native-tls -i -t -it -ti --interactive --tty --rm --init --read-only \
+    -p --package --from --spec --";
+
+/// Bridges, launchers and interpreters, which stand for whatever they are pointed at.
+const RUN_OTHERS: &str = "mcp-remote mcp-proxy supergateway @smithery/cli @modelcontextprotocol/inspector mcp fastmcp mcpo \
+    tsx ts-node node python uv dotenv-cli @dotenvx/dotenvx cross-env envmcp";
+
+fn is_among(word: &str, words: &str) -> bool {
+    words.split(' ').any(|known| known == word)
+}
+
 /// Such as `npm:@playwright/mcp`, with no version.
 pub fn package_of(words: &[String]) -> Option<String> {
     let (program, rest) = words.split_first()?;
@@ -50,7 +63,8 @@ pub fn package_of(words: &[String]) -> Option<String> {
             option if option.starts_with("--package=") || option.starts_with("--from=") => {
                 break option.split_once('=')?.1;
             }
-            option if option.starts_with('-') => {}
+            option if is_among(option, TAKE_NO_VALUE) => {}
+            option if option.starts_with('-') => option.contains('=').then_some(())?,
             name => break name,
         }
     };
@@ -62,9 +76,9 @@ pub fn package_of(words: &[String]) -> Option<String> {
             named[..named[last..].find(['@', ':']).map_or(named.len(), |end| last + end)].to_owned()
         }
     };
-    // A bridge such as mcp-remote stands for whatever it is pointed at, and a path or a URL is nobody's package.
-    let is_own = !["mcp-remote", "mcp-proxy", "supergateway", "tsx", "fastmcp", ""]
-        .contains(&&*name)
+    // A path or a URL is nobody's package.
+    let is_own = !name.is_empty()
+        && !is_among(&name, RUN_OTHERS)
         && !named.starts_with(['.', '/', '~'])
         && !named.contains("://");
     is_own.then(|| format!("{registry}:{}", name.to_lowercase()))
@@ -85,6 +99,11 @@ mod tests {
                 Some("oci:registry.test:5000/acme/mcp"),
             ),
             ("npx mcp-remote https://example.com/mcp", None),
+            ("npx -y @smithery/cli@latest run weather", None),
+            ("docker run -i --net host acme/mcp", None),
+            ("docker run -i --net=host acme/mcp", Some("oci:acme/mcp")),
+            ("npx --loglevel error tool", None),
+            ("uvx --from tool serve", Some("pypi:tool")),
             ("npx ./server", None),
             ("python server.py", None),
         ] {

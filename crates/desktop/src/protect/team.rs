@@ -5,7 +5,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolgate_core::ids::GrantId;
-use toolgate_core::masking::{has_path_key, is_secret_setting, with_path_keys, without_secrets};
+use toolgate_core::masking::{has_unnamed_key, is_secret_setting, with_path_keys, without_secrets};
 use toolgate_core::token::{Token, fingerprint};
 use toolgate_host::user;
 use toolgate_risk::Preset;
@@ -83,7 +83,7 @@ impl Team {
         match &plan.target {
             Target::Command { .. } => request["tools"] = json!(plan.tools),
             Target::Remote { url, .. } => ensure!(
-                self.is_admin || !(has_path_key(url) || has_own_value(plan.entry)),
+                self.is_admin || !(has_unnamed_key(url) || has_own_value(plan.entry)),
                 "its URL seems to hold a key of yours, so it isn't passed on; ask an admin to add the server"
             ),
         }
