@@ -95,6 +95,33 @@ async fn a_running_gateway_takes_nothing_after_a_restore_for_what_it_had_before(
 }
 
 #[tokio::test]
+async fn a_restore_lifts_no_pause_or_mark_and_revives_no_stream() {
+    let stack = Stack::start(&[]);
+    let marking = json!({"default": "allow", "tools": {"ok": {"marks": ["untrusted"]}}});
+    let Setup { org, proxy, upstream, .. } =
+        &Setup::on(&stack, marking, vec![tool("ok", "")]).await;
+    let add_stream = async |name: &str| {
+        let stream = json!({"name": name, "url": upstream.url, "format": "jsonl"});
+        org.post("/log-streams", stream).await.id()
+    };
+    let (kept, removed) = (add_stream("Kept").await, add_stream("Removed").await);
+    let path = stack.dir.path().join("backup.gz");
+    assert_eq!(stack.command(&["backup", path.to_str().unwrap()], &[]).await.0, 0);
+
+    assert!(proxy.call("ok", json!({})).await.ran());
+    org.calls("", 1).await;
+    org.post(&format!("/grants/{}/pause", proxy.id), json!({})).await.expect(200);
+    org.delete(&format!("/log-streams/{removed}")).await.expect(204);
+    let (code, said) = stack.command(&["restore", path.to_str().unwrap(), "--replace"], &[]).await;
+    assert!(code == 0 && said.contains("log stream: Removed") && !said.contains("Kept"), "{said}");
+    stack.wait_until_ready();
+    assert_eq!(proxy.fate().await, "paused");
+    assert_contains(org.get(&format!("/grants/{}/marks", proxy.id)).await.text, "untrusted");
+    let streams = org.get("/log-streams").await;
+    assert_eq!((streams.items().len(), streams.string("/items/0/id")), (1, kept));
+}
+
+#[tokio::test]
 async fn a_restore_outlasts_a_deadlock_with_work_that_is_under_way() {
     let stack = Stack::start(&[]);
     let (org, path) = (stack.sign_up().await, stack.dir.path().join("backup.gz"));

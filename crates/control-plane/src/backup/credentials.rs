@@ -14,7 +14,7 @@ pub enum Tokens {
     Keep,
 }
 
-/// A way in that the backup has.
+/// A way in that the backup has, or an address that it sends an organization's records to.
 #[derive(Debug)]
 pub struct Revived {
     pub kind: String,
@@ -22,7 +22,7 @@ pub struct Revived {
     /// `None` for what is a person's own.
     pub org_id: Option<Uuid>,
     pub organization: Option<String>,
-    /// A membership, a team's URL and a password are only listed: ending those would lock everyone out.
+    /// A membership, a team's URL, a password and a check are only listed: ending those would lock everyone out.
     pub is_ended: bool,
     id: Uuid,
     /// Equal where it is the same way in, with the same rights.
@@ -42,6 +42,9 @@ pub(super) async fn all(db: &mut PgConnection) -> sqlx::Result<Vec<Revived>> {
                union all select 'client', concat(p.name, ' of ', email), p.org_id, true, p.id, ''
                    from passes p join grants g on g.id = grant_id join users u on u.id = user_id where p.revoked_at is null and g.revoked_at is null
                union all select 'invitation', email, org_id, true, id, '' from invitations
+               union all select 'log stream', concat(name, ' to ', label), org_id, true, id, label from log_streams
+               union all select 'channel', label, org_id, true, id, '' from channels
+               union all select 'check', concat(name, ' at ', label), org_id, false, id, label from checks
                union all select 'member', concat(email, ' as ', role), org_id, false, id, role from memberships join users on id = user_id
                union all select 'password', email, null, false, id, password_hash from users where password_hash <> ''
            ) w (kind, name, org_id, can_end, id, proof) left join organizations o on o.id = org_id
@@ -56,16 +59,23 @@ pub(super) async fn settle(
     still_good: &[Revived],
     tokens: Tokens,
 ) -> sqlx::Result<Vec<Revived>> {
+    let replaced: HashSet<_> = still_good.iter().map(|known| known.org_id).collect();
     let still_good: HashSet<_> = still_good.iter().map(|known| &known.proof).collect();
     let mut revived = all(db).await?;
     revived.retain(|found| !still_good.contains(&found.proof));
-    revived.iter_mut().for_each(|found| found.is_ended &= tokens == Tokens::End);
+    for found in &mut revived {
+        // These let nobody in, so they go on unless the organization is seen to have done away with them.
+        let only_receives = ["log stream", "channel"].contains(&&*found.kind);
+        found.is_ended &=
+            tokens == Tokens::End && (!only_receives || replaced.contains(&found.org_id));
+    }
     // A grant gets a token that nobody has, so that rotating it brings its URL and counters back.
     sqlx::query!(
         "with sessions as (delete from sessions), resets as (delete from password_resets), codes as (delete from oauth_codes),
          scim as (delete from scim_tokens where id = any($1)), logins as (delete from device_logins),
               voided as (update approvals set state = 'voided' where state in ('pending', 'approved') and expires_at > now()),
          keys as (delete from api_keys where id = any($1)), invited as (delete from invitations where id = any($1)),
+         streams as (delete from log_streams where id = any($1)), channels as (delete from channels where id = any($1)),
          clients as (update passes set revoked_at = now(), version = version + 1 where id = any($1))
          update grants set token_hash = sha256(uuid_send(gen_random_uuid())), token_hint = '', version = version + 1 where id = any($1)",
         &Vec::from_iter(revived.iter().filter(|found| found.is_ended).map(|found| found.id)),

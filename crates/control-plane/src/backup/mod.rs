@@ -5,6 +5,7 @@
 
 mod credentials;
 mod restore;
+mod restraints;
 mod write;
 
 use chrono::NaiveDate;

@@ -6,7 +6,8 @@ use sqlx::migrate::Migrate;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use toolgate_core::ids::Shard;
 
-use super::credentials::{self, Revived, Tokens};
+use super::credentials::{self, Revived, Rotating, Tokens};
+use super::restraints::Restraints;
 use super::{BackupError, END_OF_ROWS, FORMAT, Manifest, Table, quoted};
 use crate::change::Deed;
 use crate::database::{connect, migrator};
@@ -158,7 +159,7 @@ impl ControlPlane {
         let mut db = connection.begin().await?;
         lock_everything(&mut db).await?;
         let mut manifest = None;
-        let (mut still_good, mut rotating) = (Vec::new(), None);
+        let (mut still_good, mut carried) = (Vec::new(), None);
         if let Some(backup) = backup {
             if sqlx::query_scalar!("select to_regclass('organizations') is not null")
                 .fetch_one(&mut *db)
@@ -175,14 +176,15 @@ impl ControlPlane {
                     return Err(BackupError::Occupied(count));
                 }
                 still_good = credentials::all(&mut db).await?;
-                rotating = Some(credentials::Rotating::read(&mut db).await?);
+                carried = Some((Rotating::read(&mut db).await?, Restraints::read(&mut db).await?));
             }
             manifest = Some(load_all(&mut db, backup).await?);
         }
         migrator().run(&mut *db).await?;
         force_row_security(&mut db, false).await?;
-        if let Some(rotating) = rotating {
+        if let Some((rotating, restraints)) = carried {
             rotating.put_back(&mut db).await?;
+            restraints.put_back(&mut db).await?;
         }
         let revived = credentials::settle(&mut db, &still_good, tokens).await?;
         sqlx::query!("insert into restores default values").execute(&mut *db).await?;
