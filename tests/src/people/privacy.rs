@@ -158,6 +158,36 @@ async fn accepting_a_request_opens_no_server_to_everyone_that_was_there_already(
 }
 
 #[tokio::test]
+async fn accepting_a_request_names_the_url_and_never_chooses_among_several() {
+    let Setup { org, upstream, server, policy, .. } = &allowing().await;
+    let wanted = json!({"name": "Notes", "url": upstream.url});
+    let ask = async || {
+        let person = org.member("member").await;
+        let id = person.signed_in().await.post("/server-requests", wanted.clone()).await.id();
+        (person, format!("/server-requests/{id}/accept"))
+    };
+    let team_url = async |name: &str, members: Value| {
+        let grant = json!({"server_id": server, "policy_id": policy, "name": name, "access": "team", "members": members});
+        org.post("/grants", grant).await.expect(201).id()
+    };
+    let (first, second, third) = (ask().await, ask().await, ask().await);
+    org.post(&first.1, json!({"headers": {"X-Key": "unused"}})).await.expect(422);
+    org.policy(server, json!({"default": "deny"})).await;
+    assert_contains(org.post(&first.1, json!({})).await.expect(409).text, "several policies");
+
+    let admins = team_url("Admins", json!([org.user_id().await])).await;
+    assert_contains(org.get("/server-requests").await.string("/items/0/effect"), "Admins");
+    tokio::join!(org.post(&first.1, json!({})), org.post(&second.1, json!({})));
+    assert_eq!(org.get(&format!("/grants/{admins}")).await["members"].as_array().unwrap().len(), 3);
+
+    let staff = team_url("Staff", json!([org.user_id().await])).await;
+    assert_contains(org.post(&third.1, json!({})).await.expect(409).text, "several team URLs");
+    let members = json!({"members": [third.0.user_id().await]});
+    org.patch(&format!("/grants/{staff}"), members).await.expect(200);
+    assert_eq!(org.post(&third.1, json!({})).await.expect(200).string("/grant/id"), staff);
+}
+
+#[tokio::test]
 async fn someone_who_is_taken_off_a_url_leaves_no_request_open() {
     let Setup { org, server, policy, .. } =
         &Setup::new(json!({"default": "allow", "tools": {"ok": {"action": "require_approval"}}}))

@@ -59,6 +59,9 @@ pub struct GrantEdit {
     /// Leaving a member out ends their clients and personal tokens for good. Where that would
     /// happen, leaving nobody takes true here, and false refuses any list.
     pub confirm: Option<bool>,
+    /// Joins whoever its members are by then, so that no other edit is lost.
+    #[serde(skip)]
+    pub newcomer: Option<UserId>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -212,7 +215,8 @@ impl ControlPlane {
         id: GrantId,
         edit: GrantEdit,
     ) -> Result<Saved<Grant>> {
-        let changes_audience = edit.members.is_some() || edit.groups.is_some();
+        let changes_audience =
+            edit.members.is_some() || edit.groups.is_some() || edit.newcomer.is_some();
         let takes_admin = edit.name.is_some() || edit.expires_at.is_some() || changes_audience;
         let mut change = self
             .change(actor, if takes_admin { Action::ManageGrants } else { Action::AssignPolicies })
@@ -235,8 +239,11 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         if changes_audience {
-            let members = edit.members.unwrap_or(before.members);
+            let mut members = edit.members.unwrap_or(before.members);
             let groups = edit.groups.unwrap_or(before.groups);
+            if let Some(person) = edit.newcomer.filter(|_| members.is_some() || groups.is_some()) {
+                members.get_or_insert_default().push(person);
+            }
             let audience = Audience::check(change.db(), before.access, members, groups).await?;
             sqlx::query!(
                 "update grants set members = $2, groups = $3 where id = $1",

@@ -3,6 +3,7 @@
 mod finding;
 mod login;
 mod machines;
+mod opening;
 mod requests;
 
 pub use finding::{FoundServer, WantedServer};

@@ -15,10 +15,11 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::finding::WantedServer;
+use super::opening::Opening;
 use crate::change::Deed;
-use crate::grants::{Access, Grant, GrantEdit, GrantFilter, GrantStatus, NewGrant};
+use crate::grants::Grant;
 use crate::notices::Notice;
-use crate::policies::{Document, NewPolicy, PolicyFilter};
+
 use crate::servers::{Health, NewServer, parse_url};
 use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, input};
 
@@ -49,6 +50,8 @@ pub struct ServerRequest {
     pub created_at: DateTime,
     /// For an admin, the server if the organization has it already.
     pub server_id: Option<ServerId>,
+    /// With `server_id`: the URL and the policy that accepting would give, in words.
+    pub effect: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -113,6 +116,7 @@ async fn requests(
         asked_by: row.email,
         created_at: row.created_at,
         server_id: None,
+        effect: None,
     });
     Ok(all.collect())
 }
@@ -146,6 +150,7 @@ impl ControlPlane {
             asked_by: actor.email.clone(),
             created_at: toolgate_core::clock::now(),
             server_id: None,
+            effect: None,
         };
         let tools = new
             .tools
@@ -199,6 +204,10 @@ impl ControlPlane {
         let mut all = requests(&mut db, of, page.ids()?, page.rows()?).await?;
         for request in all.iter_mut().filter(|_| of.is_none()) {
             request.server_id = request.wanted().matches(&mut db).await?.first().copied();
+            if let Some(server) = request.server_id {
+                let opening = Opening::find(&mut db, server, request.user_id).await?;
+                request.effect = Some(opening.to_string());
+            }
         }
         page.page(all.into_iter().map(Ok), |request| request.id)
     }
@@ -218,71 +227,6 @@ impl ControlPlane {
         change.commit(Deed::new("server.request_declined", id.0, summary), ()).await.map(drop)
     }
 
-    /// The server's team URL with the person added, or else a new one, under the policy that the server has or a preset.
-    async fn open_to_requester(
-        &self,
-        actor: &Actor,
-        request: &ServerRequest,
-        server: ServerId,
-        terms: &RequestTerms,
-    ) -> Result<Grant> {
-        let filter = GrantFilter { server_id: Some(server), ..GrantFilter::default() };
-        let grants = self.list_grants(actor, &filter, &PageRequest::largest()).await?.items;
-        let is_usable = |grant: &Grant| {
-            grant.status == GrantStatus::Active
-                && grant.policy_id.is_some()
-                && grant.mode == crate::grants::Mode::Enforce
-        };
-
-        let in_use =
-            grants.iter().rfind(|grant| is_usable(grant)).and_then(|grant| grant.policy_id);
-        match grants.into_iter().rfind(|grant| is_usable(grant) && grant.access == Access::Team) {
-            Some(grant) if grant.members.is_none() && grant.groups.is_none() => return Ok(grant),
-            Some(grant) => {
-                let members =
-                    grant.members.into_iter().flatten().chain([request.user_id]).collect();
-                let edit = GrantEdit { members: Some(Some(members)), ..GrantEdit::default() };
-                return Ok(self.edit_grant(actor, grant.id, edit).await?.value);
-            }
-            None => {}
-        }
-        let saved = self
-            .list_policies(actor, &PolicyFilter::of(server), &PageRequest::first(1))
-            .await?
-            .items
-            .pop();
-        let policy_id = match in_use.or(saved.map(|policy| policy.id)) {
-            Some(id) => id,
-            None => {
-                let preset = terms.preset.unwrap_or(Preset::Everyday);
-                let document = Document(format!(
-                    "{:#}",
-                    self.recommended_policy(actor, server, None, preset).await?
-                ));
-                let new = NewPolicy {
-                    note: None,
-                    server_id: Some(server),
-                    toolbox_id: None,
-                    name: preset.title().to_owned(),
-                    document,
-                };
-                self.create_policy(actor, new).await?.value.summary.id
-            }
-        };
-        let new = NewGrant {
-            server_id: Some(server),
-            toolbox_id: None,
-            name: request.name.clone(),
-            policy_id: Some(policy_id),
-            access: Some(Access::Team),
-            members: terms.only_requester.then(|| vec![request.user_id]),
-            groups: None,
-            mode: None,
-            expires_at: None,
-        };
-        Ok(self.issue_grant(actor, new).await?.value.grant)
-    }
-
     /// Each step uses what is already there, so after a failure it can be done again.
     pub async fn accept_server_request(
         &self,
@@ -298,6 +242,11 @@ impl ControlPlane {
             .await?;
         drop(db);
         let server = match known {
+            Some(_) if terms.headers.as_ref().is_some_and(|headers| !headers.is_empty()) => {
+                let advice =
+                    "The server is registered already, so set its headers on the server itself.";
+                return Err(Error::invalid("headers", advice));
+            }
             Some(id) => self.server(actor, id).await?.summary,
             None => {
                 let new = NewServer {
