@@ -145,6 +145,10 @@ async fn a_change_made_while_redis_is_away_says_so_and_is_published_later() {
         &[("TOOLGATE_REDIS_URL", &format!("redis://127.0.0.1:{}", free_port()))],
     );
     let org = Org { control: cut_off.url.clone(), ..setup.org.clone() };
+    let admin = setup.org.member("admin").await;
+    setup.team_grant_for(&admin).await;
+    let person = format!("/members/{}", admin.user_id().await);
+    assert_eq!(org.patch(&person, json!({"role": "member"})).await.expect(202)["enforced"], false);
     assert_eq!(
         org.delete(&format!("/grants/{}", setup.proxy.id)).await.expect(202)["enforced"],
         false

@@ -8,12 +8,12 @@ use toolgate_control_plane::accounts::{
     Activity, ActivityFilter, ApiKey, Deletion, Identity, Invitation, IssuedInvitation, IssuedKey,
     Member, MemberEdit, MemberFilter, NewInvitation, NewKey, Organization, OrganizationName,
 };
-use toolgate_control_plane::{ControlPlane, Page, PageRequest};
+use toolgate_control_plane::{ControlPlane, Page, PageRequest, Saved};
 use toolgate_core::ids::{ApiKeyId, InvitationId, UserId};
 use utoipa_axum::routes;
 
 use crate::extract::{Body, Caller, Path, Query};
-use crate::reply::{Deleted, Empty, Reply, StatusReply, deleted, file};
+use crate::reply::{Deleted, Empty, Reply, StatusReply, changed, deleted, file};
 use crate::{Problem, Routes};
 
 pub(crate) fn routes() -> Routes {
@@ -152,15 +152,15 @@ async fn export_organization(
 /// Change a member's role.
 #[utoipa::path(
     patch, path = "/members/{id}", tag = "Organization", params(("id" = UserId, Path)), request_body = MemberEdit,
-    responses((status = 200, body = Member)),
+    responses((status = 200, body = Saved<Member>)),
 )]
 async fn edit_member(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<UserId>,
     Body(body): Body<MemberEdit>,
-) -> Reply<Member> {
-    Ok(Json(plane.edit_member(&actor, id, body).await?))
+) -> StatusReply<Saved<Member>> {
+    changed(plane.edit_member(&actor, id, body).await?)
 }
 
 /// Remove a member, or leave.

@@ -100,7 +100,8 @@ impl ControlPlane {
         let reason = input::optional_name("reason", &reason)?;
         // Someone who has come back as a new person has a pause under each id.
         sqlx::query!(
-            "delete from pauses where subject_id = $1 or (kind = 'member' and name = $2) or exists (select from grants where id = subject_id and revoked_at is not null)
+            "delete from pauses where subject_id = $1 or (kind = 'member' and name = $2 and not exists (select from memberships where user_id = subject_id))
+                 or exists (select from grants where id = subject_id and revoked_at is not null)
                  or exists (select from servers where id = subject_id and deleted_at is not null)",
             id,
             (kind == PauseKind::Member && !paused).then_some(&name),

@@ -129,8 +129,8 @@ async fn a_password_reset_unlinks_an_identity_even_if_that_gave_a_role() {
         (format!("/o/{}", own.as_str().unwrap()), Visitor::at(&without_passwords.site));
     let form =
         format!("/reset/{}", token_in(&command(&["account", "reset", &owner.email]).await.1));
-    visitor.get(&form).await.expect(200);
-    let done = visitor.post(&form, &[("password", "a third long password")]).await;
+    assert!(!visitor.get(&form).await.expect(200).text.contains("New password"));
+    let done = visitor.post(&form, &[]).await;
     assert_eq!(done.header("location"), Some("/account"));
     assert_contains(visitor.get(&home).await.expect(403).text, "link it again");
     visitor.get("/account").await.expect(200);

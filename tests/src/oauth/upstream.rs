@@ -293,6 +293,19 @@ async fn a_server_goes_back_from_personal_accounts_to_its_own_headers() {
 }
 
 #[tokio::test]
+async fn a_password_reset_disconnects_the_accounts_that_a_thief_could_have_connected() {
+    let Connected { org, server, .. } = &Connected::new("personal", None).await;
+    let (path, member) = (format!("/servers/{server}/connections"), org.member("viewer").await);
+    Visitor::signed_in_as(&member).await.get(&callback(&member, server, json!({})).await).await;
+    assert_contains(org.get(&path).await.text, &member.email);
+    let link = command(&["account", "reset", &member.email]).await.1;
+    let reset = json!({"token": token_in(&link), "password": "another long password"});
+    org.post("/password/reset", reset).await.expect(200);
+    let left = org.get(&path).await;
+    assert!(left.items().len() == 1 && !left.text.contains(&member.email), "{}", left.text);
+}
+
+#[tokio::test]
 async fn a_scope_that_an_admin_takes_away_is_not_asked_for_by_members_again() {
     let Connected { org, server, .. } = &Connected::new("personal", None).await;
     let member = org.member("viewer").await;

@@ -100,3 +100,17 @@ async fn someone_who_has_left_and_come_back_is_resumed_by_their_address() {
     assert_contains(command(&resume).await.1, "Resumed");
     assert!(org.get("/pauses").await.items().is_empty());
 }
+
+#[tokio::test]
+async fn resuming_whoever_has_an_address_now_leaves_its_earlier_holder_paused() {
+    let (org, email) = (stack().sign_up().await, new_address());
+    let scim = Scim::of(&org).await;
+    let (first, renamed) = (scim.add_user(&email).await.id(), new_address());
+    org.post(&format!("/members/{first}/pause"), json!({})).await.expect(200);
+    let names = json!({"userName": renamed, "emails": [{"primary": true, "value": renamed}]});
+    let renaming = json!([{"op": "replace", "value": names}]);
+    scim.patch(&format!("/Users/{first}"), renaming).await.expect(200);
+    let second = scim.add_user(&email).await.expect(201).id();
+    org.post(&format!("/members/{second}/resume"), json!({})).await.expect(200);
+    assert_eq!(org.get("/pauses").await.string("/items/0/id"), first);
+}

@@ -351,6 +351,31 @@ async fn a_role_from_the_providers_groups_is_logged_and_lapses_for_someone_with_
 }
 
 #[tokio::test]
+async fn an_account_with_no_password_goes_on_the_word_of_the_organizations_provider() {
+    let company = Company::set_up(stack().sign_up().await).await;
+    let (org, email) = (&company.org, company.address("linked"));
+    let link =
+        org.post("/invitations", json!({"email": email, "role": "member"})).await.string("/link");
+    let acceptance = json!({"token": token_in(&link), "password": PASSWORD});
+    let accepted = org.post("/invitations/accept", acceptance).await;
+    let own = Org { email: email.clone(), ..org.with_key(&accepted.string("/token")) };
+    let mut visitor = Visitor::signed_in_as(&own).await;
+    let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
+    company.provider.finish(&mut visitor, begun, &person("linked", &email, &[])).await;
+
+    let (id, mut db) = (own.user_id().await, stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await);
+    let lapsed_elsewhere = "with emptied as (update users set password_hash = '' where id = $1::uuid)
+        insert into identities (issuer, subject, user_id, vouched_until) values ('https://id.example.com', $1, $1::uuid, now())";
+    sqlx::query(lapsed_elsewhere).bind(&id).execute(&mut db).await.unwrap();
+    own.get("/me").await.expect(200);
+    let a_day_passes = "update own_identities set vouched_until = now() where user_id = $1::uuid";
+    sqlx::query(a_day_passes).bind(&id).execute(&mut db).await.unwrap();
+    own.get("/me").await.expect(403);
+    Scim::of(org).await.add_user(&email).await.expect(201);
+    own.get("/me").await.expect(200);
+}
+
+#[tokio::test]
 async fn deactivating_ends_old_invitations_and_someone_hired_again_can_have_a_new_subject() {
     let company = Company::set_up(stack().sign_up().await).await;
     let (org, email) = (&company.org, company.address("kept"));

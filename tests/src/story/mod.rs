@@ -31,7 +31,7 @@ fn with_rule(rule: Value) -> Value {
 
 impl Setup {
     /// The person's own way in, by a new team grant.
-    async fn team_grant_for(&self, person: &Org) -> Proxy {
+    pub async fn team_grant_for(&self, person: &Org) -> Proxy {
         let team = json!({"server_id": self.server, "policy_id": self.policy, "name": "Team", "access": "team"});
         let id = self.org.post("/grants", team).await.expect(201).id();
         let token =

@@ -25,7 +25,14 @@ pub async fn forgot(visitor: Visitor, Form(Typed { email, .. }): Form<Typed>) ->
 
 async fn reset_page(visitor: &Visitor, token: &str, attempt: Attempt) -> Reply {
     let email = visitor.plane.reset_address(token).await?;
-    attempt.show(visitor, |error| page!("entry/reset.html", visitor.frame("Choose a new password"), email: String, error: String))
+    let title = match visitor.plane.settings.has_passwords {
+        true => "Choose a new password",
+        false => "Take your account back",
+    };
+    attempt.show(
+        visitor,
+        |error| page!("entry/reset.html", visitor.frame(title), email: String, error: String),
+    )
 }
 
 pub async fn reset_form(visitor: Visitor, params: Params) -> Reply {

@@ -63,16 +63,16 @@ pub async fn withdraw(member: Member, Id(id): Id<InvitationId>) -> Reply {
 }
 
 pub async fn edit(member: Member, Id(id): Id<UserId>, Form(edit): Form<MemberEdit>) -> Reply {
-    member.plane.edit_member(&member.actor, id, edit).await?;
-    member.done("/team", "The role is changed.")
+    let saved = member.plane.edit_member(&member.actor, id, edit).await?;
+    member.saved(&saved, "/team", "The role is changed.")
 }
 
 pub async fn remove(member: Member, Id(id): Id<UserId>) -> Reply {
-    member.plane.remove_member(&member.actor, id).await?;
+    let saved = member.plane.remove_member(&member.actor, id).await?;
     if id != member.actor.user {
         let page = if count_exposed(&member).await? > 0 { "/grants/exposed" } else { "/team" };
-        return member
-            .done(page, "The member is removed, with their clients, machines and API keys.");
+        let message = "The member is removed, with their clients, machines and API keys.";
+        return member.saved(&saved, page, message);
     }
     let message = "You have left the organization.".to_owned();
     Ok(member

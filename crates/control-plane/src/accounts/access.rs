@@ -10,7 +10,7 @@ use crate::{Actor, ControlPlane, Result, Role};
 pub(super) enum Ended {
     /// The MCP clients that they have signed in to.
     SignIns,
-    /// Also their personal tokens, API keys and open invitations: all that a thief could have made in their name.
+    /// Also their personal tokens, API keys, open invitations and accounts at servers: all that a thief could have made in their name.
     Everything,
 }
 
@@ -37,17 +37,24 @@ impl ControlPlane {
                    logins as (delete from device_logins where org_id = $1 and user_id = $2),
                    invited as (delete from invitations where org_id = $1 and invited_by = $2 and $3 returning id),
                    keys as (delete from api_keys where org_id = $1 and user_id = $2 and $3 returning id),
-                   clients as (
+                   begun as (delete from upstream_sign_ins where org_id = $1 and user_id = $2 and $3),
+                   accounts as (
+                       update connections set sealed_tokens = null, problem = null, scopes = '{}', version = version + 1
+                       where org_id = $1 and user_id = $2 and (sealed_tokens is not null or problem is not null) and $3 returning id
+                   ), clients as (
                        update passes set revoked_at = now(), version = version + 1
                        where org_id = $1 and user_id = $2 and revoked_at is null and (client_id is not null or $3) returning id
-                   ), queued as (insert into outbox (org_id, kind, subject_id) select $1, 'pass', id from clients)
-                   select (select count(*) from clients) as "clients!", (select count(*) from keys) as "keys!", (select count(*) from invited) as "invitations!""#,
+                   ), queued as (
+                       insert into outbox (org_id, kind, subject_id) select $1, 'pass', id from clients union all select $1, 'connection', id from accounts
+                   )
+                   select (select count(*) from clients) as "clients!", (select count(*) from keys) as "keys!",
+                          (select count(*) from invited) as "invitations!", (select count(*) from accounts) as "accounts!""#,
                 membership.id,
                 user.0,
                 ended == Ended::Everything,
             );
             let counts = ending.fetch_one(&mut *db).await?;
-            if counts.clients + counts.keys + counts.invitations == 0 {
+            if counts.clients + counts.keys + counts.invitations + counts.accounts == 0 {
                 continue;
             }
             let summary = match ended {
@@ -55,8 +62,8 @@ impl ControlPlane {
                     format!("Signed out everywhere. Clients ended: {}", counts.clients)
                 }
                 Ended::Everything => format!(
-                    "Reset their password. Clients ended: {}, API keys: {}, invitations: {}",
-                    counts.clients, counts.keys, counts.invitations
+                    "Reset their password. Clients ended: {}, API keys: {}, invitations: {}, accounts at servers: {}",
+                    counts.clients, counts.keys, counts.invitations, counts.accounts
                 ),
             };
             let actor = Actor::person(membership.id.into(), Role::Member, user, membership.email);

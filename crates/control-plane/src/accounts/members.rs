@@ -206,7 +206,7 @@ impl ControlPlane {
         actor: &Actor,
         id: UserId,
         MemberEdit { role }: MemberEdit,
-    ) -> Result<Member> {
+    ) -> Result<Saved<Member>> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let before = member_becoming(change.db(), id, Some(role)).await?;
         let way_back = WayBack::find(change.db()).await?;
@@ -238,7 +238,7 @@ impl ControlPlane {
             before.role.in_words(),
             role.in_words()
         );
-        Ok(change.commit(Deed::new("member.role_changed", id.0, summary), member).await?.value)
+        change.commit(Deed::new("member.role_changed", id.0, summary), member).await
     }
 
     /// Anyone may leave, though not by a key that is less than an admin's. Their API keys, machines,

@@ -122,7 +122,11 @@ impl ControlPlane {
     /// This is how a stolen account is taken back, so it ends every way in but the session that it gives.
     pub async fn reset_password(&self, request: PasswordReset) -> Result<Session> {
         let address = self.reset_address(&request.token).await?;
-        let hash = self.passwords.hash(request.password, &address).await?;
+        // With no password, the account lapses until it is linked again.
+        let hash = match self.settings.has_passwords {
+            true => self.passwords.hash(request.password, &address).await?,
+            false => String::new(),
+        };
         let mut db = self.database.across_tenants().begin().await?;
         let user = sqlx::query_scalar!(
             "with used as (delete from password_resets where token_hash = $1 returning user_id, is_mailed)
@@ -138,9 +142,7 @@ impl ControlPlane {
         )
         .execute(&mut *db)
         .await?;
-        // With no password, the account lapses until it is linked again.
-        let hash = if self.settings.has_passwords { &*hash } else { "" };
-        set_password(&mut db, user, hash, b"").await?;
+        set_password(&mut db, user, &hash, b"").await?;
         let orgs = self.end_access(&mut db, user, Ended::Everything, None).await?;
         let session = sessions::open(&mut db, user).await?;
         db.commit().await?;
