@@ -1,6 +1,6 @@
 //! The signed exports, and `toolgate audit verify`.
 
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use crate::harness::*;
 
@@ -89,9 +89,12 @@ async fn a_change_in_postgres_fails_too_and_retention_does_not() {
     .await;
     assert_fails(other.org.get("/activity/export").await.text, "record 2, on line 2, is altered")
         .await;
+    let export = other.org.get("/calls/export").await.text;
+    let sixth: Value = serde_json::from_str(export.lines().nth(5).unwrap()).unwrap();
+    let hash = sixth["hash"].as_str().unwrap();
     run_sql(format!(
         "delete from calls where org_id = '{id}' and seq = 7;
-         update log_heads set (seq, hash) = (select seq, hash from every_outcome() where org_id = '{id}' and seq = 6) where org_id = '{id}' and log = 'calls'"
+         update log_heads set seq = 6, hash = decode('{hash}', 'hex') where org_id = '{id}' and log = 'calls'"
     ))
     .await;
     other.proxy.call("ok", json!({})).await;
@@ -137,6 +140,37 @@ async fn a_change_in_postgres_fails_too_and_retention_does_not() {
         code == 0 && output.contains("2 records") && output.contains("The 1 before"),
         "{output}"
     );
+}
+
+#[tokio::test]
+async fn an_outcome_with_no_hash_of_its_own_is_covered_by_what_follows_it() {
+    let Setup { org, proxy, .. } = &Setup::new(limited(99)).await;
+    let mut db = PgConnection::connect(&stack().superuser_url("toolgate")).await.unwrap();
+    let set_status = async |db: &mut PgConnection, status: i16| {
+        let last = "update calls set status = $2 where outcome is not null
+            and (org_id, seq + 1) = (select org_id, seq from log_heads where log = 'calls' and org_id = $1::uuid)";
+        let id = org.get("/me").await.string("/organization/id");
+        sqlx::query(last).bind(id).bind(status).execute(db).await.unwrap().rows_affected()
+    };
+    let verified = async |query: &str| {
+        let export = org.get(&format!("/calls/export{query}")).await.text;
+        verify(export, &["--url", &org.control, "--api-key", &org.key]).await.0 == 0
+    };
+    let mut made = 0;
+    eventually("an outcome to share its decision's row", async || {
+        proxy.call("ok", json!({})).await;
+        made += 1;
+        org.calls("", made).await;
+        (set_status(&mut db, 200).await == 1).then_some(())
+    })
+    .await;
+    let later = "?since=2999-01-01T00:00:00Z";
+    assert!(verified("").await && verified(later).await);
+    set_status(&mut db, 500).await;
+    assert!(!verified("").await && !verified(later).await);
+    proxy.call("ok", json!({})).await;
+    org.calls("", made + 1).await;
+    assert!(!verified("").await);
 }
 
 #[tokio::test]

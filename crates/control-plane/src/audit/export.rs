@@ -1,11 +1,14 @@
 //! Writing out a log. Each line is made afresh from its row and given its stored hash, so a row that
-//! was changed in Postgres fails verification too.
+//! was changed in Postgres fails verification too. An outcome that shares its decision's row has none
+//! stored, so a change to it shows in the record after it.
 
 use serde::Serialize;
 use sqlx::{Executor, FromRow, PgConnection};
 use toolgate_core::clock::{self, DateTime};
-use toolgate_core::token::hex;
-use toolgate_journal::{ActivityEntry, DecisionEntry, OutcomeEntry, stored_charges, unhashed_line};
+use toolgate_core::token::{hex, sha256};
+use toolgate_journal::{
+    ActivityEntry, ChainEnd, DecisionEntry, OutcomeEntry, stored_charges, unhashed_line,
+};
 use uuid::Uuid;
 
 use super::keys::Witness;
@@ -35,7 +38,7 @@ const ACTIVITY: &str = "declare export no scroll cursor with hold for
 #[derive(FromRow)]
 struct CallRow {
     seq: i64,
-    hash: Vec<u8>,
+    hash: Option<Vec<u8>>,
     id: Uuid,
     at: DateTime,
     word: String,
@@ -96,11 +99,12 @@ struct Lines<'a> {
 }
 
 impl Lines<'_> {
-    async fn add(&mut self, seq: i64, entry: impl Serialize, hash: &[u8]) -> Result<()> {
-        self.text.extend(unhashed_line(seq, &entry, &self.previous));
+    async fn add(&mut self, seq: i64, entry: impl Serialize, hash: Option<Vec<u8>>) -> Result<()> {
+        let line = unhashed_line(seq, &entry, &self.previous);
+        self.previous = hash.unwrap_or_else(|| sha256(&line).into());
+        self.text.extend(line);
         self.text.pop();
-        self.text.extend(format!(",\"hash\":\"{}\"}}\n", hex(hash)).bytes());
-        self.previous = hash.into();
+        self.text.extend(format!(",\"hash\":\"{}\"}}\n", hex(&self.previous)).bytes());
         if self.text.len() < CHUNK_BYTES {
             Ok(())
         } else {
@@ -124,7 +128,7 @@ impl Lines<'_> {
                     duration_us: row.duration_us,
                     refunds: row.amounts,
                 };
-                self.add(row.seq, entry, &row.hash).await?;
+                self.add(row.seq, entry, row.hash).await?;
                 continue;
             };
             let charges = stored_charges(
@@ -161,7 +165,7 @@ impl Lines<'_> {
                 shadow: row.is_shadow,
                 user_id: row.user_id,
             };
-            self.add(row.seq, entry, &row.hash).await?;
+            self.add(row.seq, entry, row.hash).await?;
         }
         Ok(())
     }
@@ -178,31 +182,55 @@ impl Lines<'_> {
                 subject_id: row.subject_id,
                 summary: &row.summary,
             };
-            self.add(row.seq, entry, &row.hash).await?;
+            self.add(row.seq, entry, Some(row.hash)).await?;
         }
         Ok(())
     }
 }
 
-/// The number and hash of the last record before those from this time on. Every record after it is
+/// The last record before those from this time on. Every record after it is
 /// exported, so that the chain has no gap where clocks differed.
 async fn last_before(
     db: &mut PgConnection,
     log: Log,
     since: DateTime,
     last: i64,
-) -> Result<Option<(i64, Vec<u8>)>> {
-    let query = sqlx::query!(
+) -> Result<Option<ChainEnd>> {
+    let finding = sqlx::query!(
         r#"with records as not materialized (
                select seq, hash, at from calls where $1 union all select seq, hash, at from every_outcome() where $1
                union all select seq, hash, at from activity where not $1
            )
-           select seq as "seq!", hash as "hash!" from records where seq = least($3, (select min(seq) - 1 from records where at >= $2))"#,
+           select seq as "seq!", hash as "hash!", wanted as "wanted!"
+           from records, least($3, (select min(seq) - 1 from records where at >= $2)) wanted
+           where seq <= wanted and hash is not null order by seq desc limit 1"#,
         log == Log::Calls,
         since,
         last,
     );
-    Ok(query.fetch_optional(db).await?.map(|row| (row.seq, row.hash)))
+    let Some(hashed) = finding.fetch_optional(&mut *db).await? else { return Ok(None) };
+    let mut end = ChainEnd { seq: hashed.seq, hash: hashed.hash };
+    if end.seq == hashed.wanted {
+        return Ok(Some(end));
+    }
+    let listing = sqlx::query!(
+        r#"select id as "id!", at as "at!", outcome as "outcome!", status, duration_us as "duration_us!"
+           from every_outcome() where seq > $1 and seq <= $2 order by seq"#,
+        hashed.seq,
+        hashed.wanted,
+    );
+    for row in listing.fetch_all(db).await? {
+        end.append(&OutcomeEntry {
+            id: row.id,
+            at: row.at,
+            outcome: &row.outcome,
+            upstream_status: row.status,
+            duration_us: row.duration_us,
+            refunds: None,
+            finds: None,
+        });
+    }
+    Ok(Some(end))
 }
 
 impl ControlPlane {
@@ -230,8 +258,8 @@ impl ControlPlane {
             None => None,
         };
         let (after_seq, after_hash) = asked
-            .filter(|(seq, _)| *seq > row.dropped_seq)
-            .unwrap_or((row.dropped_seq, row.dropped_hash));
+            .filter(|end| end.seq > row.dropped_seq)
+            .map_or((row.dropped_seq, row.dropped_hash), |end| (end.seq, end.hash));
         let checkpoint = Checkpoint {
             log,
             organization_id: actor.org,

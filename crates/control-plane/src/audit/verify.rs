@@ -101,7 +101,8 @@ fn check_ends(
     let Checkpoint { after_seq, after_hash, last_seq, last_hash, .. } = checkpoint;
     match ends {
         _ if *after_seq < 0 => Err(Flaw::Rewritten),
-        None if last_seq == after_seq => Ok(()),
+        None if (last_seq, last_hash) == (after_seq, after_hash) => Ok(()),
+        None if last_seq == after_seq => Err(Flaw::Rewritten),
         None => Err(Flaw::Missing { seq: after_seq.saturating_add(1), line }),
         Some((first, _)) if first.seq.saturating_sub(1) > *after_seq => {
             Err(Flaw::Missing { seq: after_seq + 1, line: first.line })

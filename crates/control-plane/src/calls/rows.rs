@@ -32,12 +32,12 @@ async fn insert_calls(db: &mut PgConnection, batch: &Rows<'_>) -> sqlx::Result<(
     let outcome = |row: &Stored| row.ending.map(|ending| &batch.outcomes[ending.place]);
     // In a select list, arrays are read side by side without being copied to a table first.
     sqlx::query!(
-        "insert into calls (at, seq, shape_id, org_id, id, duration_us, outcome_after_ms, outcome_after_seq, status, outcome, outcome_hash,
+        "insert into calls (at, seq, shape_id, org_id, id, duration_us, outcome_after_ms, outcome_after_seq, status, outcome,
                             hash, amounts, continues, approval_id, session, finds, sealed_values)
          select unnest($1::timestamptz[]), unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::uuid[]), unnest($5::uuid[]),
              unnest($6::integer[]), unnest($7::smallint[]), unnest($8::smallint[]), unnest($9::smallint[]), unnest($10::text[]),
-             unnest($11::bytea[]), unnest($12::bytea[]), unnest($13::text[]), unnest($14::uuid[]), unnest($15::uuid[]),
-             unnest($16::text[]), unnest($17::text[]), unnest($18::bytea[])",
+             unnest($11::bytea[]), unnest($12::text[]), unnest($13::uuid[]), unnest($14::uuid[]),
+             unnest($15::text[]), unnest($16::text[]), unnest($17::bytea[])",
         &column(rows, |row| row.entry.at),
         &column(rows, |row| row.seq),
         &column(stored, |row| row.shape_id),
@@ -48,7 +48,6 @@ async fn insert_calls(db: &mut PgConnection, batch: &Rows<'_>) -> sqlx::Result<(
         &column(stored, |row| row.ending.map(|ending| ending.after_seq)) as _,
         &column(stored, |row| outcome(row)?.entry.upstream_status) as _,
         &column(stored, |row| Some(outcome(row)?.entry.outcome)) as _,
-        &column(stored, |row| Some(&outcome(row)?.hash[..])) as _,
         &column(rows, |row| &row.hash[..]) as _,
         &column(stored, |row| row.amounts.as_deref()) as _,
         &sparse(rows, |row| row.entry.continues) as _,

@@ -33,8 +33,8 @@ const BATCHES: usize = 160;
 /// What Postgres takes for a row of the log that it makes up itself, with no sum, head or shape.
 async fn row_cpu_us(rig: &Rig, db: &mut PgConnection) -> f64 {
     let insert = format!(
-        "insert into floor_calls (at, seq, shape_id, org_id, id, hash, outcome_hash, outcome, amounts)
-         select now(), place, place, org_id, org_id, hash, hash, 'ok', '0 1 0 25'
+        "insert into floor_calls (at, seq, shape_id, org_id, id, hash, outcome, amounts)
+         select now(), place, place, org_id, org_id, hash, 'ok', '0 1 0 25'
          from floor_grants where place between $1 and $1 + {ROWS_A_BATCH} - 1"
     );
     let grants = rig.target.routes.len();

@@ -168,8 +168,8 @@ async fn store_calls(stack: &Stack, calls: usize) {
             execute format('drop table calls_%1$s; create table calls_%1$s (like calls)', day);
             insert into call_shapes (org_id, shape_id, day, grant_id, server_id, method, tool, decision, is_shadow, is_covered)
             select org_id, 0, current_date, id, server_id, 'tools/call', 'create_refund', 'allow', false, false from grants;
-            execute format($q$insert into calls_%s (at, seq, shape_id, org_id, id, duration_us, outcome_after_ms, outcome_after_seq, status, outcome, outcome_hash, hash)
-                select current_date + (now() - current_date) * (n::float8 / {calls}), -2 * n, 0, org_id, lpad(to_hex(n), 32, '0')::uuid, 900, 1, 1, 200, 'ok', sha256(''), sha256('')
+            execute format($q$insert into calls_%s (at, seq, shape_id, org_id, id, duration_us, outcome_after_ms, outcome_after_seq, status, outcome, hash)
+                select current_date + (now() - current_date) * (n::float8 / {calls}), -2 * n, 0, org_id, lpad(to_hex(n), 32, '0')::uuid, 900, 1, 1, 200, 'ok', sha256('')
                 from grants, (select generate_series(1, {calls}) n) numbers$q$, day);
             execute format('alter table calls attach partition calls_%s for values from (%L) to (%L)', day, current_date, current_date + 1);
         end $$"#
