@@ -8,6 +8,7 @@ use super::Lint;
 use crate::condition::{Condition, Op};
 use crate::diagnostic::Diagnostic;
 use crate::document::{Policy, Rule};
+use crate::literal::Literal;
 use crate::operand::Operand;
 use crate::path::{Path, Step};
 
@@ -67,6 +68,7 @@ impl ValueKind {
             Op::EmailIn => Some(Self::Address),
             Op::SqlReadsOnly => Some(Self::Sql),
             Op::Exists | Op::LongerThan => None,
+            _ if matches!(condition.value, Literal::Bool(_)) => None,
             _ => Self::of_argument(name, "mail"),
         }
     }
@@ -99,7 +101,7 @@ fn collect(
             .map(|property| (Step::Key(property.key.into_owned()), property.value))
             .collect(),
         _ => {
-            let is_text = schema.get("enum").is_none()
+            let is_text = schema.get("enum").or(schema.get("$ref")).is_none()
                 && schema.get("type").is_none_or(|kind| kind.raw().contains("string"));
             return found.extend(
                 (is_text && ValueKind::of_argument(name, context) == Some(kind))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use toolgate_core::effort;
+use toolgate_core::tool::Category;
 
 use crate::fields::forms;
 use crate::lexicon::{is_a, is_among, name_words};
@@ -119,6 +120,27 @@ pub(super) fn of(tool: &Tool) -> Vec<Argument> {
     found
 }
 
+/// The arguments of a sender that must stay the same for an approval to cover another call.
+pub(super) fn destinations<'a>(
+    tool: &Tool,
+    all: &'a [Argument],
+) -> impl Iterator<Item = &'a Argument> + use<'a> {
+    let category = tool.rating.category;
+    let has_sure = all.iter().any(Argument::is_sure_destination);
+    let has_any = all.iter().any(Argument::is_destination);
+    all.iter().filter(move |argument| {
+        argument.is_destination()
+            || match category {
+                // It sends to somewhere, whatever it calls that.
+                Category::Write => {
+                    argument.sets_audience() || !has_sure && argument.may_pick_place()
+                }
+                Category::Read => !has_any && argument.may_hold_address(),
+                _ => false,
+            }
+    })
+}
+
 /// Whether it can give a folder another name.
 pub(super) fn moves_files(tool: &Tool) -> bool {
     name_words(&tool.name).iter().any(|word| is_among(word, "move rename copy mv cp"))
@@ -139,15 +161,28 @@ impl Argument {
     }
 
     /// Whether every call must say here where it goes. An address may only be where a picture comes from.
-    pub fn is_sure_destination(&self) -> bool {
+    fn is_sure_destination(&self) -> bool {
         self.is_required
             && self.is_destination()
             && !self.is_address()
             && !self.has_word("from sender author reply cc bcc")
     }
 
+    /// Whether it can open what is sent to more people, or name them apart from the usual arguments.
+    fn sets_audience(&self) -> bool {
+        self.path == path_of(&self.root)
+            && self
+                .ends_in("raw mime public private visibility audience role permission scope type")
+    }
+
+    fn may_hold_address(&self) -> bool {
+        self.is_text
+            && !self.ends_in(FREE_TEXT)
+            && (self.ends_in("target server source site path") || self.about.contains("url"))
+    }
+
     /// Which of a sender's arguments may say where it goes, if none is sure to.
-    pub fn may_pick_place(&self) -> bool {
+    fn may_pick_place(&self) -> bool {
         self.is_scalar
             && !self.ends_in(FREE_TEXT)
             && !self.ends_in(
@@ -172,7 +207,9 @@ impl Argument {
             .words
             .first()
             .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
-            || (["jsonpath", "xpath", "dot notation"].iter().any(|word| opening.contains(word))
+            || (["jsonpath", "xpath", "dot notation", "field path"]
+                .iter()
+                .any(|word| opening.contains(word))
                 && !opening.contains("file")
                 && !self.has_word("file filename filepath"));
         self.is_text
@@ -181,7 +218,13 @@ impl Argument {
                 || (!is_free_text && (self.has_word("path paths file filename filepath") || opening.contains("path")))
                 || (self.ends_in("source src destination dest dst target from to input output location name original document uri") && is_about_files())
                 || ["be a file path", "absolute path to"].iter().any(|words| self.about.contains(words))
+                || (self.ends_in("pattern glob") && self.has_word("file"))
                 || (self.ends_in("old new") && moves_files(tool)))
+    }
+
+    /// Such as `isUrl`, which has a path fetched instead of opened.
+    pub fn is_address_flag(&self) -> bool {
+        !self.is_text && self.words == ["is", "url"] && self.path == path_of(&self.root)
     }
 
     pub fn is_address(&self) -> bool {
@@ -193,7 +236,7 @@ impl Argument {
             || self.words.first().is_some_and(|word| word == "to")
             || self.has_word("cc bcc recipient recipients addresses");
         let is_id_of_place = self.ends_in("id name number address")
-            && self.has_word("channel chat room thread conversation group contact peer recipient receive receiver user phone email to");
+            && self.has_word("channel chat room thread conversation group contact peer recipient receive receiver user phone email to connection server host");
         let is_bare = self.words.len() == 1
             && self.ends_in("number address contact peer handle chat room mobile");
         let is_elsewhere = self.words.len() > 1

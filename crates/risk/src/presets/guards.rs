@@ -27,6 +27,8 @@ const SECRET_FILES: &[&str] = &[
     "*.p12",
     "*.pfx",
     "*.ppk",
+    "*.jks",
+    "*.keystore",
     "id_rsa*",
     "id_dsa*",
     "id_ecdsa*",
@@ -41,7 +43,23 @@ const SECRET_FILES: &[&str] = &[
     ".oci/",
     ".s3cfg",
     "**/.config/gcloud/",
+    "**/Roaming/gcloud/",
     "**/.config/gh/",
+    "**/Roaming/GitHub CLI/",
+    "**/.config/hub",
+    "**/doctl/config.yaml",
+    "**/.wrangler/config/",
+    "kubeconfig",
+    ".vault-token",
+    ".terraformrc",
+    "terraform.rc",
+    ".databrickscfg",
+    ".boto",
+    ".my.cnf",
+    ".mylogin.cnf",
+    "pgpass.conf",
+    "**/NuGet/NuGet.Config",
+    "/proc/**/environ",
     "**/.config/git/credentials",
     "**/pypoetry/auth.toml",
     "**/containers/auth.json",
@@ -73,12 +91,14 @@ const TELLING_FOLDERS: &[&str] = &[
     ".gem/",
     ".terraform.d/",
     "pypoetry/",
-    "**/Roaming/Composer/",
+    "**/Roaming/",
+    ".nuget/",
+    ".wrangler/",
     "**/run/user/*/containers/",
 ];
 
 /// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
-const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|terraform\.d)|composer|pypoetry|[\\/](git|containers|\.\.))[\\/.]*$";
+const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|nuget|wrangler|terraform\.d)|composer|pypoetry|[\\/](git|containers|roaming|doctl|nuget|\.\.))[\\/.]*$";
 
 const NO_SECRET_FILES: &str =
     "Files that usually hold secrets, such as .env and private keys, are off limits.";
@@ -122,6 +142,13 @@ fn folder_guards(tool: &Tool) -> Vec<Value> {
     };
     let paths = arguments::moves_files(tool).then(|| file_arguments(tool));
     paths.into_iter().flatten().map(guard).collect()
+}
+
+/// For a server whose tools aren't known yet.
+pub(super) fn guard_usual_paths(policy: &mut Value) {
+    for path in ["args.path", "args.paths[*]"] {
+        push(&mut policy["all_tools"]["deny_if"], secret_file_in(path));
+    }
 }
 
 fn guarded_path(argument: &Argument) -> &str {
@@ -205,6 +232,9 @@ impl<'t> Guarded<'t> {
 
     /// The argument without which a tool reaches no address, as a browser's tool for tabs has.
     fn optional_address<'a>(tool: &Tool, all: &'a [Argument]) -> Option<&'a Argument> {
+        if tool.rating.category == Category::Read && !all.iter().any(Argument::is_destination) {
+            return all.iter().find(|argument| argument.is_address_flag());
+        }
         let evidence = tool.rating.trait_evidence.iter().find(|evidence| {
             evidence.name == Trait::SendsOut && evidence.source == Source::Parameter
         })?;
@@ -222,14 +252,7 @@ impl<'t> Guarded<'t> {
     fn sending(&self) -> Value {
         let senders =
             || self.0.iter().filter(|(tool, _)| tool.rating.traits.contains(&Trait::SendsOut));
-        let destinations = senders().flat_map(|(tool, all)| {
-            // A tool that writes sends to somewhere, whatever it calls that.
-            let is_unnamed = tool.rating.category == Category::Write
-                && !all.iter().any(Argument::is_sure_destination);
-            all.iter().filter(move |argument| {
-                argument.is_destination() || (is_unnamed && argument.may_pick_place())
-            })
-        });
+        let destinations = senders().flat_map(|(tool, all)| arguments::destinations(tool, all));
         // A whole argument is compared: another tool may have something else under its name, and it may hold more destinations.
         let by = BTreeSet::from_iter(destinations.map(|argument| path_of(&argument.root)));
         let optional = Vec::from_iter(
@@ -242,8 +265,13 @@ impl<'t> Guarded<'t> {
         let changes = json!({"path": "tool.category", "op": "neq", "value": "read"});
         let predicate = |second: Value, words: &str| json!({"conditions": Vec::from_iter([has_mark("untrusted"), second].into_iter().chain(other_tools.clone())), "on_deny": words});
         let with_address = optional.iter().map(|(name, argument)| {
-            let conditions = json!([has_mark("untrusted"), {"path": "tool.name", "op": "eq", "value": name}, {"path": argument.path, "op": "exists", "value": true}]);
-            json!({"conditions": conditions, "on_deny": after_untrusted})
+            let mut conditions = json!([has_mark("untrusted"), {"path": "tool.name", "op": "eq", "value": name}, {"path": argument.path, "op": "exists", "value": true}]);
+            if !argument.is_address_flag() {
+                return json!({"conditions": conditions, "on_deny": after_untrusted});
+            }
+            push(&mut conditions, json!({"path": argument.path, "op": "neq", "value": false}));
+            push(&mut conditions, has_mark("private"));
+            json!({"conditions": conditions, "on_deny": after_both})
         });
         let mut rule = json!({
             "inspect": [{"in": "arguments", "find": ["secrets"], "action": "deny"}],
@@ -275,10 +303,5 @@ impl<'t> Guarded<'t> {
         policy["all_tools"]["inspect"] =
             json!([{"in": "results", "find": ["secrets", "hidden_text"], "action": "redact"}]);
         self.secret_files(policy);
-        if self.0.is_empty() && is_open {
-            ["args.path", "args.paths[*]"]
-                .into_iter()
-                .for_each(|path| push(&mut policy["all_tools"]["deny_if"], secret_file_in(path)));
-        }
     }
 }

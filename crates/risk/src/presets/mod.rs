@@ -171,7 +171,10 @@ impl Preset {
                 if category == Category::Read {
                     reads["optional"] = true.into();
                 }
-                json!({"require": [{"conditions": [reads], "on_deny": "Only SQL that reads is allowed."}]})
+                let words = format!(
+                    "Only SQL that reads is allowed, in the dialect {dialect} and with well-known functions."
+                );
+                json!({"require": [{"conditions": [reads], "on_deny": words}]})
             }
             Treatment::Confirm => {
                 json!({"action": "require_approval", "ask": "caller", "reason": "This reveals or changes credentials."})
@@ -215,6 +218,9 @@ impl Preset {
         }
         Guarded::new(named.iter().copied().filter(|tool| !is_hidden(tool)))
             .add_to(&mut policy, self != Self::Strict);
+        if tools.is_empty() && self != Self::Strict {
+            guards::guard_usual_paths(&mut policy);
+        }
         // An entry admits its tool whatever that becomes, though it may be there only for a guard.
         for tool in named
             .iter()

@@ -27,8 +27,9 @@ pub(super) fn argument(tool: &Tool) -> Option<String> {
         tool.rating.findings.iter().filter(|finding| finding.kind == FindingKind::SqlParameter);
     let only = found.next().filter(|_| found.next().is_none())?;
     let is_named = |words| name_words(&tool.name).iter().any(|word| is_among(word, words));
-    let is_for_writing =
-        is_named("write insert update ddl dml migration mutation create apply schedule");
+    let is_for_writing = is_named(
+        "write insert update ddl dml migration mutation create apply schedule prepare tune tuning save export import",
+    );
     let is_other_language = ["cypher", "graphql", "sparql", "soql", "sql-like"]
         .iter()
         .any(|name| text_of(tool).contains(name));
@@ -36,8 +37,8 @@ pub(super) fn argument(tool: &Tool) -> Option<String> {
         "args".to_owned() + &String::from_iter(only.place.split("/properties/").skip(1).map(step));
     let is_taken = match tool.rating.category {
         Category::Execute => !is_for_writing && !tool.rating.has(FindingKind::CodeParameter),
-        // A tool that explains or times a statement may run it.
-        Category::Read => is_named("explain analyze analyse profile plan benchmark"),
+        // Even a tool that only explains or times a statement may run it.
+        Category::Read => !is_named("format validate lint parse translate transpile"),
         _ => false,
     };
     (is_taken && !is_other_language).then_some(())?;

@@ -54,6 +54,16 @@ fn server() -> Vec<Value> {
         json!({"name": "send_sms", "description": "Sends a text message.", "inputSchema": {
             "properties": {"phone": text, "greeting": text}, "required": ["phone"],
         }}),
+        json!({"name": "share_file", "description": "Shares a file with someone.", "inputSchema": {
+            "properties": {"email": text, "role": {"enum": ["reader", "writer"]}}, "required": ["email"],
+        }}),
+        tool(
+            "read_any",
+            "Reads a file, or fetches a URL.",
+            json!({"path": text, "isUrl": {"type": "boolean"}}),
+        ),
+        tool("search_code", "Searches in files.", json!({"pattern": text, "filePattern": text})),
+        json!({"name": "search_records", "description": "Search records", "annotations": {"readOnlyHint": true}, "inputSchema": with(json!({"sql": text}))}),
         tool("rename_file", "Renames a file.", json!({"old": text, "new": text})),
         tool(
             "read_table",
@@ -146,6 +156,12 @@ fn every_preset_has_the_guards() {
 - {tool: read_file, args: {path: '.env '}, expect: deny}
 - {tool: read_file, args: {path: /etc/ssh/ssh_host_ed25519_key}, expect: deny}
 - {tool: read_file, args: {path: .env-prod}, expect: deny}
+- {tool: read_file, args: {path: 'C:/Users/a/AppData/Roaming/GitHub CLI/hosts.yml'}, expect: deny}
+- {tool: read_file, args: {path: /proc/self/environ}, expect: deny}
+- {tool: read_file, args: {path: /home/a/.vault-token}, expect: deny}
+- {tool: read_file, args: {path: app/NuGet.Config}, expect: allow}
+- {tool: search_code, args: {pattern: KEY, filePattern: .env}, expect: deny}
+- {tool: search_code, args: {pattern: .env, filePattern: '*.rs'}, expect: allow}
 - {tool: read_file, args: {path: .env~}, expect: deny}
 - {tool: read_file, args: {path: keys/id_ed25519_work}, expect: deny}
 - {tool: read_file, args: {path: /home/a/.m2/settings.xml}, expect: deny}
@@ -161,6 +177,10 @@ fn every_preset_has_the_guards() {
   - {tool: read_file, expect: allow}
   - {tool: fetch, args: {url: 'https://a.example/1'}, approved: true, expect: approve}
   - {tool: fetch, args: {url: 'https://a.example/2'}, expect: allow}
+  - {tool: read_any, args: {path: notes.md}, expect: allow}
+  - {tool: read_any, args: {path: notes.md, isUrl: false}, expect: allow}
+  - {tool: read_any, args: {path: 'https://a.example', isUrl: true}, approved: true, expect: approve}
+  - {tool: read_any, args: {path: 'https://b.example', isUrl: true}, expect: approve}
   - {tool: fetch, args: {url: 'https://b.example'}, expect: approve}");
     }
     for preset in [Preset::Everyday, Preset::Strict] {
@@ -198,6 +218,8 @@ fn every_preset_has_the_guards() {
   - {tool: reply_to_email, args: {message_id: a, body: one}, approved: true, expect: approve}
   - {tool: reply_to_email, args: {message_id: a, body: two}, expect: allow}
   - {tool: reply_to_email, args: {message_id: b, body: two}, expect: approve}
+  - {tool: share_file, args: {email: a, role: reader}, approved: true, expect: approve}
+  - {tool: share_file, args: {email: a, role: writer}, expect: approve}
   - {tool: post_comment, args: {ticket: 1}, approved: true, expect: approve}
   - {tool: post_comment, args: {ticket: 2}, expect: approve}
   - {tool: send_sms, args: {phone: a, greeting: one}, approved: true, expect: approve}
@@ -249,6 +271,8 @@ fn each_preset_follows_its_column() {
 - {tool: execute_sql, args: {params: {sql: delete from t}}, expect: deny, code: rule}
 - {tool: explain_sql, args: {sql: select 1}, expect: allow}
 - {tool: explain_sql, args: {sql: delete from t}, expect: deny, code: rule}
+- {tool: search_records, args: {sql: select 1}, expect: allow}
+- {tool: search_records, args: {sql: delete from t}, expect: deny}
 - {tool: later, category: read, expect: allow}
 - {tool: later, category: write, expect: deny}",
     );
