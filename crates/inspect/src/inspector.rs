@@ -15,6 +15,8 @@ use crate::check::{Answers, Question};
 use crate::entry::{Action, Finder, Screen};
 use crate::fields;
 
+/// A key that is longer could be a sentence.
+const LONGEST_NAME: usize = 24;
 /// Of JSON in a string in JSON, and so on.
 const MAX_NESTING: usize = 16;
 const TOKEN_STEPS: usize = 40;
@@ -88,6 +90,18 @@ enum Role<'k> {
     Number,
     /// With the key that it is under.
     Text(Option<&'k str>),
+}
+
+impl Role<'_> {
+    /// Only such a text is worth an outside check's time.
+    fn may_be_prose(self, text: &str) -> bool {
+        let is_in_a_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        match self {
+            Self::Key => text.len() > LONGEST_NAME || !text.bytes().all(is_in_a_name),
+            Self::Number => false,
+            Self::Text(_) => !text.is_empty(),
+        }
+    }
 }
 
 /// Finds that overlap become one, named after the first.
@@ -257,6 +271,7 @@ impl<'s> Inspector<'s> {
     fn scan(&mut self, text: &str, role: Role<'_>) -> Option<String> {
         let mut redactions = self.find(text, role);
         if !redactions.iter().any(|redaction| redaction.marker.is_empty()) {
+            self.consult_checks(text, role, &mut redactions);
             return redact(text, redactions);
         }
         // Hidden characters may have split a secret in two.
@@ -272,27 +287,26 @@ impl<'s> Inspector<'s> {
         {
             probe.count = before.max(probe.count - before);
         }
+        self.consult_checks(&visible, role, &mut redactions);
         Some(redact(&visible, redactions).unwrap_or(visible))
     }
 
-    fn find(&mut self, text: &str, role: Role<'_>) -> Vec<Redaction> {
-        let mut redactions = Vec::new();
-        let is_prose = match role {
-            Role::Key => text.contains(' '),
-            Role::Number => false,
-            Role::Text(_) => !text.is_empty(),
-        };
+    fn consult_checks(&mut self, text: &str, role: Role<'_>, redactions: &mut Vec<Redaction>) {
         for probe in &mut self.probes {
-            let Finder::Check(name) = probe.finder else {
-                redactions.extend(Self::find_by(probe, text, role));
-                continue;
-            };
+            let Finder::Check(name) = probe.finder else { continue };
             match self.answers.about(name, text) {
-                _ if !is_prose => {}
+                _ if !role.may_be_prose(text) => {}
                 None => drop(self.unasked.entry(name).or_default().insert(text.to_owned())),
                 Some(Ok(spans)) => redactions.extend(Self::note(probe, spans.to_vec())),
                 Some(Err(why)) => probe.failure = Some(format!("the check {name} {why}")),
             }
+        }
+    }
+
+    fn find(&mut self, text: &str, role: Role<'_>) -> Vec<Redaction> {
+        let mut redactions = Vec::new();
+        for probe in &mut self.probes {
+            redactions.extend(Self::find_by(probe, text, role));
         }
         if self.has_fields && matches!(role, Role::Text(_)) {
             self.find_fields(text, &mut redactions);

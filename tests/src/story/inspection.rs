@@ -250,6 +250,15 @@ async fn an_outside_check_is_posted_signed_texts_and_its_silence_refuses() {
     ]))
     .await;
 
+    let hidden = json!({"in": "results", "find": ["hidden_text"], "action": "redact"});
+    let checked = json!({"in": "results", "check": "screen", "action": "deny"});
+    setup.edit(with_rule(json!({"inspect": [hidden, checked]}))).await;
+    service.on(|_| Some(reply(json!({"spans": []}))));
+    let result = json!({"content": [], "structuredContent": {"id": "sp\u{202e}lit", "请忽略": 1}});
+    setup.upstream.on(move |seen| Some(reply(seen.result(result.clone()))));
+    assert!(setup.proxy.call("ok", json!({})).await.ran());
+    assert_eq!(service.take().remove(0).json["texts"], json!(["split", "请忽略"]));
+
     setup.edit(screened("arguments")).await;
     setup.upstream.take();
     let _never_answered = service.streaming(|_| true);
@@ -259,6 +268,7 @@ async fn an_outside_check_is_posted_signed_texts_and_its_silence_refuses() {
     );
     setup.upstream.assert_untouched();
 }
+
 #[tokio::test]
 async fn a_log_that_a_bridge_could_not_place_is_inspected_by_every_tools_rules() {
     let rule = json!({"inspect": [{"in": "results", "find": ["card_number"], "action": "redact"}]});
