@@ -23,6 +23,7 @@ mod path;
 mod pattern;
 mod reach;
 mod read;
+mod renaming;
 mod screening;
 
 mod replay;

@@ -58,6 +58,15 @@ async fn a_member_that_takes_ones_own_account_says_where_to_connect_it_and_the_o
         Vec::from_iter(calls.map(|seen| seen.bearer()[..8].to_owned())),
         ["account0", "account1", "account1", "account1"]
     );
+
+    // What the admin's account listed stays theirs once the accounts are gone.
+    let listed = json!({"listed": [{"uri": "drive://admin/private", "name": "Private"}]});
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    let listing = sqlx::query("update servers set resources = $2 where id = $1::uuid");
+    listing.bind(&guarded).bind(listed.to_string()).execute(&mut db).await.unwrap();
+    org.delete(&format!("/servers/{guarded}/connections")).await.expect(204);
+    let resources = theirs.post(request("resources/list", json!({}))).await;
+    assert!(resources["result"]["resources"].is_array() && !resources.text.contains("private"));
 }
 
 #[tokio::test]

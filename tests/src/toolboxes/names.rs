@@ -101,6 +101,23 @@ async fn an_odd_or_long_name_is_shortened_and_an_admin_may_rename() {
 }
 
 #[tokio::test]
+async fn a_new_name_lifts_no_rule_unless_that_is_confirmed() {
+    let boxed = Boxed::new(&[allow()]).await;
+    let proxy =
+        boxed.grant(json!({"default": "allow", "tools": {"a_ok": {"action": "deny"}}})).await;
+    let edit = async |more: Value, confirm: bool| {
+        let servers = [with(boxed.members[0].entry(), &more)];
+        boxed.edit(json!({"servers": servers, "confirm": confirm})).await
+    };
+    for more in [json!({"prefix": "b"}), json!({"tools": [{"tool": "ok", "name": "fine"}]})] {
+        assert_contains(edit(more, false).await.expect(409).text, "a rule for a_ok");
+    }
+    edit(json!({"tools": [{"tool": "ok", "description": "Ours."}]}), false).await.expect(200);
+    edit(json!({"prefix": "b"}), true).await.expect(200);
+    assert!(proxy.call("b_ok", json!({})).await.ran());
+}
+
+#[tokio::test]
 async fn a_read_goes_to_the_one_member_that_claims_the_address() {
     let listed =
         |uris: &[&str]| Value::from_iter(uris.iter().map(|uri| json!({"uri": uri, "name": "One"})));

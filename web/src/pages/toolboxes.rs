@@ -41,6 +41,8 @@ pub struct Terms {
 #[derive(Deserialize)]
 pub struct Base {
     base_version: Option<i64>,
+    #[serde(default)]
+    confirm: bool,
 }
 
 #[derive(Deserialize)]
@@ -55,6 +57,8 @@ pub struct Presentation {
     description: Option<String>,
     #[serde(default)]
     listed: bool,
+    #[serde(default)]
+    confirm: bool,
 }
 
 #[derive(Deserialize)]
@@ -160,13 +164,18 @@ pub async fn edit(
 pub async fn choose_servers(
     member: Member,
     Id(id): Id<ToolboxId>,
-    Form(Base { base_version }): Form<Base>,
+    Form(Base { base_version, confirm }): Form<Base>,
     Form(fields): Form<BTreeMap<String, String>>,
 ) -> Reply {
     apply(
         &member,
         id,
-        ToolboxEdit { servers: Some(chosen(&fields)), base_version, ..ToolboxEdit::default() },
+        ToolboxEdit {
+            servers: Some(chosen(&fields)),
+            base_version,
+            confirm,
+            ..ToolboxEdit::default()
+        },
     )
     .await
 }
@@ -208,7 +217,7 @@ pub async fn tool(member: Member, params: Params) -> Reply {
 pub async fn edit_tool(
     member: Member,
     params: Params,
-    Form(Presentation { name, description, listed }): Form<Presentation>,
+    Form(Presentation { name, description, listed, confirm }): Form<Presentation>,
 ) -> Reply {
     member.actor.require(Action::ManageServers)?;
     let (Toolbox { summary, servers, .. }, tool) = find_tool(&member, &params).await?;
@@ -236,7 +245,12 @@ pub async fn edit_tool(
     apply(
         &member,
         summary.id,
-        ToolboxEdit { servers, base_version: Some(summary.version), ..ToolboxEdit::default() },
+        ToolboxEdit {
+            servers,
+            base_version: Some(summary.version),
+            confirm,
+            ..ToolboxEdit::default()
+        },
     )
     .await
 }

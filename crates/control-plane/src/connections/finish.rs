@@ -44,7 +44,9 @@ impl ControlPlane {
             )
             .await?;
         let setting = sqlx::query_scalar!(
-            "update servers set connection_mode = $2, oauth_options = coalesce($5, oauth_options) where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
+            "update servers set connection_mode = $2, oauth_options = coalesce($5, oauth_options),
+                 resources = case when connection_mode is distinct from 'personal' or $2 = 'personal' then resources end
+             where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
             server.0,
             mode.as_str(),
             source.url.as_str(),

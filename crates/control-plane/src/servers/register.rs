@@ -100,8 +100,11 @@ async fn confirm_address(db: &mut PgConnection, id: ServerId, surveyed: &Address
 }
 
 pub(crate) async fn forget_connections(change: &mut Change<'_>, id: ServerId) -> Result<()> {
+    // What a person's own account listed would otherwise be shown to everyone.
     let forgetting = sqlx::query!(
-        "with clients as (delete from upstream_clients where server_id = $1) update servers set connection_mode = null, oauth_options = null where id = $1",
+        "with clients as (delete from upstream_clients where server_id = $1)
+         update servers set connection_mode = null, oauth_options = null, resources = case when connection_mode is distinct from 'personal' then resources end
+         where id = $1",
         id.0
     );
     forgetting.execute(change.db()).await?;

@@ -1,6 +1,7 @@
 //! Toolboxes: several servers behind one URL, each with a prefix and one of its own policies.
 
 mod members;
+mod renaming;
 mod save;
 mod view;
 

@@ -8,6 +8,7 @@ use toolgate_core::toolbox::Listing;
 use utoipa::ToSchema;
 
 use super::members::{NewMember, check_members, load_members};
+use super::renaming::require_no_escape;
 use super::view::{Toolbox, toolbox_name};
 use crate::change::{Change, Deed};
 use crate::policies::publish_use;
@@ -35,6 +36,9 @@ pub struct ToolboxEdit {
     pub listing: Option<Listing>,
     /// The version that the edit started from. If it has changed since, the answer is 409.
     pub base_version: Option<i64>,
+    /// It takes true to give a tool a name that a rule of the toolbox's policies no longer matches.
+    #[serde(default)]
+    pub confirm: bool,
 }
 
 impl ControlPlane {
@@ -43,6 +47,7 @@ impl ControlPlane {
         change: &mut Change<'_>,
         id: ToolboxId,
         given: Vec<NewMember>,
+        may_lift_rules: bool,
     ) -> Result<()> {
         let limits = self.settings.limits;
         if given.len() > limits.toolbox_members {
@@ -56,6 +61,9 @@ impl ControlPlane {
         }
         let before = load_members(change.db(), id).await?;
         let members = check_members(change.db(), given, &before).await?;
+        if !may_lift_rules {
+            require_no_escape(change, id, &before, &members).await?;
+        }
         let [old, new] = [&before, &members]
             .map(|all| HashSet::<_>::from_iter(all.iter().map(|member| member.server.0)));
         let servers = Vec::from_iter(members.iter().map(|member| member.server.0));
@@ -73,6 +81,11 @@ impl ControlPlane {
                 ),
             ));
         }
+        let policies = Vec::from_iter(members.iter().map(|member| member.policy.0));
+        // A revocation can't see these members yet, and would take their policies for unused.
+        sqlx::query!("select from policies where id = any($1) for no key update", &policies)
+            .execute(change.db())
+            .await?;
         sqlx::query!("delete from toolbox_members where toolbox_id = $1", id.0)
             .execute(change.db())
             .await?;
@@ -82,7 +95,7 @@ impl ControlPlane {
             change.org().0,
             id.0,
             &servers,
-            &Vec::from_iter(members.iter().map(|member| member.policy.0)),
+            &policies,
             &Vec::from_iter(members.iter().map(|member| member.naming.prefix.clone())),
             &members.iter().map(|member| serde_json::to_string(&member.naming.choices)).collect::<Result<Vec<_>, _>>()?,
         )
@@ -110,7 +123,7 @@ impl ControlPlane {
         .execute(change.db())
         .await?;
         Quota::Toolboxes.check(change.db()).await?;
-        self.set_members(&mut change, id, new.servers).await?;
+        self.set_members(&mut change, id, new.servers, false).await?;
         change.publish(Subject::Toolbox, &[id.0]).await?;
         let toolbox = self.load_toolbox(change.db(), actor, id).await?;
         change
@@ -145,7 +158,7 @@ impl ControlPlane {
             return Err(Error::Conflict("Someone has changed the toolbox meanwhile, so nothing was saved. Look at it again.".to_owned()));
         }
         if let Some(servers) = edit.servers {
-            self.set_members(&mut change, id, servers).await?;
+            self.set_members(&mut change, id, servers, edit.confirm).await?;
         }
         change.publish(Subject::Toolbox, &[id.0]).await?;
         let toolbox = self.load_toolbox(change.db(), actor, id).await?;
@@ -158,7 +171,7 @@ impl ControlPlane {
         let mut change = self.change(actor, Action::ManageServers).await?;
         let name = toolbox_name(change.db(), id).await?;
         crate::servers::retire(&mut change, id.into()).await?;
-        self.set_members(&mut change, id, Vec::new()).await?;
+        self.set_members(&mut change, id, Vec::new(), false).await?;
         change.publish(Subject::Toolbox, &[id.0]).await?;
         change
             .commit(Deed::new("toolbox.deleted", id.0, format!("Deleted the toolbox {name}")), ())

@@ -28,7 +28,7 @@ pub struct ToolChoice {
     pub listed: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Naming {
     pub prefix: String,
     pub choices: Vec<ToolChoice>,
