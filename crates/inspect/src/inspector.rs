@@ -77,6 +77,7 @@ pub struct Inspector<'s> {
     answers: &'s Answers,
     probes: Vec<Probe<'s>>,
     has_fields: bool,
+    is_masking: bool,
     unasked: BTreeMap<&'s str, BTreeSet<String>>,
     nesting: usize,
     is_unreadable: bool,
@@ -141,6 +142,7 @@ impl<'s> Inspector<'s> {
             screens,
             answers,
             has_fields: probes.iter().any(|probe| matches!(probe.finder, Finder::Field(_))),
+            is_masking: false,
             probes,
             unasked: BTreeMap::new(),
             nesting: 0,
@@ -152,6 +154,7 @@ impl<'s> Inspector<'s> {
     /// Redacts whatever is found, whatever the action, for a copy that is kept in a log.
     pub fn masking(mut self) -> Self {
         self.probes.iter_mut().for_each(|probe| probe.redacts = true);
+        self.is_masking = true;
         self
     }
 
@@ -274,8 +277,13 @@ impl<'s> Inspector<'s> {
             self.consult_checks(text, role, &mut redactions);
             return redact(text, redactions);
         }
-        // Hidden characters may have split a secret in two.
         self.has_removed_text = true;
+        let check = self.probes.iter().find(|probe| matches!(probe.finder, Finder::Check(_)));
+        // It was asked about another form of this text, so its spans can't be placed.
+        if let Some(check) = check.filter(|_| self.is_masking) {
+            return Some(check.finder.marker());
+        }
+        // Hidden characters may have split a secret in two.
         let visible = redact(text, std::mem::take(&mut redactions))?;
         let counts = Vec::from_iter(self.probes.iter().map(|probe| probe.count));
         for probe in &mut self.probes {

@@ -27,8 +27,6 @@ word_enum! {
 pub(crate) struct Remember {
     pub seconds: u32,
     pub by: Vec<Path>,
-    /// If given, no other tool's approval is remembered.
-    pub tools: Option<Vec<String>>,
 }
 
 /// The later calls that an approval also covers.
@@ -80,12 +78,9 @@ impl Demands {
 }
 
 impl Cover {
-    /// `None` if the rule remembers nothing for this tool, or a value can be read in two ways.
+    /// `None` if a value can be read in two ways.
     fn of(rule: &Rule, inputs: &Inputs<'_>) -> Option<Self> {
-        let Remember { seconds, by, tools } = rule.remember.as_ref()?;
-        if tools.as_ref().is_some_and(|names| names.iter().all(|name| name != inputs.tool)) {
-            return None;
-        }
+        let Remember { seconds, by } = rule.remember.as_ref()?;
         let mut cover =
             Self { seconds: *seconds, basis: quote(&rule.origin.pointer), sameness: Vec::new() };
         let mut is_clear = true;

@@ -145,18 +145,9 @@ pub(crate) fn rule(rules: &[&Rule]) -> Literal {
 
 fn remember(all: &[&Remember]) -> Option<Literal> {
     let shortest = all.iter().map(|remember| remember.seconds).min()?;
-    let shared =
-        all.iter().filter_map(|remember| remember.tools.clone()).reduce(|mut one, other| {
-            one.retain(|name| other.contains(name));
-            one
-        });
     Some(object([
         ("for", length(shortest)),
         ("by", words(all.iter().flat_map(|remember| &remember.by))),
-        (
-            "tools",
-            shared.map(|names| Literal::List(names.into_iter().map(Literal::Text).collect())),
-        ),
     ]))
 }
 

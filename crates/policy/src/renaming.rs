@@ -1,7 +1,11 @@
 //! What a tool would escape under another name.
 
+use std::cell::RefCell;
+
 use crate::canonical;
+use crate::condition::{Condition, Use};
 use crate::document::{Policy, Rule, Stance};
+use crate::inputs::{Call, Inputs, Situation};
 use crate::literal::Literal;
 use crate::operand::{Fact, Operand};
 
@@ -17,21 +21,33 @@ impl Policy {
     /// Whether something that is written for the old name has nothing in its place for the new one.
     pub fn is_escaped_by_renaming(&self, old: &str, new: &str) -> bool {
         let is_hidden = |name| !self.hide_index.matching(name).is_empty();
-        let is_in_a_condition = |name| {
-            self.rules().flat_map(Rule::conditions).any(|condition| {
-                condition.operand == Operand::Fact(Fact::ToolName)
-                    && mentions(&condition.value, name)
-            })
+        let tells_apart = |condition: &Condition| {
+            let [of_old, of_new] = [old, new].map(|name| {
+                let inputs = Inputs {
+                    call: Call::empty(name, None),
+                    situation: Situation::default(),
+                    zone: &self.zone,
+                    shadow: None,
+                    fixed: &[],
+                    marks_read: &RefCell::default(),
+                };
+                condition.evaluate(&inputs, Use::Match)
+            });
+            of_old != of_new && !mentions(&condition.value, new)
         };
-        let [before, after] = [old, new].map(|name| self.tool_index.matching(name));
-        let only_allows =
-            |place: usize| canonical::rule(&[&self.tools[place].1]) == Literal::Map(Vec::new());
-        let loses_a_rule = after.iter().all(|place| before.contains(place))
-            && before.iter().any(|place| !after.contains(place) && !only_allows(*place));
+        let mut on_names = self
+            .rules()
+            .flat_map(Rule::conditions)
+            .filter(|condition| condition.operand == Operand::Fact(Fact::ToolName));
+        let [before, after] = [old, new].map(|name| {
+            let places = self.tool_index.matching(name).into_iter();
+            Vec::from_iter(places.map(|place| canonical::rule(&[&self.tools[place].1])))
+        });
+        let only_allows = Literal::Map(Vec::new());
+        let loses_a_rule = before.iter().any(|rule| *rule != only_allows && !after.contains(rule));
         let may_run = !is_hidden(new)
             && (self.default == Stance::Allow || !self.categories.is_empty() || !after.is_empty());
-        may_run
-            && (is_hidden(old) || loses_a_rule || is_in_a_condition(old) && !is_in_a_condition(new))
+        may_run && (is_hidden(old) || loses_a_rule || on_names.any(tells_apart))
     }
 }
 
@@ -40,6 +56,11 @@ fn a_new_name_escapes_only_what_held_the_old_one() {
     for (policy, escapes) in [
         ("default: allow\ntools: {old: {action: deny}}", true),
         ("default: allow\ntools: {'o*': {action: require_approval}}", true),
+        ("default: allow\ntools: {old: {action: deny}, 'n*': {}}", true),
+        (
+            "default: allow\nall_tools: {deny_if: [{conditions: [{path: tool.name, op: regex, value: ^o}]}]}",
+            true,
+        ),
         ("default: allow\nhide: [old]", true),
         (
             "default: allow\nall_tools: {deny_if: [{conditions: [{path: tool.name, op: in, value: [old]}]}]}",

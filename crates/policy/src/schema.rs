@@ -105,7 +105,6 @@ fn definitions() -> Value {
             "remember": object(&["for"], json!({
                 "for": reference("window"),
                 "by": list_of("path", "An approval also covers later calls with the same values here."),
-                "tools": list_of("name", "Only these tools' approvals are remembered. Whole names, not patterns."),
             })),
             "set": {"type": ["object", "null"], "description": "Arguments that are fixed, whatever the caller sends."},
             "marks": list_of("mark", "Set on the caller when the call is admitted."),

@@ -82,9 +82,7 @@ function fixings(form, rule) {
 function remembering(form, { remember }) {
   const setBy = (typed) => form.changed((remember.by = commaSeparated(typed).map(withArgs)));
   const by = input("Arguments that must be the same", (remember.by ?? []).map(withoutArgs).join(", "), setBy, "Any arguments");
-  const setTools = (typed) => form.changed(typed.trim() ? (remember.tools = commaSeparated(typed)) : delete remember.tools);
-  const tools = input("Tools whose approvals are remembered", [remember.tools ?? []].flat().join(", "), setTools, "Any tool");
-  return ["Remember an approval for", text(form, remember, "for", "How long it is remembered", "1h"), "for calls with the same", by, "of", tools];
+  return ["Remember an approval for", text(form, remember, "for", "How long it is remembered", "1h"), "for calls with the same", by];
 }
 
 /** A key that is one line, with a button that takes it away. */

@@ -194,30 +194,33 @@ async fn last_before(
     db: &mut PgConnection,
     log: Log,
     since: DateTime,
+    dropped: ChainEnd,
     last: i64,
-) -> Result<Option<ChainEnd>> {
+) -> Result<ChainEnd> {
     let finding = sqlx::query!(
         r#"with records as not materialized (
                select seq, hash, at from calls where $1 union all select seq, hash, at from every_outcome() where $1
                union all select seq, hash, at from activity where not $1
            )
-           select seq as "seq!", hash as "hash!", wanted as "wanted!"
-           from records, least($3, (select min(seq) - 1 from records where at >= $2)) wanted
-           where seq <= wanted and hash is not null order by seq desc limit 1"#,
+           select seq as "seq?", hash as "hash?", wanted as "wanted!"
+           from least($3, (select min(seq) - 1 from records where at >= $2)) wanted left join lateral (
+               select * from records where seq > $4 and seq <= wanted and hash is not null order by seq desc limit 1
+           ) hashed on true"#,
         log == Log::Calls,
         since,
         last,
+        dropped.seq,
     );
-    let Some(hashed) = finding.fetch_optional(&mut *db).await? else { return Ok(None) };
-    let mut end = ChainEnd { seq: hashed.seq, hash: hashed.hash };
-    if end.seq == hashed.wanted {
-        return Ok(Some(end));
+    let found = finding.fetch_one(&mut *db).await?;
+    let mut end = found.seq.zip(found.hash).map_or(dropped, |(seq, hash)| ChainEnd { seq, hash });
+    if end.seq >= found.wanted || log == Log::Activity {
+        return Ok(end);
     }
     let listing = sqlx::query!(
         r#"select id as "id!", at as "at!", outcome as "outcome!", status, duration_us as "duration_us!"
            from every_outcome() where seq > $1 and seq <= $2 order by seq"#,
-        hashed.seq,
-        hashed.wanted,
+        end.seq,
+        found.wanted,
     );
     for row in listing.fetch_all(db).await? {
         end.append(&OutcomeEntry {
@@ -230,7 +233,7 @@ async fn last_before(
             finds: None,
         });
     }
-    Ok(Some(end))
+    Ok(end)
 }
 
 impl ControlPlane {
@@ -253,13 +256,11 @@ impl ControlPlane {
         .await?;
         let witness = Witness::read(&mut db, &self.settings.audit_keys).await?;
         let head = Head::new(&witness, actor.org, log, row.seq, row.hash, row.seal.as_deref())?;
-        let asked = match since {
-            Some(since) => last_before(&mut db, log, since, head.end.seq).await?,
-            None => None,
+        let dropped = ChainEnd { seq: row.dropped_seq, hash: row.dropped_hash };
+        let ChainEnd { seq: after_seq, hash: after_hash } = match since {
+            Some(since) => last_before(&mut db, log, since, dropped, head.end.seq).await?,
+            None => dropped,
         };
-        let (after_seq, after_hash) = asked
-            .filter(|end| end.seq > row.dropped_seq)
-            .map_or((row.dropped_seq, row.dropped_hash), |end| (end.seq, end.hash));
         let checkpoint = Checkpoint {
             log,
             organization_id: actor.org,

@@ -20,7 +20,7 @@ use crate::change::Deed;
 use crate::grants::Grant;
 use crate::notices::Notice;
 
-use crate::servers::{Health, NewServer, parse_url};
+use crate::servers::{Health, NewServer, ServerEdit, parse_url};
 use crate::{Action, Actor, ControlPlane, Error, Page, PageRequest, Result, input};
 
 const OPEN_FOR_A_PERSON: i64 = 30;
@@ -242,12 +242,21 @@ impl ControlPlane {
             .await?;
         drop(db);
         let server = match known {
-            Some(_) if terms.headers.as_ref().is_some_and(|headers| !headers.is_empty()) => {
-                let advice =
-                    "The server is registered already, so set its headers on the server itself.";
-                return Err(Error::invalid("headers", advice));
+            Some(id) => {
+                let server = self.server(actor, id).await?.summary;
+                match terms.headers.take().filter(|headers| !headers.is_empty()) {
+                    None => server,
+                    // An earlier try has left it unlisted.
+                    headers if server.tool_count == 0 => {
+                        let edit = ServerEdit { headers, ..ServerEdit::default() };
+                        self.edit_server(actor, id, edit).await?.value.summary
+                    }
+                    Some(_) => {
+                        let advice = "The server is in use already, so set its headers on the server itself.";
+                        return Err(Error::invalid("headers", advice));
+                    }
+                }
             }
-            Some(id) => self.server(actor, id).await?.summary,
             None => {
                 let new = NewServer {
                     name: request.name.clone(),

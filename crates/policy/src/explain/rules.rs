@@ -92,18 +92,13 @@ fn inspection_sentence(Inspection { side, entry, .. }: &Inspection) -> String {
 
 impl Rule {
     fn approval_terms(&self) -> impl Iterator<Item = String> {
-        let remembered = |Remember { seconds, by, tools }: &Remember| {
-            let whose = match tools.as_deref() {
-                None => String::new(),
-                Some([]) => return "No approval is remembered.".to_owned(),
-                Some(tools) => format!(" of {}", names(tools, "or")),
-            };
+        let remembered = |Remember { seconds, by }: &Remember| {
             let alike = if by.is_empty() {
                 String::new()
             } else {
                 format!(" with the same {}", listed(by.iter().map(argument), "and"))
             };
-            format!("An approval{whose} also covers later calls{alike}, for {}.", length(*seconds))
+            format!("An approval also covers later calls{alike}, for {}.", length(*seconds))
         };
         let asks_caller =
             self.ask == Some(Ask::Caller) && !self.two_person && self.approvers.is_none();

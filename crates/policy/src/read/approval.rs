@@ -32,11 +32,10 @@ impl Reader {
             );
             return self.fail(error.fix("write {\"for\": \"1h\", \"by\": [\"args.url\"]}; with no `by`, an approval covers every call of the tool"));
         }
-        let fields = self.fields(place, &["for", "by", "tools"])?;
+        let fields = self.fields(place, &["for", "by"])?;
         let seconds =
             self.required(&fields, "for", "\"1h\"").and_then(|place| self.duration(place));
         let by = self.one_or_more(fields.get("by"), Self::path);
-        let tools = fields.get("tools").map(|place| self.one_or_more(Some(place), Self::text));
-        Some(Remember { seconds: seconds?, by, tools })
+        Some(Remember { seconds: seconds?, by })
     }
 }
