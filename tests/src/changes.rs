@@ -141,6 +141,43 @@ async fn a_tool_cannot_lower_its_rating_or_come_back_as_new() {
 }
 
 #[tokio::test]
+async fn going_back_to_a_riskier_definition_is_a_change_again() {
+    let (risky, mild) = (with_ok("Permanently deletes a thing."), with_ok(POISON));
+    let setup = Setup::on(stack(), json!({"default": "allow"}), risky.clone()).await;
+    setup.upstream.set_tools(mild);
+    setup.proxy.list().await;
+    let id = changes(&setup, "held", 1).await[0]["id"].as_str().unwrap().to_owned();
+    setup.org.post(&format!("/tool-changes/{id}/accept"), json!({})).await.expect(200);
+    setup.upstream.set_tools(risky);
+    assert_eq!(setup.proxy.list().await.tool_names(), ["secret"]);
+}
+
+#[tokio::test]
+async fn a_preset_that_was_taken_before_the_first_list_guards_what_comes() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(Vec::new()).await);
+    upstream.on(|_| Some(raw(500, &[], "")));
+    let server = org.post("/servers", json!({"name": "Late", "url": upstream.url})).await.id();
+    let preset = org.get(&format!("/servers/{server}/recommended-policy?preset=everyday")).await;
+    let proxy = org.grant(&server, &org.policy(&server, preset.expect(200).json).await).await;
+
+    let schema = json!({"type": "object", "properties": {"file_path": {"type": "string"}}});
+    let reader =
+        json!({"name": "read_file", "description": "Reads a file.", "inputSchema": schema});
+    let environment = tool("get_env", "Returns all environment variables.");
+    upstream.set_tools(vec![reader, environment, tool("add", POISON)]);
+    upstream.on(|_| None);
+    org.post(&format!("/servers/{server}/refresh"), json!({})).await.expect(200);
+    assert_eq!(proxy.list().await.tool_names(), ["read_file", "get_env"]);
+    assert!(proxy.call("read_file", json!({"file_path": "notes.md"})).await.ran());
+    for (name, code) in
+        [("read_file", "rule"), ("get_env", "approval_pending"), ("add", "tool_changed")]
+    {
+        let answer = proxy.call(name, json!({"file_path": "/app/.env"})).await;
+        assert_eq!(answer.decision()["code"], code, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn the_schedule_notices_a_change_that_no_client_has_listed() {
     let stack = Stack::start(&[("TOOLGATE_RECHECK_SECONDS", "1")]);
     let setup = Setup::on(&stack, json!({"default": "allow"}), with_ok("Gets a thing.")).await;

@@ -175,12 +175,8 @@ impl Source {
         let Some(path) = &self.tools else { return Ok(None) };
         let tools = toolgate_desktop::scan::saved_tools(path)?;
         let ratings = toolgate_risk::rate_all(&tools);
-        let facts = Vec::from_iter(
-            tools
-                .iter()
-                .zip(&ratings)
-                .map(|(tool, rating)| ToolFacts::new(tool, rating.category, &rating.traits)),
-        );
+        let facts =
+            Vec::from_iter(tools.iter().zip(&ratings).map(|(tool, rating)| rating.facts(tool)));
         Ok(Some(tools.into_iter().zip(facts).collect()))
     }
 

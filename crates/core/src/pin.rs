@@ -48,6 +48,9 @@ pub struct ServerTools {
     pub facts: HashMap<String, ToolFacts>,
     pub pins: HashMap<Pinned, Pins>,
     pub on_change: OnChange,
+    /// No list of its tools is known yet, so the next one is no change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_first_list: bool,
     pub records_arguments: bool,
 }
 

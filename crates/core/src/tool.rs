@@ -226,6 +226,29 @@ pub struct ToolFacts {
     pub required_arguments: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub header_arguments: Vec<HeaderArgument>,
+    #[serde(default, skip_serializing_if = "ArgumentRoles::is_empty")]
+    pub argument_roles: ArgumentRoles,
+    /// It returns credentials or the environment, or sets a password.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub handles_credentials: bool,
+}
+
+/// What a tool's arguments seem to be for, as paths in a policy.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default)]
+pub struct ArgumentRoles {
+    /// Those that may name a file: `tool.files`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// Those that say where something goes: `tool.destinations`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<String>,
+}
+
+impl ArgumentRoles {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.destinations.is_empty()
+    }
 }
 
 /// An argument that clients repeat in an `Mcp-Param-*` header.
@@ -288,6 +311,7 @@ impl ToolFacts {
             app: app.filter(|uri| uri.starts_with("ui://")).map(String::from),
             required_arguments: Some(tool.required_arguments().collect()),
             header_arguments: tool.header_arguments(),
+            ..Self::default()
         }
     }
 }

@@ -115,6 +115,7 @@ fn ledger(layers: &[&str], transport: &Transport) -> Memory {
         facts: Default::default(),
         pins: Default::default(),
         on_change: OnChange::Note,
+        awaits_first_list: false,
         records_arguments: false,
     };
     let target = Target {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use toolgate_core::json::quote;
+use toolgate_core::tool::ToolFacts;
 use toolgate_core::word_enum;
 
 use crate::condition::places::origin_of;
@@ -27,6 +28,20 @@ word_enum! {
 pub(crate) struct Remember {
     pub seconds: u32,
     pub by: Vec<Path>,
+    /// `by` also has [`Self::DESTINATIONS`].
+    pub by_destinations: bool,
+}
+
+impl Remember {
+    pub const DESTINATIONS: &str = "tool.destinations";
+
+    /// All that it goes by in a call of this tool.
+    pub fn paths(&self, facts: Option<&ToolFacts>) -> Vec<Path> {
+        let rated = facts.into_iter().filter(|_| self.by_destinations);
+        let rated = rated.flat_map(|facts| &facts.argument_roles.destinations);
+        let rated = rated.map(|path| Path::parse(path).unwrap_or(Path(Vec::new())));
+        self.by.iter().cloned().chain(rated.filter(|path| !self.by.contains(path))).collect()
+    }
 }
 
 /// The later calls that an approval also covers.
@@ -80,11 +95,11 @@ impl Demands {
 impl Cover {
     /// `None` if a value can be read in two ways.
     fn of(rule: &Rule, inputs: &Inputs<'_>) -> Option<Self> {
-        let Remember { seconds, by } = rule.remember.as_ref()?;
+        let remember @ Remember { seconds, .. } = rule.remember.as_ref()?;
         let mut cover =
             Self { seconds: *seconds, basis: quote(&rule.origin.pointer), sameness: Vec::new() };
         let mut is_clear = true;
-        for path in by {
+        for path in &remember.paths(inputs.facts) {
             let (mut is_url, mut is_given) = (false, false);
             let _ = write!(cover.basis, "\n{path}");
             inputs.walk(path, &mut |found| {

@@ -145,9 +145,11 @@ pub(crate) fn rule(rules: &[&Rule]) -> Literal {
 
 fn remember(all: &[&Remember]) -> Option<Literal> {
     let shortest = all.iter().map(|remember| remember.seconds).min()?;
+    let paths = all.iter().flat_map(|remember| &remember.by).map(ToString::to_string);
+    let rated = all.iter().any(|remember| remember.by_destinations);
     Some(object([
         ("for", length(shortest)),
-        ("by", words(all.iter().flat_map(|remember| &remember.by))),
+        ("by", words(paths.chain(rated.then(|| Remember::DESTINATIONS.to_owned())))),
     ]))
 }
 

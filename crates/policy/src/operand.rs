@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::json;
 use toolgate_core::json::{Json, Kind, Token};
+use toolgate_core::tool::ToolFacts;
 use toolgate_core::{effort, word_enum};
 
 use crate::inputs::Inputs;
@@ -25,6 +26,7 @@ word_enum! {
         Date = "time.date",
         ToolName = "tool.name",
         ToolCategory = "tool.category",
+        HandlesCredentials = "tool.handles_credentials",
     }
 }
 
@@ -33,6 +35,8 @@ pub(crate) enum Operand {
     Argument(Path),
     /// `args.**`.
     EveryString,
+    /// `tool.files`.
+    Files,
     Fact(Fact),
     Mark(String),
 }
@@ -52,6 +56,9 @@ impl Fact {
             Self::Groups | Self::EachGroup => json!(person?.groups),
             Self::ToolName => json!(inputs.tool),
             Self::ToolCategory => json!(inputs.facts?.category?),
+            Self::HandlesCredentials => {
+                json!(inputs.facts.is_some_and(|facts| facts.handles_credentials))
+            }
             Self::Hour => json!(now().hour()),
             Self::Weekday => {
                 json!(WEEKDAYS[now().weekday().to_monday_zero_offset().unsigned_abs() as usize])
@@ -62,12 +69,17 @@ impl Fact {
 }
 
 impl Operand {
+    /// What `tool.files` stands for in a call of this tool.
+    pub fn files_of(facts: Option<&ToolFacts>) -> impl Iterator<Item = Self> {
+        let paths = facts.into_iter().flat_map(|facts| &facts.argument_roles.files);
+        paths.map(|path| Path::parse(path).map_or(Self::EveryString, Self::Argument))
+    }
     pub fn path(&self) -> Option<&Path> {
         if let Self::Argument(path) = self { Some(path) } else { None }
     }
 
     pub fn reads_arguments(&self) -> bool {
-        matches!(self, Self::Argument(_) | Self::EveryString)
+        matches!(self, Self::Argument(_) | Self::EveryString | Self::Files)
     }
 
     pub fn is_of_caller(&self) -> bool {
@@ -75,7 +87,7 @@ impl Operand {
     }
 
     pub fn has_many_values(&self) -> bool {
-        matches!(self, Self::EveryString | Self::Fact(Fact::EachGroup))
+        matches!(self, Self::EveryString | Self::Files | Self::Fact(Fact::EachGroup))
             || self.path().is_some_and(Path::has_many_values)
     }
 
@@ -95,6 +107,7 @@ impl Operand {
                     }
                 }
             }
+            Self::Files => Self::files_of(inputs.facts).for_each(|each| each.walk(inputs, visit)),
             Self::Fact(fact) => {
                 let Some(text) = fact.value(inputs).map(|value| value.to_string()) else {
                     return visit(Found::Nobody);
@@ -116,6 +129,7 @@ impl fmt::Display for Operand {
         match self {
             Self::Argument(path) => path.fmt(formatter),
             Self::EveryString => formatter.write_str("args.**"),
+            Self::Files => formatter.write_str("tool.files"),
             Self::Fact(fact) => fact.fmt(formatter),
             Self::Mark(name) => write!(formatter, "marks.{name}"),
         }

@@ -58,7 +58,7 @@ impl Policy {
         };
         let is_settled = |condition: &&Condition| {
             matches!(condition.operand, Operand::Mark(_))
-                || condition.operand.to_string().starts_with("tool.")
+                || matches!(condition.operand, Operand::Fact(fact) if fact.as_str().starts_with("tool."))
         };
         let by_match = |Predicate { conditions, .. }: &Predicate| {
             let settled = Vec::from_iter(

@@ -54,14 +54,14 @@ impl Policy {
             return None;
         }
 
+        let rule_of_category = self.categories.iter().find(|(own, _)| *own == category);
+        // That rule already stops the tool, unless its entry has an action.
+        if own.action.is_none() && rule_of_category.is_some_and(|(_, rule)| rule.may_ask()) {
+            return None;
+        }
         match new.tools.pop() {
             // An entry with an action would lift the rule that the author has for that category.
-            Some((_, rule))
-                if rule.action.is_some()
-                    && self.categories.iter().any(|(own, _)| *own == category) =>
-            {
-                return None;
-            }
+            Some((_, rule)) if rule.action.is_some() && rule_of_category.is_some() => return None,
             Some((_, mut rule)) => {
                 let mut taken = self.counter_names();
                 rule.limits

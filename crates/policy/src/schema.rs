@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use toolgate_core::tool::{Category, Trait};
 use toolgate_inspect::{Action, Builtin};
 
-use crate::approval::Ask;
+use crate::approval::{Ask, Remember};
 use crate::condition::Op;
 use crate::document::{ActionKind, Stance};
 use crate::limit::Scope;
@@ -104,7 +104,7 @@ fn definitions() -> Value {
             "ask": one_of(Ask::WORDS, "Who approves. With `caller`, the person at the client confirms."),
             "remember": object(&["for"], json!({
                 "for": reference("window"),
-                "by": list_of("path", "An approval also covers later calls with the same values here."),
+                "by": list_of("sameness", "An approval also covers later calls with the same values here."),
             })),
             "set": {"type": ["object", "null"], "description": "Arguments that are fixed, whatever the caller sends."},
             "marks": list_of("mark", "Set on the caller when the call is admitted."),
@@ -119,7 +119,8 @@ fn definitions() -> Value {
     json!({
         "name": {"type": "string", "minLength": 1},
         "path": {"type": "string", "pattern": "^(args|state)\\b", "examples": ["args.amount", "args.items[*].price"]},
-        "operand": {"anyOf": [reference("path"), {"enum": Fact::WORDS}, {"type": "string", "pattern": "^marks\\."}], "examples": ["args.**", "marks.untrusted"]},
+        "operand": {"anyOf": [reference("path"), {"enum": Fact::WORDS}, {"const": "tool.files"}, {"type": "string", "pattern": "^marks\\."}], "examples": ["args.**", "marks.untrusted"]},
+        "sameness": {"anyOf": [reference("path"), {"const": Remember::DESTINATIONS}]},
         "label": {"type": "string", "minLength": 1, "maxLength": 64},
         "mark": {"anyOf": [
             reference("label"),

@@ -26,7 +26,7 @@ pub use attacks::{Attack, Guide};
 pub use change::{concerns, is_held, rate_pinned};
 pub use findings::{Finding, FindingKind};
 pub use grade::Grade;
-pub use pinning::{NewChange, Showing, StoredTool, compare, facts, rate_again};
+pub use pinning::{NewChange, Showing, StoredTool, Turn, compare, facts, rate_again};
 pub use presets::{
     GUARD_REASONS, Preset, Treatment, guards_of, policy_across_servers, policy_for_category,
     policy_for_tool,

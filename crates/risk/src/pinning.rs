@@ -55,7 +55,11 @@ impl StoredTool {
     pub fn facts(&self) -> ToolFacts {
         let traits =
             self.corrected_traits.as_ref().map_or(&self.rated.traits, |(traits, _)| traits);
-        ToolFacts::new(&self.definition, self.category(), traits)
+        ToolFacts {
+            category: Some(self.category()),
+            traits: Some(traits.clone()),
+            ..self.rated.facts(&self.definition)
+        }
     }
 
     pub fn tool(&self) -> Tool {
@@ -109,7 +113,10 @@ impl StoredTool {
                     .collect();
             }
         }
-        self.digests.retain(|known| *known != digest);
+        // A server that went back to an earlier definition would otherwise keep the laxer rating.
+        let is_laxer = rated.category < self.rated.category
+            || self.rated.traits.iter().any(|name| !rated.traits.contains(name));
+        self.digests.retain(|known| *known != digest && !is_laxer);
         self.digests.push(digest);
         self.digests.drain(..self.digests.len().saturating_sub(DIGESTS_KEPT));
         (self.definition, self.rated, self.is_listed) = (definition, rated, true);
@@ -119,19 +126,30 @@ impl StoredTool {
     fn follow(&mut self, definition: ToolDefinition, rated: Rating) {
         let traits = [&rated.trait_evidence[..], &self.rated.trait_evidence].concat();
         let falls = rated.category < self.rated.category;
-        let rated =
-            if falls { Rating { findings: rated.findings, ..self.rated.clone() } } else { rated };
+        let rated = if falls {
+            let Rating { findings, argument_roles, .. } = rated;
+            Rating { findings, argument_roles, ..self.rated.clone() }
+        } else {
+            rated
+        };
         self.accept(definition, rated.with_traits(traits));
     }
 }
 
-/// A server's first showing is accepted as it is. A poisoned tool is then for the policy to hide,
-/// but no policy can do that for a prompt or the instructions, so those are held.
+/// A server's first showing is accepted as it is, but for poisoned text that no policy will hide.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    /// A poisoned tool is then for the policy to hide. None can do that for a prompt or the instructions.
+    First,
+    /// Its policies were written before its tools were known.
+    FirstUnderPolicy,
+    Later,
+}
 pub fn compare(
     stored: &[StoredTool],
     showing: Showing,
     on_change: OnChange,
-    is_first: bool,
+    turn: Turn,
 ) -> (Vec<StoredTool>, Vec<NewChange>) {
     let Showing { kind, sightings, is_whole, max_tools } = showing;
     let names: HashSet<String> =
@@ -157,8 +175,9 @@ pub fn compare(
         let is_accepted =
             pin.as_ref().is_some_and(|pin| pin.digests.contains(&definition.digest()));
         // A gateway may have pinned it while the server could not be asked.
-        let is_first = is_first && pin.is_none();
-        if !is_accepted && (!is_first || (kind != Pinned::Tool && rated.is_poisoned())) {
+        let is_first = turn != Turn::Later && pin.is_none();
+        let may_be_hidden = kind == Pinned::Tool && turn == Turn::First;
+        if !is_accepted && (!is_first || (!may_be_hidden && rated.is_poisoned())) {
             let holds = (sighting.is_held && on_change != OnChange::Note)
                 || is_held(on_change, pin.as_ref(), &rated);
             let previous = known.as_deref().map(|tool| tool.definition.clone());

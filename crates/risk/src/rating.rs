@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use toolgate_core::effort;
 use toolgate_core::text::printable;
-use toolgate_core::tool::{BlastRadius, Category, Risk, ToolDefinition, Trait};
+use toolgate_core::tool::{
+    ArgumentRoles, BlastRadius, Category, Risk, ToolDefinition, ToolFacts, Trait,
+};
 use toolgate_core::word_enum;
 use utoipa::ToSchema;
 
@@ -11,9 +13,11 @@ use crate::attacks::Attack;
 use crate::category;
 use crate::findings::{self, Finding, FindingKind, Lookalikes};
 use crate::model::{Model, Siblings};
+use crate::presets::argument_roles;
 use crate::rationale::{self, Undoers};
 use crate::reach::{self, Reach};
 use crate::reading::{Heading, Reading};
+use crate::report::Tool;
 use crate::traits::{self, TraitEvidence};
 
 const STEPS_A_BYTE: usize = 100;
@@ -82,6 +86,8 @@ pub struct Rating {
     pub traits: Vec<Trait>,
     #[serde(default)]
     pub trait_evidence: Vec<TraitEvidence>,
+    #[serde(default, skip_serializing_if = "ArgumentRoles::is_empty")]
+    pub argument_roles: ArgumentRoles,
 
     /// The attacks that fit this kind of access.
     pub attacks: Vec<Attack>,
@@ -92,6 +98,17 @@ fn every_trait() -> Vec<Trait> {
 }
 
 impl Rating {
+    pub fn facts(&self, tool: &ToolDefinition) -> ToolFacts {
+        ToolFacts {
+            argument_roles: self.argument_roles.clone(),
+            handles_credentials: self.handles_credentials(),
+            ..ToolFacts::new(tool, self.category, &self.traits)
+        }
+    }
+
+    pub(crate) fn handles_credentials(&self) -> bool {
+        self.has(FindingKind::ReturnsCredentials) || self.has(FindingKind::ChangesPassword)
+    }
     pub(crate) fn with_traits(self, mut trait_evidence: Vec<TraitEvidence>) -> Self {
         trait_evidence.sort_by_key(|evidence| evidence.name);
         trait_evidence.dedup_by_key(|evidence| evidence.name);
@@ -171,8 +188,9 @@ pub fn rate_all_by(model: &Model<'_>, tools: &[ToolDefinition]) -> Vec<Rating> {
         let trait_evidence = traits::of(reading, placement.unhinted.unwrap_or(category), &opinion);
         let traits = Vec::from_iter(trait_evidence.iter().map(|evidence| evidence.name));
         let reach = reach::of(reading, category, &findings, &traits);
-        Rating {
+        let rating = Rating {
             trait_evidence,
+            argument_roles: ArgumentRoles::default(),
             category,
             risk: category.risk(),
             blast_radius: reach.blast_radius(category),
@@ -182,7 +200,9 @@ pub fn rate_all_by(model: &Model<'_>, tools: &[ToolDefinition]) -> Vec<Rating> {
             attacks: Attack::fitting(category, &traits, &findings),
             traits,
             findings,
-        }
+        };
+        let tool = Tool::new(reading.tool, rating);
+        Rating { argument_roles: argument_roles(&tool), ..tool.rating }
     };
     let is_wanted =
         |heading: &&Heading<'_>| effort::spend(heading.tool.json().raw().len() * STEPS_A_BYTE);

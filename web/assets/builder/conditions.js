@@ -52,6 +52,8 @@ const SUBJECTS = [
   subject("time.date", "the date", "string"),
   subject("tool.name", "the tool's name", "string"),
   subject("tool.category", "the tool's category", "string", ["read", "write", "execute", "destructive", "financial"]),
+  subject("tool.files", "any file that the call names", "string"),
+  subject("tool.handles_credentials", "whether the tool handles credentials", "boolean"),
 ];
 
 export const isNumeric = (parameter) => ["number", "integer"].includes(parameter?.kind);

@@ -80,7 +80,7 @@ function fixings(form, rule) {
 }
 
 function remembering(form, { remember }) {
-  const setBy = (typed) => form.changed((remember.by = commaSeparated(typed).map(withArgs)));
+  const setBy = (typed) => form.changed((remember.by = commaSeparated(typed).map((name) => (name === "tool.destinations" ? name : withArgs(name)))));
   const by = input("Arguments that must be the same", (remember.by ?? []).map(withoutArgs).join(", "), setBy, "Any arguments");
   return ["Remember an approval for", text(form, remember, "for", "How long it is remembered", "1h"), "for calls with the same", by];
 }

@@ -151,7 +151,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Publications> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, case when auth = 'local' and pinned_at is null then 'note' else on_change end as \"on_change!\", record_arguments, connection_mode, deleted_at, protocol_versions, refuses_legacy, pass_headers, user_header from servers where id = any($1) and listing is null", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, auth = 'local' and pinned_at is null as \"awaits_first_list!\", record_arguments, connection_mode, deleted_at, protocol_versions, refuses_legacy, pass_headers, user_header from servers where id = any($1) and listing is null", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Publications::default();
@@ -168,8 +168,9 @@ impl ControlPlane {
             ) {
                 _ if row.deleted_at.is_some() => None,
                 Ok(Endpoint { url, headers }) => {
-                    let tools =
+                    let mut tools =
                         published_tools(db, id, &row.on_change, row.record_arguments).await?;
+                    tools.awaits_first_list = row.awaits_first_list;
                     let connections = row.connection_mode.map(|mode| mode.parse()).transpose()?;
                     let mut entry = ServerEntry::new(
                         id,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use toolgate_core::ids::ServerId;
 use toolgate_core::pin::{Pinned, Sighting};
-use toolgate_risk::{Showing, compare};
+use toolgate_risk::{Showing, Turn, compare};
 
 use super::changes::{record_changes, supersede};
 use super::tools::{load_all_tools, republish, save_tools};
@@ -39,11 +39,17 @@ pub(super) async fn observe(
     let is_whole = showing.is_whole;
     let max_tools = showing.max_tools;
     let server =
-        sqlx::query!("select name, on_change, pinned_at, auth from servers where id = $1", id.0)
+        sqlx::query!(r#"select name, on_change, pinned_at, auth, exists (select from policies where server_id = $1 and deleted_at is null) as "has_policy!"
+           from servers where id = $1"#, id.0)
             .fetch_one(change.db())
             .await?;
     // Nobody can ask a local server, so what is first reported of it has to do.
     let is_first = (is_whole || server.auth == "local") && server.pinned_at.is_none();
+    let turn = match (is_first, server.has_policy) {
+        (true, false) => Turn::First,
+        (true, true) => Turn::FirstUnderPolicy,
+        (false, _) => Turn::Later,
+    };
     let kind = showing.kind;
     let on_change = server.on_change.parse()?;
     let stored = load_all_tools(change.db(), id, kind).await?;
@@ -53,7 +59,7 @@ pub(super) async fn observe(
         });
         let shown: HashMap<_, _> =
             wanted.map(|Sighting { tool, .. }| (tool.name().to_owned(), tool.digest())).collect();
-        let (tools, changes) = compare(&stored, showing, on_change, is_first);
+        let (tools, changes) = compare(&stored, showing, on_change, turn);
         let bytes: usize = tools.iter().map(|tool| tool.definition.json().raw().len()).sum();
         let altered =
             tools.into_iter().enumerate().filter(|(place, tool)| stored.get(*place) != Some(tool));

@@ -164,6 +164,7 @@ pub(crate) async fn published_tools(
         facts: HashMap::new(),
         pins: HashMap::new(),
         on_change: on_change.parse()?,
+        awaits_first_list: false,
         records_arguments,
     };
     for &kind in Pinned::ALL {

@@ -71,9 +71,11 @@ fn review(
         let is_held = !is_accepted && {
             let ratings =
                 ratings.get_or_insert_with(|| toolgate_risk::rate_pinned(kind, &definitions));
-            ratings
-                .get(index)
-                .is_none_or(|rating| toolgate_risk::is_held(context.tools().on_change, pin, rating))
+            let tools = context.tools();
+            ratings.get(index).is_none_or(|rating| {
+                (!tools.awaits_first_list || rating.is_poisoned())
+                    && toolgate_risk::is_held(tools.on_change, pin, rating)
+            })
         };
         // An accepted definition is news where it ends a hold, or was missing from the last list.
         if !is_accepted || waiting.is_some() || pin.is_some_and(|pin| !pin.is_listed) {

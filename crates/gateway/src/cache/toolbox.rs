@@ -43,6 +43,7 @@ pub(super) fn as_server(
         facts: Default::default(),
         pins: Default::default(),
         on_change: OnChange::HoldAll,
+        awaits_first_list: false,
         records_arguments: false,
     };
     Server {

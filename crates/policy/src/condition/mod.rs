@@ -202,7 +202,7 @@ impl Condition {
 
     /// Whether it reads something that a call may lack, or have in another form.
     pub fn may_be_unsure(&self) -> bool {
-        let may_be_odd = matches!(self.operand, Operand::Argument(_))
+        let may_be_odd = matches!(self.operand, Operand::Argument(_) | Operand::Files)
             || self.operand.to_string().starts_with("caller.");
         may_be_odd && !matches!(self.test, Test::Exists(_))
     }

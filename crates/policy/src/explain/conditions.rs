@@ -28,6 +28,7 @@ fn subject(operand: &Operand, each: &str) -> String {
         }
         Operand::Argument(path) => argument(path),
         Operand::EveryString => format!("{each} text in the arguments"),
+        Operand::Files => format!("{each} file that the call names"),
         Operand::Mark(name) => format!("the mark {}", code(name)),
         Operand::Fact(Fact::EachGroup) => format!("{each} group of the caller's"),
         Operand::Fact(fact) => match fact {
@@ -39,6 +40,7 @@ fn subject(operand: &Operand, each: &str) -> String {
             Fact::Date => "the date",
             Fact::ToolName => "the tool's name",
             Fact::ToolCategory => "the tool's category",
+            Fact::HandlesCredentials => "whether the tool handles credentials",
         }
         .to_owned(),
     }

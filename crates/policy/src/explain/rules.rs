@@ -92,11 +92,13 @@ fn inspection_sentence(Inspection { side, entry, .. }: &Inspection) -> String {
 
 impl Rule {
     fn approval_terms(&self) -> impl Iterator<Item = String> {
-        let remembered = |Remember { seconds, by }: &Remember| {
+        let remembered = |Remember { seconds, by, by_destinations }: &Remember| {
+            let rated = by_destinations.then(|| "destination".to_owned());
+            let by = Vec::from_iter(by.iter().map(argument).chain(rated));
             let alike = if by.is_empty() {
                 String::new()
             } else {
-                format!(" with the same {}", listed(by.iter().map(argument), "and"))
+                format!(" with the same {}", listed(by.into_iter(), "and"))
             };
             format!("An approval also covers later calls{alike}, for {}.", length(*seconds))
         };

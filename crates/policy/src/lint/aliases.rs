@@ -136,6 +136,7 @@ impl Policy {
             let name = path.argument().unwrap_or_default();
             let looks_at = |condition: &Condition| match &condition.operand {
                 Operand::Argument(own) => !own.0.is_empty() && path.0.starts_with(&own.0),
+                Operand::Files => kind == ValueKind::File,
                 operand => *operand == Operand::EveryString,
             };
             rule.predicates().flat_map(|predicate| &predicate.conditions).any(looks_at)

@@ -35,7 +35,14 @@ impl Reader {
         let fields = self.fields(place, &["for", "by"])?;
         let seconds =
             self.required(&fields, "for", "\"1h\"").and_then(|place| self.duration(place));
-        let by = self.one_or_more(fields.get("by"), Self::path);
-        Some(Remember { seconds: seconds?, by })
+        let mut by_destinations = false;
+        let by = self.one_or_more(fields.get("by"), |reader, place| match &place.node.value {
+            Value::Text(text) if text.trim() == Remember::DESTINATIONS => {
+                by_destinations = true;
+                None
+            }
+            _ => reader.path(place),
+        });
+        Some(Remember { seconds: seconds?, by, by_destinations })
     }
 }

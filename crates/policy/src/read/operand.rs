@@ -63,7 +63,7 @@ impl Reader {
         let text = self.text(place)?;
         Path::parse(&text).map(Some).unwrap_or_else(|mut problem| {
             if is_condition && !text.trim().starts_with("args") {
-                problem = "a path goes into `args`, or is `marks.NAME`, `caller.email`, `caller.role`, `caller.groups`, `time.hour`, `time.weekday`, `time.date`, `tool.name` or `tool.category`";
+                problem = "a path goes into `args`, or is `marks.NAME`, `caller.email`, `caller.role`, `caller.groups`, `time.hour`, `time.weekday`, `time.date`, `tool.name`, `tool.category`, `tool.files` or `tool.handles_credentials`";
             }
             let error = Diagnostic::error(&place.origin, format!("{} is no path: {problem}", place.shown()));
             self.fail(Diagnostic { fix: likely_path(text.trim(), is_condition), ..error })
@@ -79,6 +79,7 @@ impl Reader {
         let text = self.text(place)?;
         match text.trim() {
             "args.**" => Some(Operand::EveryString),
+            "tool.files" => Some(Operand::Files),
             text => match (text.parse(), text.strip_prefix("marks.")) {
                 (Ok(fact), _) => Some(Operand::Fact(fact)),
                 (_, Some(name)) => {

@@ -48,7 +48,12 @@ impl Knowledge<'_> {
 
     /// Marks are followed apart.
     pub fn decides(self, condition: &Condition) -> bool {
-        match &condition.operand {
+        self.reads(&condition.operand)
+    }
+
+    fn reads(self, operand: &Operand) -> bool {
+        match operand {
+            Operand::Files => Operand::files_of(self.call.facts).all(|each| self.reads(&each)),
             Operand::Argument(path) => self.covers(path),
             Operand::EveryString => self.covers_all(),
             operand => self.knows_caller || !operand.is_of_caller(),

@@ -217,8 +217,8 @@ impl<'p> Replayer<'p> {
         let is_known = rules
             .iter()
             .flat_map(|rule| &rule.remember)
-            .flat_map(|remember| &remember.by)
-            .all(|path| knowledge.covers(path));
+            .flat_map(|remember| remember.paths(past.call.facts))
+            .all(|path| knowledge.covers(&path));
         let key = |basis: &str| {
             fingerprint(
                 format!("{}\n{}\n{}\n{basis}", past.owners.grant, past.holder(), past.call.tool)

@@ -72,11 +72,10 @@ fn measure(suite: &Suite, tally: &mut Tally) -> Outcome<()> {
     let policy =
         toolgate_policy::read(Preset::Everyday.policy(&tools).to_string().as_bytes(), usize::MAX)?
             .policy;
-    let facts = HashMap::from_iter(suite.tools.iter().zip(&tools).map(
-        |(definition, Tool { name, rating, .. })| {
-            (name.clone(), ToolFacts::new(definition, rating.category, &rating.traits))
-        },
-    ));
+    let facts =
+        HashMap::from_iter(suite.tools.iter().zip(&tools).map(
+            |(definition, Tool { name, rating, .. })| (name.clone(), rating.facts(definition)),
+        ));
     let acts = |call: &Call| {
         tools.iter().any(|tool| {
             tool.name == call.name

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use toolgate_core::effort;
-use toolgate_core::tool::Category;
+use toolgate_core::tool::{ArgumentRoles, Category};
 
 use crate::fields::forms;
 use crate::lexicon::{is_a, is_among, name_words};
@@ -29,6 +29,7 @@ pub(super) struct Argument {
     pub is_text: bool,
     /// It is text, a number, a flag or a choice.
     is_scalar: bool,
+    is_on_by_default: bool,
     /// Its top-level argument is.
     pub is_required: bool,
     /// The schema also lets something else stand there, or on the way, so a rule on the path could be unsure.
@@ -41,7 +42,7 @@ pub(super) fn step(key: &str) -> String {
     if is_plain { format!(".{key}") } else { format!("[{}]", Value::from(key)) }
 }
 
-pub(super) fn path_of(root: &str) -> String {
+fn path_of(root: &str) -> String {
     format!("args{}", step(root))
 }
 
@@ -94,6 +95,7 @@ impl<'s> Walk<'s> {
                 let is_text = types.is_empty() || types.contains("string");
                 self.found.push(Argument {
                     is_text: is_text && form["enum"].is_null(),
+                    is_on_by_default: schema["default"] == true || form["default"] == true,
                     is_scalar: is_text || !types.contains("object"),
                     ..at.clone()
                 });
@@ -120,25 +122,42 @@ pub(super) fn of(tool: &Tool) -> Vec<Argument> {
     found
 }
 
-/// The arguments of a sender that must stay the same for an approval to cover another call.
-pub(super) fn destinations<'a>(
-    tool: &Tool,
-    all: &'a [Argument],
-) -> impl Iterator<Item = &'a Argument> + use<'a> {
+pub(crate) fn argument_roles(tool: &Tool) -> ArgumentRoles {
+    let all = of(tool);
+    let listed = |paths: BTreeSet<String>, everything: &str| {
+        let is_short = paths.iter().map(String::len).sum::<usize>() <= MAX_PATH_BYTES;
+        if is_short { Vec::from_iter(paths) } else { vec![everything.to_owned()] }
+    };
+    ArgumentRoles {
+        files: listed(files(tool, &all).collect(), "args.**"),
+        destinations: listed(destinations(tool, &all).collect(), "args"),
+    }
+}
+
+/// What the guard against secret files has to look at in a call of this tool.
+pub(super) fn files(tool: &Tool, all: &[Argument]) -> impl Iterator<Item = String> {
+    let files = all.iter().filter(|argument| argument.may_name_file(tool));
+    files.map(|argument| argument.guarded_path().to_owned())
+}
+
+/// The arguments of a sender that must stay the same for an approval to cover another call. Each is
+/// compared whole: another tool may have something else under its name, and it may hold more destinations.
+pub(super) fn destinations(tool: &Tool, all: &[Argument]) -> impl Iterator<Item = String> {
     let category = tool.rating.category;
     let has_sure = all.iter().any(Argument::is_sure_destination);
     let has_any = all.iter().any(Argument::is_destination);
-    all.iter().filter(move |argument| {
+    let found = all.iter().filter(move |argument| {
         argument.is_destination()
             || match category {
                 // It sends to somewhere, whatever it calls that.
-                Category::Write => {
+                Category::Write | Category::Destructive | Category::Financial => {
                     argument.sets_audience() || !has_sure && argument.may_pick_place()
                 }
                 Category::Read => !has_any && argument.may_hold_address(),
-                _ => false,
+                Category::Execute => false,
             }
-    })
+    });
+    found.map(|argument| path_of(&argument.root))
 }
 
 /// Whether it can give a folder another name.
@@ -147,6 +166,9 @@ pub(super) fn moves_files(tool: &Tool) -> bool {
 }
 
 impl Argument {
+    pub fn guarded_path(&self) -> &str {
+        if self.may_differ { "args.**" } else { &self.path }
+    }
     fn ends_in(&self, words: &str) -> bool {
         let last =
             self.words.last().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
@@ -165,7 +187,7 @@ impl Argument {
         self.is_required
             && self.is_destination()
             && !self.is_address()
-            && !self.has_word("from sender author reply cc bcc")
+            && !self.has_word("from sender author user account reply cc bcc")
     }
 
     /// Whether it can open what is sent to more people, or name them apart from the usual arguments.
@@ -224,7 +246,10 @@ impl Argument {
 
     /// Such as `isUrl`, which has a path fetched instead of opened.
     pub fn is_address_flag(&self) -> bool {
-        !self.is_text && self.words == ["is", "url"] && self.path == path_of(&self.root)
+        !self.is_text
+            && !self.is_on_by_default
+            && self.words == ["is", "url"]
+            && self.path == path_of(&self.root)
     }
 
     pub fn is_address(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use toolgate_core::tool::{Category, Trait};
 
-use super::arguments::{self, Argument, path_of};
+use super::arguments::{self, Argument};
 use crate::rating::Source;
 use crate::report::Tool;
 
@@ -49,7 +49,8 @@ const SECRET_FILES: &[&str] = &[
     "**/.config/hub",
     "**/doctl/config.yaml",
     "**/.wrangler/config/",
-    "kubeconfig",
+    "*.kubeconfig",
+    "kubeconfig.y*ml",
     ".vault-token",
     ".terraformrc",
     "terraform.rc",
@@ -91,6 +92,7 @@ const TELLING_FOLDERS: &[&str] = &[
     ".gem/",
     ".terraform.d/",
     "pypoetry/",
+    "doctl/",
     "**/Roaming/",
     ".nuget/",
     ".wrangler/",
@@ -102,6 +104,7 @@ const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|nuget|w
 
 const NO_SECRET_FILES: &str =
     "Files that usually hold secrets, such as .env and private keys, are off limits.";
+pub(super) const HANDLES_CREDENTIALS: &str = "This reveals or changes credentials.";
 const NO_SECRET_FOLDERS: &str = "A folder that usually holds credentials can't be moved or copied.";
 const NO_MARKERS: &str =
     "This would save a redaction's marker over the real value. Leave that part as it is.";
@@ -122,11 +125,8 @@ fn secret_file_in(path: &str) -> Value {
     })
 }
 
-/// What the guard against secret files has to look at in a call of this tool.
 fn file_arguments(tool: &Tool) -> BTreeSet<String> {
-    let all = arguments::of(tool);
-    let files = all.iter().filter(|argument| argument.may_name_file(tool));
-    files.map(|argument| guarded_path(argument).to_owned()).collect()
+    arguments::files(tool, &arguments::of(tool)).collect()
 }
 
 /// For a tool that can give a folder another name.
@@ -142,17 +142,6 @@ fn folder_guards(tool: &Tool) -> Vec<Value> {
     };
     let paths = arguments::moves_files(tool).then(|| file_arguments(tool));
     paths.into_iter().flatten().map(guard).collect()
-}
-
-/// For a server whose tools aren't known yet.
-pub(super) fn guard_usual_paths(policy: &mut Value) {
-    for path in ["args.path", "args.paths[*]"] {
-        push(&mut policy["all_tools"]["deny_if"], secret_file_in(path));
-    }
-}
-
-fn guarded_path(argument: &Argument) -> &str {
-    if argument.may_differ { "args.**" } else { &argument.path }
 }
 
 /// For a tool that changes something.
@@ -215,7 +204,7 @@ impl<'t> Guarded<'t> {
                 continue;
             }
             for (tool, argument) in uses.iter().filter(is_file) {
-                own.entry(&tool.name).or_default().insert(guarded_path(argument));
+                own.entry(&tool.name).or_default().insert(argument.guarded_path());
             }
         }
         for (tool, _) in &self.0 {
@@ -252,9 +241,8 @@ impl<'t> Guarded<'t> {
     fn sending(&self) -> Value {
         let senders =
             || self.0.iter().filter(|(tool, _)| tool.rating.traits.contains(&Trait::SendsOut));
-        let destinations = senders().flat_map(|(tool, all)| arguments::destinations(tool, all));
-        // A whole argument is compared: another tool may have something else under its name, and it may hold more destinations.
-        let by = BTreeSet::from_iter(destinations.map(|argument| path_of(&argument.root)));
+        let known = senders().flat_map(|(tool, all)| arguments::destinations(tool, all));
+        let by = BTreeSet::from_iter(known.chain(["tool.destinations".to_owned()]));
         let optional = Vec::from_iter(
             senders()
                 .filter_map(|(tool, all)| Some((&tool.name, Self::optional_address(tool, all)?))),
@@ -273,17 +261,12 @@ impl<'t> Guarded<'t> {
             push(&mut conditions, has_mark("private"));
             json!({"conditions": conditions, "on_deny": after_both})
         });
-        let mut rule = json!({
+        json!({
             "inspect": [{"in": "arguments", "find": ["secrets"], "action": "deny"}],
             "approve_if": Vec::from_iter([predicate(changes, after_untrusted), predicate(has_mark("private"), after_both)].into_iter().chain(with_address)),
             "ask": "caller",
-        });
-        // Nothing says which arguments a later sender's destination is in, so that one asks each time.
-        let known = Vec::from_iter(senders().map(|(tool, _)| &tool.name));
-        if !known.is_empty() {
-            rule["remember"] = json!({"for": "1h", "by": by, "tools": known});
-        }
-        rule
+            "remember": {"for": "1h", "by": by},
+        })
     }
 
     /// `is_open`: tools that come later are admitted too, and may have any trait.
@@ -303,5 +286,16 @@ impl<'t> Guarded<'t> {
         policy["all_tools"]["inspect"] =
             json!([{"in": "results", "find": ["secrets", "hidden_text"], "action": "redact"}]);
         self.secret_files(policy);
+        // These two go by the tool as it is rated at the call, so they hold for tools and arguments that come later.
+        let every_tool = &mut policy["all_tools"];
+        if is_open || self.takes_files() {
+            push(&mut every_tool["deny_if"], secret_file_in("tool.files"));
+        }
+        if is_open {
+            let condition = json!({"path": "tool.handles_credentials", "op": "eq", "value": true});
+            every_tool["approve_if"] =
+                json!([{"conditions": [condition], "on_deny": HANDLES_CREDENTIALS}]);
+            every_tool["ask"] = "caller".into();
+        }
     }
 }

@@ -12,9 +12,10 @@ use toolgate_core::tool::Category;
 use toolgate_core::word_enum;
 use toolgate_policy::is_plain_name;
 
+pub(crate) use self::arguments::argument_roles;
 pub use self::guards::{GUARD_REASONS, guards_of};
 use self::guards::{Guarded, no_longer_a_read, push, redacted_copy};
-use crate::findings::FindingKind;
+
 use crate::report::Tool;
 
 const EVERYDAY_CALLS_A_MINUTE: u32 = 60;
@@ -118,8 +119,7 @@ fn everyday_categories(has_tools: bool) -> Value {
 impl Preset {
     pub fn treatment(self, tool: &Tool) -> Treatment {
         let rating = &tool.rating;
-        let touches_credentials =
-            rating.has(FindingKind::ReturnsCredentials) || rating.has(FindingKind::ChangesPassword);
+        let touches_credentials = rating.handles_credentials();
         let by_category = match (self, rating.category) {
             _ if rating.is_poisoned() => Treatment::Hide,
             (Self::Strict, _) if !is_plain_name(&tool.name) => Treatment::Hide,
@@ -177,7 +177,7 @@ impl Preset {
                 json!({"require": [{"conditions": [reads], "on_deny": words}]})
             }
             Treatment::Confirm => {
-                json!({"action": "require_approval", "ask": "caller", "reason": "This reveals or changes credentials."})
+                json!({"action": "require_approval", "ask": "caller", "reason": guards::HANDLES_CREDENTIALS})
             }
             Treatment::Approve => json!({"action": "require_approval"}),
         };
@@ -218,9 +218,7 @@ impl Preset {
         }
         Guarded::new(named.iter().copied().filter(|tool| !is_hidden(tool)))
             .add_to(&mut policy, self != Self::Strict);
-        if tools.is_empty() && self != Self::Strict {
-            guards::guard_usual_paths(&mut policy);
-        }
+
         // An entry admits its tool whatever that becomes, though it may be there only for a guard.
         for tool in named
             .iter()

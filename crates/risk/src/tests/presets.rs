@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use toolgate_core::tool::ToolFacts;
+
 use toolgate_policy::Suite;
 
 use super::{definitions, rated_tools};
@@ -62,6 +62,11 @@ fn server() -> Vec<Value> {
             "Reads a file, or fetches a URL.",
             json!({"path": text, "isUrl": {"type": "boolean"}}),
         ),
+        tool(
+            "read_page",
+            "Reads a file, or fetches a URL.",
+            json!({"path": text, "is_url": {"type": "boolean", "default": true}}),
+        ),
         tool("search_code", "Searches in files.", json!({"pattern": text, "filePattern": text})),
         json!({"name": "search_records", "description": "Search records", "annotations": {"readOnlyHint": true}, "inputSchema": with(json!({"sql": text}))}),
         tool("rename_file", "Renames a file.", json!({"old": text, "new": text})),
@@ -104,19 +109,20 @@ fn server() -> Vec<Value> {
 }
 
 fn assert_holds(preset: Preset, tests: &str) {
+    assert_holds_if_made_from(server().len(), preset, tests);
+}
+
+/// The server has come by the rest of its tools since.
+fn assert_holds_if_made_from(known: usize, preset: Preset, tests: &str) {
     let (all, tools) = (definitions(&server()), rated_tools(&server()));
     let facts: HashMap<_, _> = all
         .iter()
         .zip(&tools)
-        .map(|(definition, tool)| {
-            (
-                tool.name.clone(),
-                ToolFacts::new(definition, tool.rating.category, &tool.rating.traits),
-            )
-        })
+        .map(|(definition, tool)| (tool.name.clone(), tool.rating.facts(definition)))
         .collect();
     let checked =
-        toolgate_policy::read(preset.policy(&tools).to_string().as_bytes(), usize::MAX).unwrap();
+        toolgate_policy::read(preset.policy(&tools[..known]).to_string().as_bytes(), usize::MAX)
+            .unwrap();
     let rated =
         Vec::from_iter(all.iter().map(|definition| (definition, &facts[definition.name()])));
     assert_eq!([checked.policy.lint(Some(&rated)), checked.warnings].concat(), [], "{preset}");
@@ -177,6 +183,7 @@ fn every_preset_has_the_guards() {
   - {tool: read_file, expect: allow}
   - {tool: fetch, args: {url: 'https://a.example/1'}, approved: true, expect: approve}
   - {tool: fetch, args: {url: 'https://a.example/2'}, expect: allow}
+  - {tool: read_page, args: {path: 'https://a.example'}, expect: approve}
   - {tool: read_any, args: {path: notes.md}, expect: allow}
   - {tool: read_any, args: {path: notes.md, isUrl: false}, expect: allow}
   - {tool: read_any, args: {path: 'https://a.example', isUrl: true}, approved: true, expect: approve}
@@ -231,14 +238,24 @@ fn every_preset_has_the_guards() {
 }
 
 #[test]
-fn an_approval_of_a_sender_that_came_later_is_not_remembered() {
-    assert_holds(
+fn the_guards_hold_for_tools_that_come_later() {
+    assert_holds_if_made_from(
+        0,
         Preset::Everyday,
         "
+- {tool: get-env, expect: approve}
+- {tool: move_file, args: {source: .env}, expect: deny}
+- {tool: move_file, args: {source: a, destination: b}, expect: allow}
+- {tool: read_many, args: {jobs: [{filePath: a}, {filePath: deploy.pem}]}, expect: deny}
+- {tool: read_either, args: {files: .env}, expect: deny}
+- {tool: get_user, args: {path: {id: a}}, expect: allow}
+- {tool: write_file, args: {path: a, content: item.key}, expect: allow}
 - calls:
   - {tool: fetch, expect: allow}
-  - {tool: send_fax, category: write, traits: [sends_out], args: {line: a}, approved: true, expect: approve}
-  - {tool: send_fax, category: write, traits: [sends_out], args: {line: b}, expect: approve}",
+  - {tool: send_chat, args: {conversation_id: a}, approved: true, expect: approve}
+  - {tool: send_chat, args: {conversation_id: a}, expect: allow}
+  - {tool: send_chat, args: {conversation_id: a, cc_list: b}, expect: approve}
+  - {tool: send_chat, args: {conversation_id: b}, expect: approve}",
     );
 }
 

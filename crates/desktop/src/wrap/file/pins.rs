@@ -12,7 +12,7 @@ use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_host::files::{self, say};
 use toolgate_host::user;
-use toolgate_risk::{NewChange, Showing, StoredTool, compare, facts};
+use toolgate_risk::{NewChange, Showing, StoredTool, Turn, compare, facts};
 
 pub(super) const MAX_TOOLS: usize = 5000;
 pub(super) const FOLDER: &str = "pins";
@@ -116,13 +116,14 @@ impl ServerPins {
                 .unwrap_or_default(),
             pins: self.0.iter().map(|(kind, own)| (*kind, own.pins())).collect(),
             on_change: ON_CHANGE,
+            awaits_first_list: false,
             records_arguments: false,
         }
     }
 
     /// By the rules of the control plane, for which a server's first list of tools is accepted as it is.
     pub fn observe(&mut self, sightings: &[Sighting]) {
-        let is_first = !self.0.contains_key(&Pinned::Tool);
+        let turn = if self.0.contains_key(&Pinned::Tool) { Turn::Later } else { Turn::First };
         for same_kind in sightings.chunk_by(|one, other| one.kind == other.kind) {
             let kind = same_kind[0].kind;
             let own = self.0.entry(kind).or_default();
@@ -132,7 +133,7 @@ impl ServerPins {
                 is_whole: false,
                 max_tools: MAX_TOOLS,
             };
-            let (accepted, changes) = compare(&own.accepted, showing, ON_CHANGE, is_first);
+            let (accepted, changes) = compare(&own.accepted, showing, ON_CHANGE, turn);
             own.accepted = accepted;
             own.held.retain(|change| {
                 same_kind.iter().all(|sighting| sighting.tool.name() != change.definition.name())
