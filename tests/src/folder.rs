@@ -160,8 +160,12 @@ async fn an_organization_is_kept_as_files_with_no_secret_in_them() {
     person.patch(&format!("/groups/{finance}"), json!({"members": []})).await.expect(200);
     assert_contains(run(&["apply"], &files, 1).await, "changed it in the dashboard");
     person.post("/groups", json!({"name": "Other"})).await.expect(201);
-    for (flag, groups) in [("--force", 2), ("--prune", 1)] {
-        run(&["apply", flag], &files, 0).await;
+    for (words, code, groups) in [
+        (&["apply", "--force"][..], 0, 2),
+        (&["apply", "--prune"], 1, 2),
+        (&["apply", "--prune", "--force"], 0, 1),
+    ] {
+        run(words, &files, code).await;
         assert_eq!(org.get("/groups").await.items().len(), groups);
     }
 }
@@ -294,6 +298,12 @@ async fn a_files_variables_and_comments_stay_and_no_two_secrets_share_a_variable
             "{url: 'https://example.com', headers: {X-Acme: ghp_madeUpMadeUpMadeUp}}",
             "seems to hold a secret",
         ),
+        (
+            "{url: 'https://example.com', headers: {X-Acme: '${A:-ghp_madeUpMadeUpMadeUp}'}}",
+            "seems to hold a secret",
+        ),
+        ("{url: 'https://example.com', headers: 'X-Acme: made-up'}", "write `headers` as"),
+        ("{url: 'htp://example.com'}", "must start with"),
         ("{url: 'https://example.com', headers: {X-Acme: '${EMPTY}'}}", "${EMPTY} is empty"),
     ] {
         let (code, said) =
@@ -364,4 +374,49 @@ async fn a_url_with_a_variable_is_not_garbled_and_undoes_no_move() {
     run(&home, &["pull", "--force"], 0).await;
     assert_contains(file(), &moved);
     assert_contains(run(&home, &["plan"], 0).await, "Other changes: 0");
+}
+
+#[tokio::test]
+async fn a_change_that_would_lift_a_rule_waits_and_a_move_between_groups_ends_no_token() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let groups = |first: &str, second: &str| {
+        format!("Finance: {{members: [{first}]}}\nLegal: {{members: [{second}]}}\nTemps: {{}}")
+    };
+    let toolbox = |prefix| format!("All: {{servers: [{{policy: notes/open, prefix: {prefix}}}]}}");
+    let condition = "{path: caller.groups, op: contains, value: Temps}";
+    let files = [
+        ("servers.yaml", &*format!("Notes: {{url: '{}'}}", upstream.url)),
+        ("groups.YAML", &groups(&org.email, "")),
+        ("toolboxes.yaml", &toolbox("a")),
+        ("grants.yaml", "all/Staff: {policy: all, groups: [Finance, Legal]}"),
+        (
+            "notes/open.yaml",
+            &format!("default: allow\nall_tools: {{deny_if: [{{conditions: [{condition}]}}]}}"),
+        ),
+        ("all/all.yaml", "default: allow\nhide: [a_secret]"),
+    ];
+    let (home, run) = applied(&org, &files).await;
+    let write =
+        |path: &str, text: &str| home.write(&format!("project/policies/{path}"), text.as_bytes());
+    let team = org.get("/grants").await.string("/items/0/id");
+    let own = org.token_for(&Proxy::new(team, String::new(), org.gateways.clone()), "Mine").await;
+
+    write("groups.YAML", &groups("", &org.email).replace("Temps", "Guests"));
+    assert_contains(run(&home, &["apply", "--prune"], 1).await, "notes/open seems to name it");
+    assert_contains(run(&home, &["apply"], 0).await, "Temps: has no entry");
+    assert!(own.call("a_ok", json!({})).await.ran());
+
+    write("all/all.yaml", "default: allow\nhide: [b_secret]");
+    for (prefix, cause) in [("b_", "lower-case letters"), ("b", "with both names")] {
+        write("toolboxes.yaml", &toolbox(prefix));
+        assert_contains(run(&home, &["apply"], 1).await, cause);
+    }
+    run(&home, &["apply", "--confirm"], 0).await;
+    assert!(own.call("b_ok", json!({})).await.ran());
+
+    write("grants.yaml", "all/Staff: {policy: all, groups: []}");
+    assert_contains(run(&home, &["plan"], 0).await, "for good");
+    assert_contains(run(&home, &["apply"], 1).await, "pass --confirm");
+    run(&home, &["apply", "--confirm"], 0).await;
+    assert_eq!(own.fate().await, "401");
 }

@@ -51,10 +51,13 @@ fn mark_name(text: &str) -> Result<String, &'static str> {
 impl Options {
     async fn route(&self, client: &Client) -> anyhow::Result<String> {
         let Some(who) = self.member.as_deref().map(str::trim) else {
-            return Ok(format!(
-                "/grants/{}/marks",
-                self.grant.context("give --grant or --member")?
-            ));
+            let route = format!("/grants/{}", self.grant.context("give --grant or --member")?);
+            let grant: serde_json::Value = client.send(Method::GET, &route, None).await?;
+            anyhow::ensure!(
+                grant["access"] != "team",
+                "on a team's URL each person has marks of their own; name one with --member"
+            );
+            return Ok(format!("{route}/marks"));
         };
         Ok(format!("{}/marks", crate::pause::route_of(client, "/members", who).await?))
     }

@@ -113,6 +113,10 @@ impl ControlPlane {
         }
     }
 
+    pub async fn try_owner(owner_url: &str) -> sqlx::Result<()> {
+        database::connect(owner_url).await.map(drop)
+    }
+
     /// Why the service must not run as its database roles or through their pooler, if it mustn't.
     pub async fn unsafe_role(&self) -> sqlx::Result<Option<String>> {
         self.database.unsafe_role().await

@@ -20,7 +20,14 @@ const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// What is worth a warning, if anything is.
 type Finding = anyhow::Result<Option<String>>;
 
-async fn roles(plane: &ControlPlane) -> Finding {
+async fn roles(plane: &ControlPlane, options: &Options) -> Finding {
+    if let Ok(url) = options.owner_url() {
+        let advice = "it can't be migrated; check TOOLGATE_OWNER_DATABASE_URL";
+        tokio::time::timeout(ANSWER_TIME, ControlPlane::try_owner(url))
+            .await
+            .context(advice)?
+            .context(advice)?;
+    }
     plane
         .unsafe_role()
         .await
@@ -143,7 +150,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         let plane = options.open_unbound()?;
         let Settings { public_url, gateway_url, .. } = &plane.settings;
         let found = tokio::join!(
-            roles(&plane),
+            roles(&plane, options),
             keys(&plane),
             redis(&plane.settings),
             plane_at(public_url, options),

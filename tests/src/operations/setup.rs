@@ -20,6 +20,7 @@ async fn an_unsafe_role_or_a_bad_key_stops_the_start_and_fails_the_doctor() {
         ("TOOLGATE_JOBS_DATABASE_URL", &superuser, "bypasses row-level security"),
         ("TOOLGATE_DATABASE_URL", &owner, "more powerful role"),
         ("TOOLGATE_DATABASE_URL", &jobs, "more powerful role"),
+        ("TOOLGATE_OWNER_DATABASE_URL", &owner.replace('@', "x@"), "password authentication"),
         ("TOOLGATE_STORAGE_KEYS", "", "TOOLGATE_STORAGE_KEYS is not valid"),
         ("TOOLGATE_STORAGE_KEYS", &format!("{own},{own}"), "two keys have the version 1"),
         ("TOOLGATE_STORAGE_KEYS", &shared, "no other setting may have the same key"),

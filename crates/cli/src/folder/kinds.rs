@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use toolgate_control_plane::Role;
 use toolgate_control_plane::grants::Mode;
 use toolgate_core::pin::OnChange;
-use toolgate_core::toolbox::{Listing, ToolChoice};
+use toolgate_core::toolbox::{Listing, ToolChoice, check_prefix};
 
 use super::secrets::{self, MASKED, Variables};
 use super::state::Folder;
@@ -113,6 +113,13 @@ fn tidied<T: DeserializeOwned + Serialize>(
 
 impl Server {
     fn comparable(self) -> anyhow::Result<Self> {
+        let start = self.url.as_deref().map(|url| url.trim().to_lowercase());
+        ensure!(
+            start.is_none_or(|url| ["http://", "https://", "${"]
+                .iter()
+                .any(|start| url.starts_with(start))),
+            "its URL must start with http:// or https://"
+        );
         let headers = self.headers.iter().map(|(name, value)| (&**name, &**value));
         secrets::refuse_secrets(self.url.as_deref().unwrap_or_default(), headers)?;
         Ok(Self {
@@ -193,8 +200,16 @@ impl Kind {
                     role: group.role.filter(|role| *role > Role::Member),
                 })
             }),
+            // The reader's own message would quote the text, which may be a secret.
+            Self::Servers if entry.is_string() => bail!("write it as `{{url: ...}}`"),
+            Self::Servers if entry["headers"].is_string() => {
+                bail!("write `headers` as `{{NAME: VALUE}}`")
+            }
             Self::Servers => tidied(entry, Server::comparable),
             Self::Toolboxes => tidied(entry, |toolbox: Toolbox| {
+                toolbox.servers.iter().try_for_each(|member| {
+                    check_prefix(&member.prefix).map_err(anyhow::Error::msg)
+                })?;
                 Ok(Toolbox { listing: toolbox.listing.or(Some(Listing::All)), ..toolbox })
             }),
             Self::Grants => tidied(entry, |grant: Grant| {

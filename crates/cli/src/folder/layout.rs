@@ -74,10 +74,8 @@ pub fn is_policy_file(path: &Path) -> bool {
 }
 
 fn files_of(dir: &Path, kind: Kind) -> impl Iterator<Item = PathBuf> {
-    EXTENSIONS
-        .iter()
-        .map(move |extension| dir.join(format!("{}.{extension}", kind.file_stem())))
-        .filter(|path| path.is_file())
+    let all = visible_entries(dir).unwrap_or_default().into_values();
+    all.filter(move |path| stem_of(path) == Some(kind.file_stem()) && path.is_file())
 }
 
 pub fn file_of(dir: &Path, kind: Kind) -> Option<PathBuf> {

@@ -1,6 +1,7 @@
 //! `toolgate pull`, `plan` and `apply`: an organization as files. No edit that was made in the
 //! dashboard is overwritten without `--force`, and nothing is deleted without `--prune`.
 
+mod hazards;
 mod history;
 mod kinds;
 mod layout;
@@ -13,7 +14,7 @@ mod state;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use toolgate_desktop::login::Account;
 use toolgate_host::files::print;
@@ -44,6 +45,9 @@ pub struct Choices {
     /// For plan and apply: delete what the files don't have
     #[arg(long)]
     prune: bool,
+    /// For plan and apply: go ahead with a change that also ends people's accounts or tokens, or lifts a rule
+    #[arg(long)]
+    confirm: bool,
     /// For plan and apply: send every server's URL and headers again, since their secrets can't be compared
     #[arg(long)]
     secrets: bool,
@@ -90,7 +94,20 @@ async fn steps(
     );
     let others = settings::steps(folder, choices).await?;
     let new_folders = Vec::from_iter(others.iter().filter_map(settings::Step::new_folder));
-    Ok((policies::steps(folder, choices.force, &new_folders).await?, others))
+    let policies = policies::steps(folder, choices.force, &new_folders).await?;
+    for (name, remote) in unfiled(folder).filter(|_| choices.prune && !choices.force) {
+        let edit = folder.history.edit_in_dashboard(&remote.id.to_string());
+        if let Some(edit) = edit.filter(|_| !remote.is_as(folder.lock.policies.get(name))) {
+            bail!(
+                "{name} is to be deleted, but {} saved it in the dashboard; nothing was saved. `toolgate pull` takes it in, and --force deletes it",
+                edit.actor
+            );
+        }
+    }
+    if !choices.confirm {
+        hazards::check(folder, &policies, &others).await?;
+    }
+    Ok((policies, others))
 }
 
 /// Policies that have no file.
@@ -110,7 +127,8 @@ pub async fn plan(folder: Folder, choices: Choices) -> anyhow::Result<()> {
             if choices.prune { "to be deleted" } else { "left as it is" }
         ));
     }
-    print(format_args!("\nPolicies to save: {}. Other changes: {}.", policies.len(), others.len()));
+    let changes = others.len() + unfiled(&folder).filter(|_| choices.prune).count();
+    print(format_args!("\nPolicies to save: {}. Other changes: {changes}.", policies.len()));
     Ok(())
 }
 
@@ -122,7 +140,12 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
     for kind in Kind::ALL {
         let mut has_changed = false;
         for step in others.iter().filter(|step| step.kind == kind && !step.deletes()) {
-            step.take(&mut folder).await?;
+            // Someone who moves between groups would otherwise lose their clients on the way.
+            if step.shrinks_group() {
+                step.add_to_group(&folder).await?;
+            } else {
+                step.take(&mut folder, choices.confirm).await?;
+            }
             has_changed = true;
         }
         if has_changed {
@@ -138,8 +161,8 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
         policies.is_empty(),
         "some policies' folders are named after no server or toolbox; run this again to see which"
     );
-    for step in others.iter().rev().filter(|step| step.deletes()) {
-        step.take(&mut folder).await?;
+    for step in others.iter().rev().filter(|step| step.deletes() || step.shrinks_group()) {
+        step.take(&mut folder, choices.confirm).await?;
     }
     if choices.prune {
         folder.fetch().await?;

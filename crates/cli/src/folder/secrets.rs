@@ -64,7 +64,8 @@ pub fn refuse_secrets<'h>(
     for (name, value) in headers.chain(query.filter_map(|pair| pair.split_once('='))) {
         let is_named_so = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
         ensure!(
-            has_variable(value) || !(is_named_so || secrets_in(value).next().is_some()),
+            (has_variable(value) || !is_named_so)
+                && secrets_in(value).all(|found| found.contains("${")),
             "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"
         );
     }

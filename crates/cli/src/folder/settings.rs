@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use http::Method;
 use serde_json::{Map, Value, json};
 use toolgate_core::diff;
@@ -21,13 +21,13 @@ use super::state::Folder;
 /// An entry that is to be made, changed or deleted.
 pub struct Step {
     pub kind: Kind,
-    name: String,
+    pub name: String,
     path: PathBuf,
     /// As the file has it.
     written: Value,
     /// Both are comparable, and null where there is none.
-    before: Value,
-    after: Value,
+    pub before: Value,
+    pub after: Value,
     existing: Option<Existing>,
     sends_secrets: bool,
     /// The origin of a URL that a variable has changed, which no diff shows.
@@ -144,12 +144,16 @@ pub async fn steps(
                 step.check_change()?;
                 if may_differ && !force { step.check_drift(folder) } else { Ok(()) }
             };
-            check().with_context(|| place(&path, &step.name))?;
+            check().with_context(|| step.place())?;
             if is_step {
                 steps.push(step);
             }
         }
-        for (name, found) in existing.into_iter().filter(|(_, found)| prune && !found.is_provided) {
+        for (name, found) in existing.into_iter().filter(|(_, found)| !found.is_provided) {
+            if !prune {
+                print(format_args!("{}: has no entry, and is left as it is", place(&path, &name)));
+                continue;
+            }
             let before = kind.comparable(&found.entry)?;
             let own_folder = folder.lock.servers.iter().find(|(_, id)| id.to_string() == found.id);
             if let Some((own_folder, _)) = own_folder {
@@ -159,7 +163,7 @@ pub async fn steps(
                     place(&path, &name)
                 );
             }
-            steps.push(Step {
+            let step = Step {
                 kind,
                 name,
                 path: path.clone(),
@@ -169,7 +173,11 @@ pub async fn steps(
                 existing: Some(found),
                 sends_secrets: false,
                 moves_to: None,
-            });
+            };
+            if !force {
+                step.check_drift(folder).with_context(|| step.place())?;
+            }
+            steps.push(step);
         }
     }
     Ok(steps)
@@ -178,6 +186,42 @@ pub async fn steps(
 impl Step {
     pub fn deletes(&self) -> bool {
         self.after.is_null()
+    }
+
+    pub fn id(&self) -> Option<&str> {
+        self.existing.as_ref().map(|found| &*found.id)
+    }
+
+    pub fn place(&self) -> String {
+        place(&self.path, &self.name)
+    }
+
+    /// Whether the list under this key loses someone, or the entry is no longer open to everyone.
+    fn leaves_out(&self, key: &str) -> bool {
+        let Some(after) = self.after[key].as_array().filter(|_| self.existing.is_some()) else {
+            return false;
+        };
+        match self.before[key].as_array() {
+            Some(before) => before.iter().any(|each| !after.contains(each)),
+            None => self.before["members"].is_null() && self.before["groups"].is_null(),
+        }
+    }
+
+    pub fn shrinks_group(&self) -> bool {
+        self.kind == Kind::Groups && self.leaves_out("members")
+    }
+
+    pub async fn add_to_group(&self, folder: &Folder) -> anyhow::Result<()> {
+        let before = self.before["members"].as_array().cloned().unwrap_or_default();
+        let after = self.after["members"].as_array().into_iter().flatten();
+        let new = Vec::from_iter(after.filter(|each| !before.contains(each)).cloned());
+        if !new.is_empty() {
+            let body = json!({"add": Directory::fetch(folder).await?.ids("email", &new.into())?});
+            let route = format!("/groups/{}", self.id().unwrap_or_default());
+            let adding = folder.client.send::<Value>(Method::PATCH, &route, Some(body));
+            adding.await.with_context(|| self.place())?;
+        }
+        Ok(())
     }
 
     /// Where the policies of a new server or toolbox are.
@@ -306,7 +350,7 @@ impl Step {
         let mut named = ["url", "headers"].into_iter().filter(|_| self.sends_secrets);
         named
             .try_for_each(|key| secrets::filled(&self.written[key]).map(drop))
-            .with_context(|| place(&self.path, &self.name))
+            .with_context(|| self.place())
     }
 
     pub fn show(&self) {
@@ -317,6 +361,9 @@ impl Step {
             Some(_) if self.deletes() => "to be deleted, with whatever depends on it",
             Some(_) if self.before == self.after => {
                 "its URL and headers are sent again, since stored values can't be compared"
+            }
+            Some(_) if self.leaves_out("members") || self.leaves_out("groups") => {
+                "changed, and whoever loses a URL by it loses their clients and tokens there for good"
             }
             Some(_) => "changed",
         };
@@ -330,14 +377,14 @@ impl Step {
             Value::String(text) => format!("{text}\n"),
             entry => format!("{entry:#}\n"),
         });
-        print(format_args!(
-            "\n{}: {what}\n{}",
-            place(&self.path, &self.name),
-            diff::unified(&before, &after)
-        ));
+        print(format_args!("\n{}: {what}\n{}", self.place(), diff::unified(&before, &after)));
     }
 
-    async fn request(&self, folder: &Folder) -> anyhow::Result<(Method, String, Option<Value>)> {
+    async fn request(
+        &self,
+        folder: &Folder,
+        confirm: bool,
+    ) -> anyhow::Result<(Method, String, Option<Value>)> {
         let list = format!("/{}", self.kind.file_stem());
         let version = self.existing.as_ref().map_or(&Value::Null, |found| &found.version);
         if self.kind == Kind::Baseline {
@@ -363,7 +410,13 @@ impl Step {
                 (Some(found), _) if self.deletes() => {
                     (Method::DELETE, format!("{list}/{}", found.id), None)
                 }
-                (Some(found), _) => (Method::PATCH, format!("{list}/{}", found.id), Some(body)),
+                (Some(found), _) => {
+                    // Taking someone off a grant mustn't wait for a flag.
+                    if self.kind == Kind::Servers || (confirm && self.kind != Kind::Groups) {
+                        body["confirm"] = confirm.into();
+                    }
+                    (Method::PATCH, format!("{list}/{}", found.id), Some(body))
+                }
                 (None, Some((_, own_name))) => {
                     folder
                         .owner_of(&self.name)?
@@ -382,12 +435,15 @@ impl Step {
         )
     }
 
-    pub async fn take(&self, folder: &mut Folder) -> anyhow::Result<()> {
+    pub async fn take(&self, folder: &mut Folder, confirm: bool) -> anyhow::Result<()> {
         let saving = async {
-            let (method, route, body) = self.request(folder).await?;
+            let (method, route, body) = self.request(folder, confirm).await?;
             folder.client.send::<Value>(method, &route, body).await
         };
-        let saved = saving.await.with_context(|| place(&self.path, &self.name))?;
+        let in_own_words = |error| {
+            anyhow!(format!("{error:#}").replace(r#"send `"confirm": true`"#, "pass --confirm"))
+        };
+        let saved = saving.await.map_err(in_own_words).with_context(|| self.place())?;
         let key = lock_key(self.kind, &self.name);
         folder.lock.settings.remove(&key);
         folder.lock.settings.extend((!self.deletes()).then(|| (key, digest_of(&self.after))));
@@ -399,7 +455,7 @@ impl Step {
             }
             _ => "saved".to_owned(),
         };
-        print(format_args!("{}: {news}", place(&self.path, &self.name)));
+        print(format_args!("{}: {news}", self.place()));
         Ok(())
     }
 }

@@ -7,7 +7,9 @@ use sqlx::PgConnection;
 use toolgate_core::ids::{PolicyId, ServerId, ToolboxId};
 use toolgate_core::text::printable;
 use toolgate_core::tool::ToolDefinition;
-use toolgate_core::toolbox::{NAME_CHARS, Naming, PREFIX_CHARS, ToolChoice, is_portable};
+use toolgate_core::toolbox::{
+    NAME_CHARS, Naming, PREFIX_CHARS, ToolChoice, check_prefix, is_portable,
+};
 use toolgate_ledger::MemberEntry;
 use toolgate_risk::StoredTool;
 use utoipa::ToSchema;
@@ -36,12 +38,6 @@ pub struct NewMember {
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::invalid("servers", message)
-}
-
-fn is_prefix(text: &str) -> bool {
-    text.len() <= PREFIX_CHARS
-        && text.starts_with(|c: char| c.is_ascii_lowercase())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
 }
 
 /// `GitHub MCP Server` gives `github`, and a second one `github2`.
@@ -130,12 +126,8 @@ pub(super) async fn check_members(
     };
     let mut taken = HashSet::new();
     for prefix in given.iter().filter_map(chosen) {
-        if !is_prefix(&prefix) {
-            return Err(invalid(format!(
-                "The prefix `{}` must be 1 to {PREFIX_CHARS} lower-case letters and digits, starting with a letter.",
-                printable(&prefix, 40)
-            )));
-        } else if let Some(prefix) = taken.replace(prefix) {
+        check_prefix(&prefix).map_err(invalid)?;
+        if let Some(prefix) = taken.replace(prefix) {
             return Err(invalid(format!("Two servers have the prefix `{prefix}`.")));
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::addresses::{Addresses, Resources};
-pub use self::names::{NAME_CHARS, Naming, PREFIX_CHARS, ToolChoice, is_portable};
+pub use self::names::{NAME_CHARS, Naming, PREFIX_CHARS, ToolChoice, check_prefix, is_portable};
 use crate::ids::{ServerId, ToolboxId};
 use crate::tool::ToolDefinition;
 use crate::word_enum;

@@ -38,6 +38,18 @@ fn is_portable_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
 }
 
+pub fn check_prefix(text: &str) -> Result<(), String> {
+    let is_prefix = text.len() <= PREFIX_CHARS
+        && text.starts_with(|c: char| c.is_ascii_lowercase())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
+    is_prefix.then_some(()).ok_or_else(|| {
+        format!(
+            "The prefix `{}` must be 1 to {PREFIX_CHARS} lower-case letters and digits, starting with a letter.",
+            crate::text::printable(text, 40)
+        )
+    })
+}
+
 /// Whether every client takes these characters in a name.
 pub fn is_portable(name: &str) -> bool {
     !name.is_empty() && name.chars().all(is_portable_char)

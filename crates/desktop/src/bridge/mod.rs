@@ -97,7 +97,7 @@ impl Options {
             let token = self.token.clone().unwrap_or_else(random_secret);
             let bridge = Arc::new(Bridge {
                 backend,
-                token: TokenHash::of(&token),
+                token: TokenHash::of(token.trim()),
                 limits: self.limits,
                 idle: self.idle_seconds,
                 max_sessions: self.max_sessions,
