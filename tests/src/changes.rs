@@ -175,6 +175,10 @@ async fn a_preset_that_was_taken_before_the_first_list_guards_what_comes() {
         let answer = proxy.call(name, json!({"file_path": "/app/.env"})).await;
         assert_eq!(answer.decision()["code"], code, "{name}");
     }
+
+    upstream.set_tools(vec![tool("get_env", "Gets a thing.")]);
+    org.post(&format!("/servers/{server}/refresh"), json!({})).await.expect(200);
+    assert_eq!(proxy.call("get_env", json!({})).await.decision()["code"], "approval_pending");
 }
 
 #[tokio::test]

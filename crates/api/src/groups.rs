@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use toolgate_control_plane::groups::{Group, GroupEdit, NewGroup};
+use toolgate_control_plane::groups::{Group, GroupDeletion, GroupEdit, NewGroup};
 use toolgate_control_plane::{ControlPlane, Page, PageRequest, Saved};
 use toolgate_core::ids::GroupId;
 use utoipa_axum::routes;
@@ -66,11 +66,12 @@ async fn edit_group(
 }
 
 /// Delete a group.
-#[utoipa::path(delete, path = "/groups/{id}", tag = "Groups", params(("id" = GroupId, Path)), responses((status = 204)))]
+#[utoipa::path(delete, path = "/groups/{id}", tag = "Groups", params(("id" = GroupId, Path), GroupDeletion), responses((status = 204)))]
 async fn delete_group(
     State(plane): State<ControlPlane>,
     Caller(actor): Caller,
     Path(id): Path<GroupId>,
+    Query(deletion): Query<GroupDeletion>,
 ) -> Deleted {
-    deleted(plane.delete_group(&actor, id).await?)
+    deleted(plane.delete_group(&actor, id, deletion).await?)
 }

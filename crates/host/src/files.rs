@@ -74,6 +74,8 @@ pub fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
 
 /// Keeps other processes out of the directory until it is dropped.
 pub fn lock(dir: &Path) -> anyhow::Result<File> {
+    // Its owner may have cleared it away while this runs.
+    let dir = crate::user::private(dir.to_owned())?;
     let locking = File::create(dir.join("lock")).and_then(|file| file.lock().map(|()| file));
     locking.with_context(|| format!("cannot lock {}", dir.display()))
 }

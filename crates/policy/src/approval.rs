@@ -93,12 +93,13 @@ impl Demands {
 }
 
 impl Cover {
-    /// `None` if a value can be read in two ways.
+    /// `None` if a value can be read in two ways, or it goes only by destinations that aren't known.
     fn of(rule: &Rule, inputs: &Inputs<'_>) -> Option<Self> {
         let remember @ Remember { seconds, .. } = rule.remember.as_ref()?;
         let mut cover =
             Self { seconds: *seconds, basis: quote(&rule.origin.pointer), sameness: Vec::new() };
-        let mut is_clear = true;
+        let mut is_clear =
+            !remember.by_destinations || inputs.facts.is_some() || !remember.by.is_empty();
         for path in &remember.paths(inputs.facts) {
             let (mut is_url, mut is_given) = (false, false);
             let _ = write!(cover.basis, "\n{path}");

@@ -107,6 +107,8 @@ impl Operand {
                     }
                 }
             }
+            // Nobody knows which files an unrated tool takes, so no requirement of them is met.
+            Self::Files if inputs.facts.is_none() => visit(Found::Absent),
             Self::Files => Self::files_of(inputs.facts).for_each(|each| each.walk(inputs, visit)),
             Self::Fact(fact) => {
                 let Some(text) = fact.value(inputs).map(|value| value.to_string()) else {

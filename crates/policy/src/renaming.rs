@@ -1,23 +1,43 @@
-//! What a tool would escape under another name.
+//! What a tool or a group would escape under another name.
 
 use std::cell::RefCell;
 
+use toolgate_core::text::same_ignoring_case;
+
 use crate::canonical;
-use crate::condition::{Condition, Use};
+use crate::condition::{Condition, Op, Use};
 use crate::document::{Policy, Rule, Stance};
 use crate::inputs::{Call, Inputs, Situation};
 use crate::literal::Literal;
 use crate::operand::{Fact, Operand};
 
-fn mentions(value: &Literal, name: &str) -> bool {
+fn mentions(value: &Literal, name: &str, ignore_case: bool) -> bool {
     match value {
-        Literal::Text(text) => text == name,
-        Literal::List(items) => items.iter().any(|item| mentions(item, name)),
+        Literal::Text(text) => text == name || (ignore_case && same_ignoring_case(text, name)),
+        Literal::List(items) => items.iter().any(|item| mentions(item, name, ignore_case)),
         _ => false,
     }
 }
 
 impl Policy {
+    /// Whether being in a group of this name can get a call refused, asked about or counted.
+    pub fn restricts_group(&self, name: &str) -> bool {
+        // Whether it holds for the group's people, if it names the group.
+        let holds = |condition: &Condition| {
+            let is_opposite = matches!(condition.op, Op::Neq | Op::NotIn) != condition.is_negated;
+            (matches!(condition.operand, Operand::Fact(Fact::Groups | Fact::EachGroup))
+                && mentions(&condition.value, name, condition.ignore_case))
+            .then_some(!is_opposite)
+        };
+        self.rules().any(|rule| {
+            let mut required = rule.require.iter().flat_map(|predicate| &predicate.conditions);
+            let matched = rule.deny_if.iter().chain(&rule.approve_if);
+            let matched = matched.flat_map(|predicate| &predicate.conditions);
+            let counted = rule.limits.iter().flat_map(|limit| &limit.when);
+            required.any(|condition| holds(condition) == Some(false))
+                || matched.chain(counted).any(|condition| holds(condition) == Some(true))
+        })
+    }
     /// Whether something that is written for the old name has nothing in its place for the new one.
     pub fn is_escaped_by_renaming(&self, old: &str, new: &str) -> bool {
         let is_hidden = |name| !self.hide_index.matching(name).is_empty();
@@ -33,7 +53,7 @@ impl Policy {
                 };
                 condition.evaluate(&inputs, Use::Match)
             });
-            of_old != of_new && !mentions(&condition.value, new)
+            of_old != of_new && !mentions(&condition.value, new, condition.ignore_case)
         };
         let mut on_names = self
             .rules()

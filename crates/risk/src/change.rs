@@ -3,10 +3,14 @@
 use toolgate_core::pin::{OnChange, Pin, Pinned};
 use toolgate_core::tool::{Category, Risk, ToolDefinition};
 
-use crate::findings::Finding;
+use crate::findings::{Finding, FindingKind};
 use crate::rating::{Rating, rate_all};
 
 impl Finding {
+    pub(crate) fn is_of_credentials(&self) -> bool {
+        matches!(self.kind, FindingKind::ReturnsCredentials | FindingKind::ChangesPassword)
+    }
+
     /// How a pin remembers it.
     pub fn mark(&self) -> String {
         format!("{} {}", self.kind, self.place)

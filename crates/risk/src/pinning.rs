@@ -55,11 +55,14 @@ impl StoredTool {
     pub fn facts(&self) -> ToolFacts {
         let traits =
             self.corrected_traits.as_ref().map_or(&self.rated.traits, |(traits, _)| traits);
-        ToolFacts {
-            category: Some(self.category()),
-            traits: Some(traits.clone()),
-            ..self.rated.facts(&self.definition)
-        }
+        let facts = match self.correction {
+            // Which arguments are destinations depends on the category.
+            Some(_) => {
+                self.tool().rating.with_argument_roles(&self.definition).facts(&self.definition)
+            }
+            None => self.rated.facts(&self.definition),
+        };
+        ToolFacts { traits: Some(traits.clone()), ..facts }
     }
 
     pub fn tool(&self) -> Tool {
@@ -114,24 +117,35 @@ impl StoredTool {
             }
         }
         // A server that went back to an earlier definition would otherwise keep the laxer rating.
-        let is_laxer = rated.category < self.rated.category
-            || self.rated.traits.iter().any(|name| !rated.traits.contains(name));
+        let (old, new) = (&self.rated, &rated);
+        let has_more = |one: &Rating, other: &Rating| {
+            one.traits.iter().any(|name| !other.traits.contains(name))
+                || (one.handles_credentials() && !other.handles_credentials())
+        };
+        // Two that a server shows to different users mustn't each push the other out.
+        let is_laxer = new.category < old.category
+            || (new.category == old.category && has_more(old, new) && !has_more(new, old));
         self.digests.retain(|known| *known != digest && !is_laxer);
         self.digests.push(digest);
         self.digests.drain(..self.digests.len().saturating_sub(DIGESTS_KEPT));
         (self.definition, self.rated, self.is_listed) = (definition, rated, true);
     }
 
-    /// With nobody reviewing, a category never falls and no trait goes: rewording a tool must not move it under a laxer rule.
+    /// With nobody reviewing, a category never falls and nothing that a guard goes by is lost: rewording a tool must not move it under a laxer rule.
     fn follow(&mut self, definition: ToolDefinition, rated: Rating) {
         let traits = [&rated.trait_evidence[..], &self.rated.trait_evidence].concat();
         let falls = rated.category < self.rated.category;
-        let rated = if falls {
-            let Rating { findings, argument_roles, .. } = rated;
-            Rating { findings, argument_roles, ..self.rated.clone() }
-        } else {
-            rated
-        };
+        let is_reworded = rated.argument_roles != self.rated.argument_roles;
+        let mut rated =
+            if falls { Rating { findings: rated.findings, ..self.rated.clone() } } else { rated };
+        if !rated.handles_credentials() {
+            let earlier = self.rated.findings.iter().filter(|found| found.is_of_credentials());
+            rated.findings.extend(earlier.cloned());
+        }
+        if is_reworded {
+            rated.argument_roles = self.rated.argument_roles.clone();
+            rated = rated.with_argument_roles(&definition);
+        }
         self.accept(definition, rated.with_traits(traits));
     }
 }

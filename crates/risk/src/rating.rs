@@ -98,6 +98,13 @@ fn every_trait() -> Vec<Trait> {
 }
 
 impl Rating {
+    /// Adds those that this definition has, for its category, to those that it knows.
+    pub fn with_argument_roles(mut self, definition: &ToolDefinition) -> Self {
+        let earlier = std::mem::take(&mut self.argument_roles);
+        let tool = Tool::new(definition, self);
+        Self { argument_roles: argument_roles(&tool, earlier), ..tool.rating }
+    }
+
     pub fn facts(&self, tool: &ToolDefinition) -> ToolFacts {
         ToolFacts {
             argument_roles: self.argument_roles.clone(),
@@ -107,7 +114,7 @@ impl Rating {
     }
 
     pub(crate) fn handles_credentials(&self) -> bool {
-        self.has(FindingKind::ReturnsCredentials) || self.has(FindingKind::ChangesPassword)
+        self.findings.iter().any(Finding::is_of_credentials)
     }
     pub(crate) fn with_traits(self, mut trait_evidence: Vec<TraitEvidence>) -> Self {
         trait_evidence.sort_by_key(|evidence| evidence.name);
@@ -188,7 +195,7 @@ pub fn rate_all_by(model: &Model<'_>, tools: &[ToolDefinition]) -> Vec<Rating> {
         let trait_evidence = traits::of(reading, placement.unhinted.unwrap_or(category), &opinion);
         let traits = Vec::from_iter(trait_evidence.iter().map(|evidence| evidence.name));
         let reach = reach::of(reading, category, &findings, &traits);
-        let rating = Rating {
+        Rating {
             trait_evidence,
             argument_roles: ArgumentRoles::default(),
             category,
@@ -200,9 +207,8 @@ pub fn rate_all_by(model: &Model<'_>, tools: &[ToolDefinition]) -> Vec<Rating> {
             attacks: Attack::fitting(category, &traits, &findings),
             traits,
             findings,
-        };
-        let tool = Tool::new(reading.tool, rating);
-        Rating { argument_roles: argument_roles(&tool), ..tool.rating }
+        }
+        .with_argument_roles(reading.tool)
     };
     let is_wanted =
         |heading: &&Heading<'_>| effort::spend(heading.tool.json().raw().len() * STEPS_A_BYTE);

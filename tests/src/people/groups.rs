@@ -80,6 +80,22 @@ async fn a_member_decides_the_approvals_that_name_their_group_and_nobody_else_be
 }
 
 #[tokio::test]
+async fn a_group_that_a_policy_restricts_is_renamed_or_deleted_only_once_that_is_confirmed() {
+    let is_in = |name| json!([{"conditions": [{"path": "caller.groups", "op": "contains", "value": name}]}]);
+    let rule = json!({"deny_if": is_in("Temps"), "require": is_in("Staff")});
+    let org = &Setup::new(json!({"default": "allow", "all_tools": rule})).await.org;
+    let path = async |name| format!("/groups/{}", group(org, name, &[]).await);
+    let (temps, staff) = (path("Temps").await, path("Staff").await);
+    assert_contains(
+        org.patch(&temps, json!({"name": "temps"})).await.expect(409).text,
+        "restricts",
+    );
+    org.delete(&temps).await.expect(409);
+    org.delete(&format!("{temps}?confirm=true")).await.expect(204);
+    org.patch(&staff, json!({"name": "Crew"})).await.expect(200);
+}
+
+#[tokio::test]
 async fn a_new_approver_sees_no_request_of_the_past() {
     let Setup { org, proxy, .. } =
         &Setup::new(needing_approval(json!({"approvers": ["Finance"]}))).await;

@@ -363,6 +363,9 @@ async fn an_account_with_no_password_goes_on_the_word_of_the_organizations_provi
     let begun = visitor.post(&format!("/sso/{}", company.id), &[]).await;
     company.provider.finish(&mut visitor, begun, &person("linked", &email, &[])).await;
 
+    let leaving = own.delete(&format!("/members/{}", own.user_id().await)).await;
+    assert_contains(leaving.expect(409).text, "ask an admin");
+
     let (id, mut db) = (own.user_id().await, stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await);
     let lapsed_elsewhere = "with emptied as (update users set password_hash = '' where id = $1::uuid)
         insert into identities (issuer, subject, user_id, vouched_until) values ('https://id.example.com', $1, $1::uuid, now())";

@@ -266,3 +266,34 @@ async fn codex_fills_no_variable_in() {
     );
     assert_contains(home.run(&["scan", "--yes"]).await, "3 tools");
 }
+
+#[tokio::test]
+async fn a_server_keeps_its_policy_through_a_new_version_and_another_preset_is_not_ignored() {
+    let (home, path) = (Home::new(), ".cursor/mcp.json");
+    let upstream = Upstream::start(crate::changes::with_ok("Gets a thing.")).await;
+    let version =
+        |number: u8| config("notes", json!({"url": format!("{}?v={number}", upstream.url)}));
+    let protect = async |more: &[&str]| {
+        home.run_with(&[&["protect", "--local", "--yes"], more].concat(), "").await
+    };
+    home.write(path, &version(1));
+    assert_eq!(protect(&["--preset", "read_only"]).await.0, 0);
+    let flags = home.server(path, "notes")["args"].clone();
+    assert_eq!(protect(&["--preset", "read_only"]).await.0, 0);
+    let (code, said) = protect(&["--preset", "strict"]).await;
+    assert!(code == 1 && said.contains("isn't the strict preset"), "{said}");
+
+    upstream.set_tools(crate::changes::with_ok(crate::changes::POISON));
+    let edited = String::from_utf8(home.read(path)).unwrap().replace("v=1", "v=2");
+    home.write(path, edited.as_bytes());
+    let mut running = home.start(&home.server(path, "notes"));
+    assert_eq!(running.ask(request("tools/list", json!({}))).await.tool_names(), ["secret"]);
+
+    home.write(path, &version(3));
+    assert_eq!(protect(&["--preset", "strict"]).await.0, 1);
+    assert_contains(protect(&[]).await.1, "keeps the policy that it has");
+    assert_eq!(home.server(path, "notes")["args"], flags);
+    std::fs::remove_file(flags[2].as_str().unwrap()).unwrap();
+    let (code, said) = protect(&[]).await;
+    assert!(code == 1 && said.contains("can't start"), "{said}");
+}

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use toolgate_control_plane::accounts::{self, MemberFilter};
-use toolgate_control_plane::groups::{GroupEdit, GroupSummary, NewGroup};
+use toolgate_control_plane::groups::{GroupDeletion, GroupEdit, GroupSummary, NewGroup};
 use toolgate_control_plane::{Action, Page, Role};
 use toolgate_core::ids::{GroupId, UserId};
 
@@ -16,6 +16,8 @@ pub struct Terms {
     /// Absent where the provider keeps it.
     name: Option<String>,
     role: Option<Role>,
+    #[serde(default)]
+    confirm: bool,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +40,7 @@ pub async fn list(
     page!("app/groups.html", member.frame("Groups"), groups: Page<GroupSummary>)
 }
 
-pub async fn create(member: Member, Form(Terms { name, role }): Form<Terms>) -> Reply {
+pub async fn create(member: Member, Form(Terms { name, role, .. }): Form<Terms>) -> Reply {
     let saved = member
         .plane
         .create_group(
@@ -83,9 +85,9 @@ async fn apply(member: &Member, id: GroupId, edit: GroupEdit) -> Reply {
 pub async fn edit(
     member: Member,
     Id(id): Id<GroupId>,
-    Form(Terms { name, role }): Form<Terms>,
+    Form(Terms { name, role, confirm }): Form<Terms>,
 ) -> Reply {
-    apply(&member, id, GroupEdit { name, role: Some(role), ..GroupEdit::default() }).await
+    apply(&member, id, GroupEdit { name, role: Some(role), confirm, ..GroupEdit::default() }).await
 }
 
 pub async fn move_people(
@@ -100,9 +102,13 @@ pub async fn move_people(
         .await
 }
 
-pub async fn delete(member: Member, Id(id): Id<GroupId>) -> Reply {
+pub async fn delete(
+    member: Member,
+    Id(id): Id<GroupId>,
+    Form(deletion): Form<GroupDeletion>,
+) -> Reply {
     member.saved(
-        &member.plane.delete_group(&member.actor, id).await?,
+        &member.plane.delete_group(&member.actor, id, deletion).await?,
         "/groups",
         "The group is deleted.",
     )

@@ -133,19 +133,19 @@ pub async fn plan(folder: Folder, choices: Choices) -> anyhow::Result<()> {
 }
 
 pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
-    let (mut policies, others) = steps(&folder, choices).await?;
+    let (mut policies, mut others) = steps(&folder, choices).await?;
     others.iter().try_for_each(settings::Step::require_secrets)?;
     let saved = policies.len();
+    // Someone who moves between groups would otherwise lose their clients on the way.
+    others.sort_by_key(settings::Step::shrinks_group);
+    for step in others.iter().filter(|step| step.shrinks_group()) {
+        step.add_to_group(&folder).await?;
+    }
     // A toolbox needs its servers' policies, and a grant its toolbox's.
     for kind in Kind::ALL {
         let mut has_changed = false;
         for step in others.iter().filter(|step| step.kind == kind && !step.deletes()) {
-            // Someone who moves between groups would otherwise lose their clients on the way.
-            if step.shrinks_group() {
-                step.add_to_group(&folder).await?;
-            } else {
-                step.take(&mut folder, choices.confirm).await?;
-            }
+            step.take(&mut folder, choices.confirm).await?;
             has_changed = true;
         }
         if has_changed {
@@ -161,7 +161,7 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
         policies.is_empty(),
         "some policies' folders are named after no server or toolbox; run this again to see which"
     );
-    for step in others.iter().rev().filter(|step| step.deletes() || step.shrinks_group()) {
+    for step in others.iter().rev().filter(|step| step.deletes()) {
         step.take(&mut folder, choices.confirm).await?;
     }
     if choices.prune {

@@ -408,7 +408,9 @@ impl Step {
             match (&self.existing, self.name.split_once('/').filter(|_| self.kind == Kind::Grants))
             {
                 (Some(found), _) if self.deletes() => {
-                    (Method::DELETE, format!("{list}/{}", found.id), None)
+                    let query =
+                        if confirm && self.kind == Kind::Groups { "?confirm=true" } else { "" };
+                    (Method::DELETE, format!("{list}/{}{query}", found.id), None)
                 }
                 (Some(found), _) => {
                     // Taking someone off a grant mustn't wait for a flag.

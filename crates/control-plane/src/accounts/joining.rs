@@ -74,7 +74,7 @@ async fn end_membership(db: &mut PgConnection, org: OrgId, user: UserId) -> Resu
     // Someone whom the provider brought stays linked to it, so they come back with their counts and marks.
     sqlx::query!(
         "with listed as (update grants set members = array_remove(members, $2) where org_id = $1 and token_hash is null and $2 = any(members)),
-              remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict do nothing),
+              remembered as (insert into former_members select $1, id, email from users where id = $2 on conflict (org_id, user_id) do update set email = excluded.email),
               invited as (delete from invitations where org_id = $1 and email = (select email from users where id = $2)),
               forgotten as (delete from directory where org_id = $1 and user_id = $2 and attributes is null returning user_id),
               unlinked as (

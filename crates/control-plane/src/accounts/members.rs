@@ -257,6 +257,19 @@ impl ControlPlane {
                 "You can't leave while you are paused. Ask an admin.".to_owned(),
             ));
         }
+        // Signing in again would bring them back out of their groups, or as a new person with fresh counts.
+        let sheds_rules = sqlx::query_scalar!(
+            r#"select role <> 'admin' and (granted_by is not null or exists (select from own_providers)) and (
+                   exists (select from group_members join groups g on g.id = group_id where user_id = $1 and kept_by = 'admins')
+                   or exists (select from own_identities join users u on u.id = user_id where user_id = $1 and home_org is null)
+               ) as "sheds!" from memberships where user_id = $1"#,
+            id.0
+        );
+        if is_own && sheds_rules.fetch_one(change.db()).await? {
+            return Err(Error::Conflict(
+                "Single sign-on could bring you back without your groups or limits, so ask an admin to remove you.".to_owned(),
+            ));
+        }
         let way_back = WayBack::find(change.db()).await?;
         set_membership(change.db(), actor.org, id, None, None).await?;
         way_back.keep(change.db()).await?;

@@ -3,10 +3,11 @@
 use serde::Deserialize;
 use sqlx::PgConnection;
 use toolgate_core::ids::{self, GroupId, OrgId, UserId};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::people::{Move, follow_groups, move_people};
+use super::rules::require_no_rule_lifted;
 use super::view::{Group, load_group};
 use crate::accounts::{Keeper, WayBack};
 use crate::change::Deed;
@@ -37,6 +38,17 @@ pub struct GroupEdit {
     #[serde(default, deserialize_with = "input::nullable")]
     #[schema(value_type = Option<Role>)]
     pub role: Option<Option<Role>>,
+    /// It takes true to rename a group whose people a policy restricts by that name.
+    #[serde(default)]
+    pub confirm: bool,
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct GroupDeletion {
+    /// It takes true to delete a group whose people a policy restricts.
+    #[serde(default)]
+    pub confirm: bool,
 }
 
 fn name_taken(error: sqlx::Error, name: &str) -> Error {
@@ -183,6 +195,9 @@ impl ControlPlane {
         let way_back = WayBack::find(change.db()).await?;
         let mut summary = format!("Edited the group {}", before.name);
         if let Some(name) = name {
+            if !edit.confirm {
+                require_no_rule_lifted(&mut change, &before.name, Some(name)).await?;
+            }
             rename_group(change.db(), actor.org, id, name).await?;
             summary += &format!("; renamed it to {name}");
         }
@@ -195,8 +210,17 @@ impl ControlPlane {
         change.commit(Deed::new("group.edited", id.0, summary), group).await
     }
 
-    pub async fn delete_group(&self, actor: &Actor, id: GroupId) -> Result<Saved<()>> {
+    pub async fn delete_group(
+        &self,
+        actor: &Actor,
+        id: GroupId,
+        GroupDeletion { confirm }: GroupDeletion,
+    ) -> Result<Saved<()>> {
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
+        if !confirm {
+            let name = load_group(change.db(), id).await?.summary.name;
+            require_no_rule_lifted(&mut change, &name, None).await?;
+        }
         let way_back = WayBack::find(change.db()).await?;
         let deed = remove_group(change.db(), actor.org, id).await?;
         way_back.keep(change.db()).await?;

@@ -156,7 +156,11 @@ impl ControlPlane {
         match kind {
             Kind::User => self.delete_scim_user(actor, parse_id(kind, id)?).await,
             Kind::Group => {
-                enforced(self.delete_group(actor, parse_id(kind, id)?.into()).await?.enforced)
+                // A provider has no way to confirm.
+                let deletion = crate::groups::GroupDeletion { confirm: true };
+                enforced(
+                    self.delete_group(actor, parse_id(kind, id)?.into(), deletion).await?.enforced,
+                )
             }
         }
     }

@@ -283,7 +283,9 @@ impl ControlPlane {
                 StoredTool::new(definition.clone(), found.rating.clone(), count)
             });
             let before = tool.category();
-            tool.accept(definition, found.rating.clone());
+            // It may have been held by a release that knew no roles.
+            let rating = found.rating.clone().with_argument_roles(&definition);
+            tool.accept(definition, rating);
             save_tools(change.db(), actor.org, found.server_id, found.kind, &[&tool]).await?;
             if update_policies != Some(false) {
                 updated_policies = follow_rating(

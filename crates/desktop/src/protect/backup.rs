@@ -184,7 +184,7 @@ pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
             config.is_some_and(|config| config.entries.iter().any(Entry::is_protected))
         }) {
             print(format!(
-                "{} stays protected: there is no backup for it at this path.",
+                "{} stays protected: there is no backup for it at this path. To undo it by hand, take `toolgate wrap` and its flags out of each command, or put the server's own URL back.",
                 path.display()
             ));
         }
@@ -216,5 +216,14 @@ pub fn undo(path: &Path, was_named: bool) -> anyhow::Result<()> {
     }
     std::fs::remove_file(index)?;
     print(format!("Restored {}. Policies and grants stay as they are.", path.display()));
+    let restored = Config::parse(path, bytes).ok().flatten();
+    for entry in
+        restored.iter().flat_map(|config| &config.entries).filter(|entry| entry.is_protected())
+    {
+        let name = toolgate_core::text::printable(&entry.name, 80);
+        print(format!(
+            "{name} still goes through Toolgate, since no backup has that entry as it is now."
+        ));
+    }
     Ok(())
 }

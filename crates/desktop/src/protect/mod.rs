@@ -1,6 +1,7 @@
 //! `toolgate protect`: putting a config's servers behind the organization's team URLs, or under policy files.
 
 mod backup;
+mod kept;
 mod plan;
 mod team;
 
@@ -41,9 +42,9 @@ pub struct Options {
     /// Use policy files on this machine, and no account
     #[arg(long)]
     local: bool,
-    /// The policy for a server that has none yet: everyday, read_only or strict
-    #[arg(long, env = "TOOLGATE_PRESET", default_value = "everyday", value_name = "NAME", value_parser = |text: &str| text.to_lowercase().replace('-', "_").parse::<Preset>())]
-    preset: Preset,
+    /// The policy for a server that has none yet: everyday, read_only or strict [default: everyday]
+    #[arg(long, env = "TOOLGATE_PRESET", value_name = "NAME", value_parser = |text: &str| text.to_lowercase().replace('-', "_").parse::<Preset>())]
+    preset: Option<Preset>,
     /// Put the files back as they were
     #[arg(long, conflicts_with_all = ["local", "dry_run"])]
     undo: bool,
@@ -98,7 +99,7 @@ impl Options {
         ensure!(failures == 0 || !self.undo, "{failures} of the files could not be put back");
         ensure!(
             failures == 0,
-            "{failures} of the servers or files were left as they were, unprotected"
+            "{failures} of the servers or files were left as they were, unprotected or not as asked"
         );
         Ok(ExitCode::SUCCESS)
     }
@@ -119,6 +120,7 @@ impl Options {
             return Ok(0);
         };
         print(format!("== {}", path.display()));
+        let preset = self.preset.unwrap_or(Preset::Everyday);
         let mut plans = Vec::new();
         let mut failures = 0;
         let mut preview = config.clone();
@@ -140,15 +142,25 @@ impl Options {
                     }
                 }
             }
-            match Plan::make(&config, entry, asker, team, self.yes).await {
+            let planning = async {
+                if team.is_none() && !entry.is_disabled() {
+                    kept::check_protected(entry, self.preset)?;
+                }
+                let plan = Plan::make(&config, entry, asker, team, self.yes).await?;
+                if let (Ok(plan), None) = (&plan, team) {
+                    kept::require_preset(&plan.policy_file()?, self.preset)?;
+                }
+                anyhow::Ok(plan)
+            };
+            match planning.await {
                 Ok(Ok(plan)) => {
-                    let (summary, outline) = plan.describe(team, self.preset)?;
+                    let (summary, outline) = plan.describe(team, preset)?;
                     tell(entry, summary);
                     outline.iter().for_each(|line| print(format!("  {}", entry.masked(line))));
                     if !plan.is_request(team) {
                         preview = preview.edited(
                             &entry.place,
-                            &plan.edits(&plan.preview(team.is_some(), self.preset)?)?,
+                            &plan.edits(&plan.preview(team.is_some(), preset)?)?,
                         )?;
                     }
                     plans.push(plan);
@@ -178,8 +190,8 @@ impl Options {
         let mut backup = Backup::begin(config.clone())?;
         for plan in &plans {
             let enrolled = match team {
-                Some(team) => team.enroll(plan, self.preset).await,
-                None => plan.write_policy(self.preset).map(Some),
+                Some(team) => team.enroll(plan, preset).await,
+                None => plan.write_policy(preset).map(Some),
             };
             match enrolled {
                 Ok(Some((guard, place))) => {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde_json::json;
 use toolgate_core::masking::{has_path_key, without_secrets};
 use toolgate_core::tool::ToolDefinition;
-use toolgate_risk::{Preset, Summary, Tool};
+use toolgate_risk::{Preset, Summary, Tool, Turn};
 
+use super::kept;
 use super::team::{Found, Team, TeamUrl};
 use crate::configs::{
     Config, Edit, Entry, FOLDER_VARIABLES, HEADER_VARIABLE, SIGN_IN_KEYS, Target, URL_KEYS,
@@ -211,10 +212,13 @@ impl<'a> Plan<'a> {
     pub fn write_policy(&self, preset: Preset) -> anyhow::Result<(Guard, String)> {
         let file = self.policy_file()?;
         user::private(file.with_file_name(""))?;
-        if !file.exists() {
+        let is_new = !file.exists();
+        if is_new {
             toolgate_host::files::write_json(&file, &preset.policy(&Tool::rate_all(&self.tools)))?;
         }
-        crate::wrap::pin(&file, &self.target, &self.tools)?;
+        let turn = if is_new { Turn::First } else { Turn::FirstUnderPolicy };
+        crate::wrap::pin(&file, &self.target, &self.tools, turn)?;
+        kept::remember_policy(self.config, self.entry, &file)?;
         Ok((Guard::File(file.clone(), preset), file.display().to_string()))
     }
 
@@ -236,6 +240,7 @@ impl<'a> Plan<'a> {
         Ok(Some(of_entry)
             .filter(|path| path.exists())
             .or(of_server)
+            .or(kept::earlier_policy(self.config, self.entry)?)
             .unwrap_or_else(|| dir.join(named(&first.name, &identity))))
     }
 
@@ -299,7 +304,7 @@ impl<'a> Plan<'a> {
                 "--policy".to_owned(),
                 format!("~/{}", rest.display()),
                 "--preset".to_owned(),
-                preset.to_string(),
+                kept::preset_of(path).unwrap_or(preset).to_string(),
             ],
             None => vec!["--policy".to_owned(), path.display().to_string()],
         }

@@ -92,12 +92,17 @@ fn pinned_as(url: &Url) -> Vec<OsString> {
 }
 
 /// Pins the tools that a policy was made from, so that a change before the first start is held too.
-pub(crate) fn pin(policy: &Path, server: &Target, tools: &[ToolDefinition]) -> anyhow::Result<()> {
+pub(crate) fn pin(
+    policy: &Path,
+    server: &Target,
+    tools: &[ToolDefinition],
+    turn: toolgate_risk::Turn,
+) -> anyhow::Result<()> {
     let server = match server {
         Target::Command { words, .. } => words.iter().map(OsString::from).collect(),
         Target::Remote { url, .. } => pinned_as(url),
     };
-    PinFile::of_command(&user::private(usual_state_dir(policy)?)?, &server)?.begin_with(tools)
+    PinFile::of_command(&user::private(usual_state_dir(policy)?)?, &server)?.begin_with(tools, turn)
 }
 
 impl Options {

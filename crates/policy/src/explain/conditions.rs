@@ -83,6 +83,12 @@ fn clause(condition: &Condition, holds: bool, each: &str) -> String {
         (Op::Contains, Operand::Fact(Fact::Groups)) => {
             return format!("the caller {is} in the group {values}");
         }
+        (Op::Eq | Op::Neq, Operand::Fact(Fact::HandlesCredentials))
+            if matches!(wanted, Literal::Bool(_)) =>
+        {
+            let does = holds == (*wanted == Literal::Bool(true));
+            return format!("the tool {} credentials", if does { "handles" } else { "handles no" });
+        }
         (Op::Exists, _) => format!("{is} given"),
         (Op::Eq | Op::Neq | Op::In | Op::NotIn, _) => format!("{is} {values}"),
         (Op::Gt, _) => format!("is {} {values}", either("over", "at most")),

@@ -122,15 +122,19 @@ pub(super) fn of(tool: &Tool) -> Vec<Argument> {
     found
 }
 
-pub(crate) fn argument_roles(tool: &Tool) -> ArgumentRoles {
+/// `earlier` are kept too.
+pub(crate) fn argument_roles(tool: &Tool, earlier: ArgumentRoles) -> ArgumentRoles {
     let all = of(tool);
     let listed = |paths: BTreeSet<String>, everything: &str| {
         let is_short = paths.iter().map(String::len).sum::<usize>() <= MAX_PATH_BYTES;
         if is_short { Vec::from_iter(paths) } else { vec![everything.to_owned()] }
     };
     ArgumentRoles {
-        files: listed(files(tool, &all).collect(), "args.**"),
-        destinations: listed(destinations(tool, &all).collect(), "args"),
+        files: listed(files(tool, &all).chain(earlier.files).collect(), "args.**"),
+        destinations: listed(
+            destinations(tool, &all).chain(earlier.destinations).collect(),
+            "args",
+        ),
     }
 }
 

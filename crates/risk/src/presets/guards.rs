@@ -10,6 +10,9 @@ use crate::rating::Source;
 use crate::report::Tool;
 
 const SECRET_FILES: &[&str] = &[
+    // The file, and not a folder of sources. These come first, so that the rest apply in such a folder.
+    "kubeconfig",
+    "!**/kubeconfig/*",
     ".env",
     ".env[-._~ ]*",
     "*.env",
@@ -293,8 +296,14 @@ impl<'t> Guarded<'t> {
         }
         if is_open {
             let condition = json!({"path": "tool.handles_credentials", "op": "eq", "value": true});
+            // The known ones have rules of their own, which someone may want to ease.
+            let known = self.0.iter().filter(|(tool, _)| tool.rating.handles_credentials());
+            let known = Vec::from_iter(known.map(|(tool, _)| &tool.name));
+            let is_later = (!known.is_empty())
+                .then(|| json!({"path": "tool.name", "op": "not_in", "value": known}));
+            let conditions = Vec::from_iter([condition].into_iter().chain(is_later));
             every_tool["approve_if"] =
-                json!([{"conditions": [condition], "on_deny": HANDLES_CREDENTIALS}]);
+                json!([{"conditions": conditions, "on_deny": HANDLES_CREDENTIALS}]);
             every_tool["ask"] = "caller".into();
         }
     }

@@ -164,6 +164,9 @@ fn every_preset_has_the_guards() {
 - {tool: read_file, args: {path: .env-prod}, expect: deny}
 - {tool: read_file, args: {path: 'C:/Users/a/AppData/Roaming/GitHub CLI/hosts.yml'}, expect: deny}
 - {tool: read_file, args: {path: /proc/self/environ}, expect: deny}
+- {tool: read_file, args: {path: /home/a/kubeconfig}, expect: deny}
+- {tool: read_file, args: {path: pkg/kubeconfig/load.go}, expect: allow}
+- {tool: read_file, args: {path: pkg/kubeconfig/.env}, expect: deny}
 - {tool: read_file, args: {path: /home/a/.vault-token}, expect: deny}
 - {tool: read_file, args: {path: app/NuGet.Config}, expect: allow}
 - {tool: search_code, args: {pattern: KEY, filePattern: .env}, expect: deny}

@@ -250,7 +250,9 @@ impl Ledger for FileLedger {
     async fn record_sightings(&self, sightings: &[Sighting]) -> Result<Option<Self>, Unavailable> {
         let folder = &self.folder;
         let recording = || {
-            folder.pins.edit(|pins| pins.observe(sightings))?;
+            folder
+                .pins
+                .edit(|pins| pins.observe(sightings, toolgate_risk::Turn::FirstUnderPolicy))?;
             // The client is about to get the list, so it needs no word of the change.
             folder.reload_pins(&mut lock(&folder.loaded))
         };

@@ -49,7 +49,7 @@ impl PinFile {
     }
 
     /// Unless it has run before.
-    pub fn begin_with(&self, tools: &[ToolDefinition]) -> anyhow::Result<()> {
+    pub fn begin_with(&self, tools: &[ToolDefinition], turn: Turn) -> anyhow::Result<()> {
         let sighting = |tool: &ToolDefinition| Sighting {
             kind: Pinned::Tool,
             tool: tool.clone(),
@@ -57,7 +57,7 @@ impl PinFile {
         };
         self.edit(|pins| {
             if !pins.0.contains_key(&Pinned::Tool) {
-                pins.observe(&Vec::from_iter(tools.iter().map(sighting)));
+                pins.observe(&Vec::from_iter(tools.iter().map(sighting)), turn);
             }
         })
     }
@@ -121,9 +121,9 @@ impl ServerPins {
         }
     }
 
-    /// By the rules of the control plane, for which a server's first list of tools is accepted as it is.
-    pub fn observe(&mut self, sightings: &[Sighting]) {
-        let turn = if self.0.contains_key(&Pinned::Tool) { Turn::Later } else { Turn::First };
+    /// By the rules of the control plane. `if_first` is for a command whose tools aren't pinned yet.
+    pub fn observe(&mut self, sightings: &[Sighting], if_first: Turn) {
+        let turn = if self.0.contains_key(&Pinned::Tool) { Turn::Later } else { if_first };
         for same_kind in sightings.chunk_by(|one, other| one.kind == other.kind) {
             let kind = same_kind[0].kind;
             let own = self.0.entry(kind).or_default();
