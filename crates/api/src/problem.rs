@@ -57,7 +57,7 @@ impl From<Error> for Problem {
             Error::Unconfirmed(consequence) => Self {
                 field: Some("confirm"),
                 detail: format!(
-                    r#"{consequence} Nothing was changed. To go ahead, send `"confirm": true`."#
+                    r#"{consequence} Nothing was changed. To go ahead, send `"confirm": true`, or `?confirm=true` with a DELETE."#
                 ),
                 ..problem
             },

@@ -20,8 +20,8 @@ fn mentions(value: &Literal, name: &str, ignore_case: bool) -> bool {
 }
 
 impl Policy {
-    /// Whether being in a group of this name can get a call refused, asked about or counted.
-    pub fn restricts_group(&self, name: &str) -> bool {
+    /// By how many conditions being in a group of this name can get a call refused, asked about, counted or marked.
+    pub fn restrictions_on_group(&self, name: &str) -> usize {
         // Whether it holds for the group's people, if it names the group.
         let holds = |condition: &Condition| {
             let is_opposite = matches!(condition.op, Op::Neq | Op::NotIn) != condition.is_negated;
@@ -29,14 +29,17 @@ impl Policy {
                 && mentions(&condition.value, name, condition.ignore_case))
             .then_some(!is_opposite)
         };
-        self.rules().any(|rule| {
-            let mut required = rule.require.iter().flat_map(|predicate| &predicate.conditions);
+        let of_rule = |rule: &Rule| {
+            let required = rule.require.iter().flat_map(|predicate| &predicate.conditions);
             let matched = rule.deny_if.iter().chain(&rule.approve_if);
             let matched = matched.flat_map(|predicate| &predicate.conditions);
             let counted = rule.limits.iter().flat_map(|limit| &limit.when);
-            required.any(|condition| holds(condition) == Some(false))
-                || matched.chain(counted).any(|condition| holds(condition) == Some(true))
-        })
+            let matched =
+                matched.chain(counted).chain(rule.marks.iter().flat_map(|mark| &mark.when));
+            required.filter(|condition| holds(condition) == Some(false)).count()
+                + matched.filter(|condition| holds(condition) == Some(true)).count()
+        };
+        self.rules().map(of_rule).sum()
     }
     /// Whether something that is written for the old name has nothing in its place for the new one.
     pub fn is_escaped_by_renaming(&self, old: &str, new: &str) -> bool {

@@ -281,7 +281,7 @@ async fn a_server_keeps_its_policy_through_a_new_version_and_another_preset_is_n
     let flags = home.server(path, "notes")["args"].clone();
     assert_eq!(protect(&["--preset", "read_only"]).await.0, 0);
     let (code, said) = protect(&["--preset", "strict"]).await;
-    assert!(code == 1 && said.contains("isn't the strict preset"), "{said}");
+    assert!(code == 1 && said.contains("is the read_only preset"), "{said}");
 
     upstream.set_tools(crate::changes::with_ok(crate::changes::POISON));
     let edited = String::from_utf8(home.read(path)).unwrap().replace("v=1", "v=2");

@@ -133,18 +133,19 @@ pub async fn plan(folder: Folder, choices: Choices) -> anyhow::Result<()> {
 }
 
 pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
-    let (mut policies, mut others) = steps(&folder, choices).await?;
+    let (mut policies, others) = steps(&folder, choices).await?;
     others.iter().try_for_each(settings::Step::require_secrets)?;
     let saved = policies.len();
-    // Someone who moves between groups would otherwise lose their clients on the way.
-    others.sort_by_key(settings::Step::shrinks_group);
+    // Someone who only leaves a group goes first. Someone who also joins another, or a grant, would lose their clients on the way.
+    let movers = Vec::from_iter(others.iter().flat_map(settings::Step::newcomers));
     for step in others.iter().filter(|step| step.shrinks_group()) {
-        step.add_to_group(&folder).await?;
+        step.move_people(&folder, &movers).await?;
     }
+    let is_last = |step: &&settings::Step| step.deletes() || step.shrinks_group();
     // A toolbox needs its servers' policies, and a grant its toolbox's.
     for kind in Kind::ALL {
         let mut has_changed = false;
-        for step in others.iter().filter(|step| step.kind == kind && !step.deletes()) {
+        for step in others.iter().filter(|step| step.kind == kind && !is_last(step)) {
             step.take(&mut folder, choices.confirm).await?;
             has_changed = true;
         }
@@ -161,7 +162,7 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
         policies.is_empty(),
         "some policies' folders are named after no server or toolbox; run this again to see which"
     );
-    for step in others.iter().rev().filter(|step| step.deletes()) {
+    for step in others.iter().rev().filter(is_last) {
         step.take(&mut folder, choices.confirm).await?;
     }
     if choices.prune {

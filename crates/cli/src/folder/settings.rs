@@ -47,6 +47,12 @@ pub(super) fn entries(kind: Kind, path: &Path) -> anyhow::Result<Map<String, Val
     }
 }
 
+fn members_only_in(entry: &Value, other: &Value) -> Vec<Value> {
+    let others = other["members"].as_array().map_or(&[][..], Vec::as_slice);
+    let own = entry["members"].as_array().into_iter().flatten();
+    own.filter(|person| !others.contains(person)).cloned().collect()
+}
+
 pub(super) fn lock_key(kind: Kind, name: &str) -> String {
     format!("{}/{name}", kind.file_stem())
 }
@@ -211,17 +217,20 @@ impl Step {
         self.kind == Kind::Groups && self.leaves_out("members")
     }
 
-    pub async fn add_to_group(&self, folder: &Folder) -> anyhow::Result<()> {
-        let before = self.before["members"].as_array().cloned().unwrap_or_default();
-        let after = self.after["members"].as_array().into_iter().flatten();
-        let new = Vec::from_iter(after.filter(|each| !before.contains(each)).cloned());
-        if !new.is_empty() {
-            let body = json!({"add": Directory::fetch(folder).await?.ids("email", &new.into())?});
-            let route = format!("/groups/{}", self.id().unwrap_or_default());
-            let adding = folder.client.send::<Value>(Method::PATCH, &route, Some(body));
-            adding.await.with_context(|| self.place())?;
-        }
-        Ok(())
+    pub fn newcomers(&self) -> Vec<Value> {
+        members_only_in(&self.after, &self.before)
+    }
+
+    /// All of a group's change of people, but for taking out those who stay for now.
+    pub async fn move_people(&self, folder: &Folder, staying: &[Value]) -> anyhow::Result<()> {
+        let mut leaving = members_only_in(&self.before, &self.after);
+        leaving.retain(|person| !staying.contains(person));
+        let directory = Directory::fetch(folder).await?;
+        let ids = |people: Vec<Value>| directory.ids("email", &people.into());
+        let body = json!({"add": ids(self.newcomers())?, "remove": ids(leaving)?});
+        let route = format!("/groups/{}", self.id().unwrap_or_default());
+        let moving = folder.client.send::<Value>(Method::PATCH, &route, Some(body));
+        moving.await.map(drop).with_context(|| self.place())
     }
 
     /// Where the policies of a new server or toolbox are.
@@ -443,7 +452,10 @@ impl Step {
             folder.client.send::<Value>(method, &route, body).await
         };
         let in_own_words = |error| {
-            anyhow!(format!("{error:#}").replace(r#"send `"confirm": true`"#, "pass --confirm"))
+            anyhow!(format!("{error:#}").replace(
+                r#"send `"confirm": true`, or `?confirm=true` with a DELETE"#,
+                "pass --confirm"
+            ))
         };
         let saved = saving.await.map_err(in_own_words).with_context(|| self.place())?;
         let key = lock_key(self.kind, &self.name);

@@ -241,7 +241,7 @@ impl ControlPlane {
         change.commit(Deed::new("member.role_changed", id.0, summary), member).await
     }
 
-    /// Anyone may leave, though not by a key that is less than an admin's. Their API keys, machines,
+    /// One may leave, though not by a key that is less than an admin's, nor to get out of a rule. Their API keys, machines,
     /// clients, connections and open invitations go with them.
     pub async fn remove_member(&self, actor: &Actor, id: UserId) -> Result<Saved<()>> {
         let is_own = id == actor.user;

@@ -172,6 +172,9 @@ impl ControlPlane {
         id: GroupId,
         edit: GroupEdit,
     ) -> Result<Saved<Group>> {
+        if let Some(name) = edit.name.as_deref().filter(|_| !edit.confirm) {
+            require_no_rule_lifted(self, actor, id, Some(name.trim())).await?;
+        }
         let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let before = load_group(change.db(), id).await?.summary;
         let name = input::optional_name("name", &edit.name)?.filter(|name| *name != before.name);
@@ -195,9 +198,6 @@ impl ControlPlane {
         let way_back = WayBack::find(change.db()).await?;
         let mut summary = format!("Edited the group {}", before.name);
         if let Some(name) = name {
-            if !edit.confirm {
-                require_no_rule_lifted(&mut change, &before.name, Some(name)).await?;
-            }
             rename_group(change.db(), actor.org, id, name).await?;
             summary += &format!("; renamed it to {name}");
         }
@@ -216,11 +216,10 @@ impl ControlPlane {
         id: GroupId,
         GroupDeletion { confirm }: GroupDeletion,
     ) -> Result<Saved<()>> {
-        let mut change = self.revocation(actor, Action::ManagePeople).await?;
         if !confirm {
-            let name = load_group(change.db(), id).await?.summary.name;
-            require_no_rule_lifted(&mut change, &name, None).await?;
+            require_no_rule_lifted(self, actor, id, None).await?;
         }
+        let mut change = self.revocation(actor, Action::ManagePeople).await?;
         let way_back = WayBack::find(change.db()).await?;
         let deed = remove_group(change.db(), actor.org, id).await?;
         way_back.keep(change.db()).await?;

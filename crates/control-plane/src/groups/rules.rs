@@ -1,16 +1,23 @@
 //! Policies name a group, so renaming or deleting one can lift what they hold its people to.
 
+use toolgate_core::ids::GroupId;
 use toolgate_core::text::printable;
 
-use crate::change::Change;
-use crate::{Error, Result};
+use super::view::load_group;
+use crate::{Action, Actor, ControlPlane, Error, Result};
 
-/// `successor` is its new name, if it has one.
+/// `successor` is its new name, if it has one. This is no part of the change, since revocations wait for that.
 pub(super) async fn require_no_rule_lifted(
-    change: &mut Change<'_>,
-    group: &str,
+    plane: &ControlPlane,
+    actor: &Actor,
+    id: GroupId,
     successor: Option<&str>,
 ) -> Result<()> {
+    let mut db = plane.authorize(actor, Action::ManagePeople).await?;
+    let group = load_group(&mut db, id).await?.summary.name;
+    if successor == Some(&group) {
+        return Ok(());
+    }
     let listing = sqlx::query!(
         r#"select name as "name!", text as "text!" from (
                select 'The policy ' || name, text from policies p join policy_versions v on (v.policy_id, v.version) = (p.id, p.version)
@@ -18,16 +25,17 @@ pub(super) async fn require_no_rule_lifted(
                union all (select 'The baseline', text from baseline_versions order by version desc limit 1)
            ) used (name, text) where strpos(text, 'caller.groups') > 0"#
     );
-    let used = listing.fetch_all(change.db()).await?;
+    let used = listing.fetch_all(&mut *db).await?;
+    drop(db);
     if used.is_empty() {
         return Ok(());
     }
-    let (own, successor) = (group.to_owned(), successor.map(str::to_owned));
-    let finding = change.compute(move || {
+    let (own, successor) = (group.clone(), successor.map(str::to_owned));
+    let finding = plane.compute(actor.org, move || {
         used.into_iter().find(|row| {
             toolgate_policy::read_stored(&row.text).is_ok_and(|read| {
-                let restricts = |name: &str| read.policy.restricts_group(name);
-                restricts(&own) && !successor.as_deref().is_some_and(restricts)
+                let count = |name: &str| read.policy.restrictions_on_group(name);
+                count(&own) > successor.as_deref().map_or(0, count)
             })
         })
     });
@@ -35,7 +43,7 @@ pub(super) async fn require_no_rule_lifted(
         Some(row) => Err(Error::Unconfirmed(format!(
             "{} restricts the people in {} by that name, and would no longer do so.",
             printable(&row.name, 120),
-            printable(group, 100)
+            printable(&group, 100)
         ))),
         None => Ok(()),
     }

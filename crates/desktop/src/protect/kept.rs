@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use toolgate_host::{files, user};
 use toolgate_risk::Preset;
 
@@ -49,15 +49,26 @@ pub fn check_protected(entry: &Entry, asked: Option<Preset>) -> anyhow::Result<(
     let Some(given) = entry.wrapped_with("--policy") else { return Ok(()) };
     let in_home = given.strip_prefix("~/").zip(std::env::home_dir());
     let policy = in_home.map_or_else(|| PathBuf::from(&given), |(rest, home)| home.join(rest));
-    let is_made_at_start = entry.wrapped_with("--preset").is_some();
+    let made_at_start = entry.wrapped_with("--preset");
     let program = entry.words()?.into_iter().next().map(PathBuf::from);
-    for needed in program.iter().chain((!is_made_at_start).then_some(&policy)) {
+    for needed in program.iter().chain(made_at_start.is_none().then_some(&policy)) {
         ensure!(
             needed.is_relative() || needed.exists(),
             "it can't start, since {} is gone; run `toolgate protect --undo`, and protect it again",
             needed.display()
         );
     }
-    require_preset(&policy, asked.filter(|_| policy.is_absolute()))
-        .map_err(|error| anyhow::anyhow!("{error}, after `toolgate protect --undo`"))
+    // One that was written by hand is no preset, and isn't to be replaced by one.
+    let own = if policy.exists() {
+        preset_of(&policy)
+    } else {
+        made_at_start.and_then(|name| name.parse().ok())
+    };
+    match own.zip(asked) {
+        Some((own, asked)) if own != asked => bail!(
+            "its policy is the {own} preset; for {asked}, run `toolgate protect --undo`, delete {} and protect it again",
+            policy.display()
+        ),
+        _ => Ok(()),
+    }
 }

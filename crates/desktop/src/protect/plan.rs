@@ -239,8 +239,8 @@ impl<'a> Plan<'a> {
         let first = self.config.entries.iter().find(is_same).unwrap_or(self.entry);
         Ok(Some(of_entry)
             .filter(|path| path.exists())
-            .or(of_server)
             .or(kept::earlier_policy(self.config, self.entry)?)
+            .or(of_server)
             .unwrap_or_else(|| dir.join(named(&first.name, &identity))))
     }
 

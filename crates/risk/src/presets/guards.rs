@@ -10,9 +10,6 @@ use crate::rating::Source;
 use crate::report::Tool;
 
 const SECRET_FILES: &[&str] = &[
-    // The file, and not a folder of sources. These come first, so that the rest apply in such a folder.
-    "kubeconfig",
-    "!**/kubeconfig/*",
     ".env",
     ".env[-._~ ]*",
     "*.env",
@@ -52,6 +49,10 @@ const SECRET_FILES: &[&str] = &[
     "**/.config/hub",
     "**/doctl/config.yaml",
     "**/.wrangler/config/",
+    "kubeconfig",
+    // A folder of Go sources often has that name.
+    "!**/pkg/**/kubeconfig",
+    "!**/internal/**/kubeconfig",
     "*.kubeconfig",
     "kubeconfig.y*ml",
     ".vault-token",
