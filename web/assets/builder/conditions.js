@@ -53,7 +53,7 @@ const SUBJECTS = [
   subject("tool.name", "the tool's name", "string"),
   subject("tool.category", "the tool's category", "string", ["read", "write", "execute", "destructive", "financial"]),
   subject("tool.files", "any file that the call names", "string"),
-  subject("tool.handles_credentials", "whether the tool handles credentials", "boolean"),
+  subject("tool.handles_credentials", "the tool handles credentials", "boolean"),
 ];
 
 export const isNumeric = (parameter) => ["number", "integer"].includes(parameter?.kind);
