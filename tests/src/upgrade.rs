@@ -112,6 +112,11 @@ async fn what_each_release_stored_opens_whole() {
             json!({"text": "naïve"})
         );
 
+        let mut db = stack.postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+        let timed = "select calls from latency_rollups where minutes = 60";
+        let timed: Vec<Vec<i64>> = sqlx::query_scalar(timed).fetch_all(&mut db).await.unwrap();
+        assert_eq!(timed, [[1]]);
+
         let [proxy, revoked] = ["grant", "revoked"].map(|name| {
             Proxy::new(
                 fact(&format!("/{name}/0")),

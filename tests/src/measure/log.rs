@@ -54,9 +54,10 @@ async fn fill(stack: &Stack, calls: usize) {
            insert into call_rollups select org_id, date_trunc('minute', at), grant_id, tool, decision, count(*), max(at) from made group by 1, 2, 3, 4, 5;
            insert into server_rollups select org_id, hours, date_bin(hours * interval '1 hour', at, 'epoch'), server_id, tool, decision, count(*)
            from made, unnest(array[1, 24]) hours group by 1, 2, 3, 4, 5, 6;
-           insert into latency_rollups select org_id, 60, date_trunc('hour', at, 'UTC'), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes group by 1, 2, 3, 4;
-           insert into latency_rollups select org_id, 1, date_trunc('minute', at), (4 * ln(duration_us) / ln(2))::smallint, count(*) from outcomes
-           where at > now() - interval '1 day' group by 1, 2, 3, 4"#
+           insert into latency_rollups select org_id, minutes, start, array_agg(band), array_agg(calls) from (
+               select org_id, minutes, date_bin(minutes * interval '1 minute', at, 'epoch') as start, (4 * ln(duration_us) / ln(2))::smallint as band, count(*) as calls
+               from outcomes, unnest(array[1, 60]) minutes where minutes = 60 or at > now() - interval '1 day' group by 1, 2, 3, 4
+           ) bands group by 1, 2, 3"#
     );
     run_sql(&mut db, "set work_mem = '256MB'; set timezone = 'UTC'").await;
     run_sql(&mut db, &filling).await;

@@ -170,6 +170,27 @@ async fn the_overview_adds_up_and_a_download_has_every_call() {
 }
 
 #[tokio::test]
+async fn the_times_of_calls_add_up_over_batches() {
+    let Setup { org, proxy, .. } = &Setup::new(limited(99)).await;
+    for calls in 1..=4 {
+        assert!(proxy.call("ok", json!({})).await.ran());
+        eventually("its outcome", async || {
+            (org.calls("", calls).await[0]["outcome"] == "ok").then_some(())
+        })
+        .await;
+    }
+    let adding = "select sum(part)::bigint, count(distinct (start, band)) = count(*) from latency_rollups, unnest(bands, calls) parts (band, part)
+                  where org_id = (select org_id from grants where id = $1::uuid) group by minutes";
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    eventually("both sums", async || {
+        let sums: Vec<(i64, bool)> =
+            sqlx::query_as(adding).bind(&proxy.id).fetch_all(&mut db).await.unwrap();
+        (sums == [(4, true); 2]).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_limit_that_is_lowered_below_its_count_shows_as_full() {
     let setup = Setup::new(limited(100)).await;
     for _ in 0..4 {

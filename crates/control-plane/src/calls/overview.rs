@@ -159,8 +159,8 @@ impl Overview {
 
     async fn time_calls(&mut self, db: &mut PgConnection, span: Span) -> Result<()> {
         let rows = sqlx::query!(
-            r#"select date_bin($2::bigint * interval '1 second', start, $1) as "start!", band, sum(calls)::bigint as "calls!"
-               from latency_rollups where minutes = $3 and start >= $1 group by 1, 2"#,
+            r#"select date_bin($2::bigint * interval '1 second', start, $1) as "start!", band as "band!", sum(part)::bigint as "calls!"
+               from latency_rollups, unnest(bands, calls) as parts (band, part) where minutes = $3 and start >= $1 group by 1, 2"#,
             span.start,
             span.step_seconds,
             if span.by_minute { 1_i16 } else { 60 },

@@ -67,9 +67,16 @@ async fn store_rollups(db: &mut PgConnection, sums: &Sums<'_>) -> sqlx::Result<(
 
 async fn store_latency(db: &mut PgConnection, sums: &Sums<'_>) -> sqlx::Result<()> {
     sqlx::query!(
-        "insert into latency_rollups as r (org_id, minutes, start, band, calls)
-         select * from unnest($1::uuid[], $2::smallint[], $3::timestamptz[], $4::smallint[], $5::bigint[])
-         on conflict (org_id, minutes, start, band) do update set calls = r.calls + excluded.calls",
+        "insert into latency_rollups as r (org_id, minutes, start, bands, calls)
+         select org_id, minutes, start, array_agg(band), array_agg(calls)
+         from unnest($1::uuid[], $2::smallint[], $3::timestamptz[], $4::smallint[], $5::bigint[]) as new (org_id, minutes, start, band, calls)
+         group by 1, 2, 3
+         on conflict (org_id, minutes, start) do update set (bands, calls) = (
+             select array_agg(band), array_agg(total) from (
+                 select band, sum(part)::bigint as total
+                 from (select unnest(r.bands || excluded.bands) as band, unnest(r.calls || excluded.calls) as part) parts group by 1
+             ) added
+         )",
         &Vec::from_iter(sums.latency.keys().map(|(org, ..)| org.0)),
         &Vec::from_iter(sums.latency.keys().map(|(_, minutes, ..)| *minutes)),
         &Vec::from_iter(sums.latency.keys().map(|(.., start_ms, _)| from_millis(*start_ms))),
