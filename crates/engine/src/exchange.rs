@@ -1,17 +1,19 @@
 //! Steps 5 to 7: a request that holds a permit, until its reply has ended.
 
 use bytes::Bytes;
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use toolgate_core::token::fingerprint;
 use toolgate_inspect::Answers;
 use toolgate_mcp::Method;
+use toolgate_mcp::headers::SESSION_ID;
 use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::skim::Skim;
 use toolgate_mcp::sse::Event;
 use toolgate_policy::Side;
 
 use crate::frame::{Failure, Frame, Released};
-use crate::inspection::Withheld;
+use crate::inspection::{Withheld, refusal_of_question};
 use crate::ledger::{Ending, Ledger, Outcome, Permit};
 use crate::list_change::ListChange;
 use crate::request::{Request, Summary};
@@ -69,6 +71,8 @@ pub struct Exchange<L> {
     skim: Option<Skim>,
     /// Whether the client holds an event id that it can come back with.
     is_resumable: bool,
+    /// The latest frame's.
+    withheld_questions: Vec<String>,
     on_settled: Option<Box<dyn FnOnce(Outcome) + Send + Sync>>,
 }
 
@@ -98,6 +102,7 @@ impl<L: Ledger> Exchange<L> {
             is_amid_oversized: false,
             skim: None,
             is_resumable,
+            withheld_questions: Vec::new(),
             on_settled: None,
         })
     }
@@ -205,6 +210,7 @@ impl<L: Ledger> Exchange<L> {
         if !staged.effects.is_empty() {
             staged = Box::pin(self.follow_up(staged, &messages)).await?;
         }
+        self.withheld_questions = staged.withheld_questions;
         self.plan.has_malformed |= staged.is_malformed;
         self.plan.may_have_run = staged.may_have_run;
         if let Some(ending) = staged.ending {
@@ -411,6 +417,15 @@ impl<L: Ledger> Exchange<L> {
                 asked.map(|(id, _)| id),
             ),
         }
+    }
+
+    /// An error for each question that the latest frame had withheld, with the headers of the server's session.
+    pub fn take_refusals(&mut self) -> Option<(HeaderMap, Vec<String>)> {
+        let ids = std::mem::take(&mut self.withheld_questions);
+        let session = self.plan.state.session.as_ref().filter(|_| !ids.is_empty())?;
+        let mut all = HeaderMap::from_iter([(SESSION_ID, session.upstream.clone())]);
+        all.extend(session.cookies.clone().map(|cookies| (COOKIE, cookies)));
+        Some((all, ids.iter().map(|id| refusal_of_question(id)).collect()))
     }
 
     /// Later frames follow a newer policy.

@@ -5,6 +5,7 @@ use toolgate_core::json::Edits;
 use toolgate_inspect::{Answers, Find, Findings, Inspector, Screen};
 use toolgate_mcp::Method;
 use toolgate_mcp::reply::Reply;
+use toolgate_mcp::rpc::{Fault, INVALID_REQUEST};
 use toolgate_policy::{Code, Refusal};
 
 use crate::frame::Released;
@@ -21,6 +22,8 @@ pub struct Withheld {
     pub why: String,
     /// The `inspect` entry, with the place of its layer. `None` for what could not be read at all.
     pub rule: Option<(String, usize)>,
+    /// It asks the client something, so the call has not come to its end.
+    pub is_question: bool,
 }
 
 /// What a policy leaves to pins, which hold a definition whole or not at all.
@@ -44,6 +47,7 @@ pub(crate) fn inspect<'a>(
         Withheld {
             why: format!("The policy stopped it, because {}.", objection.why),
             rule: Some((entry.rule.clone(), *layer)),
+            is_question: false,
         }
     });
     (findings, withheld)
@@ -62,9 +66,19 @@ pub(crate) fn tally(all: &mut Vec<Find>, finds: impl IntoIterator<Item = Find>) 
     }
 }
 
+/// What a server is told of a question that its client never gets, or it would wait for the answer.
+pub fn refusal_of_question(id: &str) -> String {
+    Fault::new(INVALID_REQUEST, "Toolgate's policy kept this request from the client.")
+        .reply(id, None)
+}
+
 impl Withheld {
     pub fn unreadable(why: &str) -> Self {
-        Self { why: format!("{why} What can't be inspected is never passed on."), rule: None }
+        Self {
+            why: format!("{why} What can't be inspected is never passed on."),
+            rule: None,
+            is_question: false,
+        }
     }
 
     /// What the client gets in place of the response to this request.
@@ -73,6 +87,9 @@ impl Withheld {
             summary.method = Some(Method::CallTool);
         }
         let what = match summary.method {
+            Some(Method::CallTool | Method::Task) if self.is_question => {
+                "The tool did run, but a question that it asked is withheld, so it may not have finished."
+            }
             Some(Method::CallTool | Method::Task) => {
                 "The tool did run, but its result is withheld, so don't repeat the call."
             }

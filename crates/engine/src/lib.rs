@@ -50,6 +50,7 @@ use self::confirmation::{Answer, Confirmation};
 pub use self::context::{Caller, Context, Definitions, PolicyLayer, Settings, Target};
 pub use self::exchange::{Exchange, Outgoing, Upstream};
 pub use self::frame::{Failure, Frame, Released};
+pub use self::inspection::refusal_of_question;
 pub use self::ledger::Ledger;
 use self::ledger::{Admitted, Unavailable};
 pub use self::list_change::ListChange;

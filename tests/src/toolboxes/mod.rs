@@ -2,6 +2,7 @@
 
 mod accounts;
 mod eras;
+mod inspection;
 mod judging;
 mod names;
 mod sessions;

@@ -142,7 +142,7 @@ impl ControlPlane {
         page.page(checks.into_iter().map(Ok), |check| check.id)
     }
 
-    /// What a policy would have it check is then refused.
+    /// What a policy would have it check is refused from the next call on.
     pub async fn delete_check(&self, actor: &Actor, id: CheckId) -> Result<Saved<()>> {
         let mut change = self.change(actor, Action::ManageChecks).await?;
         let deleting = sqlx::query_scalar!("delete from checks where id = $1 returning name", id.0);

@@ -186,9 +186,7 @@ impl<J: Judge> Session<J> {
 
     /// The server would wait for ever for an answer to a request that the client never got.
     fn refuse_question(&self, id: &str) {
-        let refusal =
-            Fault::new(INVALID_REQUEST, "Toolgate's policy kept this request from the client.")
-                .reply(id, None);
+        let refusal = toolgate_engine::refusal_of_question(id);
         if let Some(to_server) = self.pipes.state().to_server.clone() {
             tokio::spawn(async move { to_server.send(refusal).await });
         }

@@ -88,6 +88,8 @@ pub(crate) struct Staged {
     pub effects: Effects,
     /// Present if the response was among the messages.
     pub ending: Option<Ending>,
+    /// The server's own ids of them, as JSON.
+    pub withheld_questions: Vec<String>,
     pub is_malformed: bool,
     pub may_have_run: bool,
 }
@@ -274,12 +276,17 @@ pub(crate) fn run(plan: &Plan, messages: &Bytes) -> Result<Staged, Failure> {
         };
         // What a toolbox answers is made from what the policy and the pins allow.
         let chain = if is_own && plan.context.toolbox().is_some() { &[][..] } else { &CHAIN };
-        match chain.iter().try_for_each(|stage| stage(&mut passing)) {
+        let passed = chain.iter().try_for_each(|stage| stage(&mut passing));
+        if let (Err(Stop::Object(_) | Stop::Withhold(_)), true) = (&passed, asks_client) {
+            staged.withheld_questions.extend(reply.id.map(|id| id.raw().to_owned()));
+        }
+        match passed {
             Ok(()) => {}
             Err(Stop::Withhold(why)) if is_own => return Err(Failure::new(why)),
             // With its question withheld, the call could never end.
             Err(Stop::Object(withheld)) if is_own || (asks_client && awaits_response) => {
-                staged.released.push(plan.withhold(withheld));
+                let is_question = asks_client || outcome == Some(Outcome::InputRequired);
+                staged.released.push(plan.withhold(Withheld { is_question, ..withheld }));
                 staged.ending = Some(Ending::WITHHELD);
                 continue;
             }

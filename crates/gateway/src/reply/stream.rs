@@ -7,20 +7,23 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream;
+use http::Method;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use toolgate_engine::ledger::Ending;
 use toolgate_engine::{Failure, Frame, Released, Upstream};
 use toolgate_mcp::body::Encoding;
 use toolgate_mcp::sse::{Event, Item, Writer};
 
 use super::Relay;
-use crate::cancellation::{after_a_while, cancelled};
+use crate::cancellation::{after_a_while, cancelled, tells_server};
 use crate::responses::{self, Accepts, Response};
 use crate::watcher::RouteStatus;
 
 /// How long a server may keep a stream open after its response.
 const LINGER: Duration = Duration::from_secs(2);
+
+const REFUSING_TIME: Duration = Duration::from_secs(10);
 
 /// Load balancers cut a connection that is silent for a minute, or for half of one.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(20);
@@ -87,8 +90,28 @@ impl EventRelay {
             Some(Frame::Oversized(_)) if !self.takes_events => {
                 Err(self.relay.upstream.body.too_large())
             }
-            Some(frame) => self.relay.exchange.relay(frame).await.map(Some),
+            Some(frame) => {
+                let released = self.relay.exchange.relay(frame).await?;
+                self.refuse_questions();
+                Ok(Some(released))
+            }
             None => Ok(None),
+        }
+    }
+
+    fn refuse_questions(&mut self) {
+        let exchange = &mut self.relay.exchange;
+        if let Some((headers, refusals)) = exchange.take_refusals()
+            && tells_server(exchange)
+            && let Ok(lease) = exchange.ledger().route.context.tenant.open()
+        {
+            let ledger = exchange.ledger().clone();
+            tokio::spawn(timeout(REFUSING_TIME, async move {
+                let _lease = lease;
+                for refusal in refusals {
+                    let _ = ledger.dial(Method::POST, headers.clone(), refusal.into()).await;
+                }
+            }));
         }
     }
 

@@ -10,7 +10,7 @@ use http::HeaderMap;
 use memchr::memmem::Finder;
 use toolgate_core::effort;
 use toolgate_core::json::{Json, quote, with_members};
-use toolgate_engine::{Context, Failure, Ledger};
+use toolgate_engine::{Context, Failure, Ledger, refusal_of_question};
 use toolgate_mcp::eras::{self, Client, LogLevel};
 use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{self, Fault};
@@ -275,12 +275,9 @@ impl Conversation {
                 Ok(Heard::Initiated(said)) if !meta::is_of_any_call(said.params()) => said,
                 Ok(Heard::Initiated(said)) | Err(Letter::Said(_, said)) => {
                     let Some(text) = Box::pin(self.party.screened(&said)).await else {
-                        // Or the server would wait for an answer.
                         if let Some((id, session)) = said.id.as_ref().zip(self.session.as_ref()) {
-                            let refusal =
-                                Fault::new(rpc::INTERNAL_ERROR, "The policy has withheld this.");
                             self.party
-                                .tell_later(session.stored.clone(), Some(refusal.reply(id, None)));
+                                .tell_later(session.stored.clone(), Some(refusal_of_question(id)));
                         }
                         continue;
                     };

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use toolgate_core::ids::ServerId;
 use toolgate_core::json::{Json, quote, with_members};
 use toolgate_core::token::random_secret;
+use toolgate_engine::refusal_of_question;
 use toolgate_engine::{Failure, Frame, Ledger};
 use toolgate_mcp::Message;
 
@@ -34,6 +35,14 @@ enum Asker {
 impl Party {
     fn question_id(&self, asker: &Asker) -> String {
         quote(&self.seal(&self.name("question"), asker))
+    }
+
+    /// `id` is as the client would have got it.
+    pub fn refuse_question(&self, id: &str) {
+        let asker = Json::edited(id).as_str().and_then(|id| self.open(&self.name("question"), &id));
+        if let Some(Asker::Server(_, session, id)) = asker {
+            self.tell_later(session, Some(refusal_of_question(&id)));
+        }
     }
 
     /// A legacy server's question, or its withdrawal, under an id that no other server's has.

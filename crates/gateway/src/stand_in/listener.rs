@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolgate_core::json::Json;
+use toolgate_core::text::printable;
 use toolgate_engine::ledger::NoAccess;
 use toolgate_engine::{Exchange, Frame, Ledger, ListChange, Request, Transport};
 use toolgate_mcp::eras::{self, LogLevel};
+use toolgate_mcp::reply::Reply;
 use toolgate_mcp::rpc::{self, Fault};
 
 use super::Setback;
@@ -156,6 +158,18 @@ impl Party {
         let request = Request::new(Transport::Stdio { session: String::new() }, None);
         let mut exchange = Exchange::listening(self.ledger.clone(), request);
         Some(exchange.relay(Frame::message(said.text())).await.ok()?.pop()?.data())
+    }
+
+    /// The client is told the server's words, so they are inspected as its log messages are.
+    pub async fn refusal_of(&self, method: &str, words: &str) -> Setback {
+        let params = json!({"data": words}).to_string();
+        let said = Initiated { id: None, method: "notifications/message".to_owned(), params };
+        let screened = self.screened(&said).await.unwrap_or_default();
+        let shown = Reply::read_all(&screened).pop().and_then(|own| own.payload.string("data"));
+        Setback::not_sent(match shown {
+            Some(words) => format!("The server refused `{method}`: {}", printable(&words, 200)),
+            None => format!("The server refused `{method}`. The policy has withheld its words."),
+        })
     }
 
     async fn keep_listening(mut self, stream: Stream, opened: oneshot::Sender<()>) {

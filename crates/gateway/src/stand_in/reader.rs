@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use toolgate_core::effort;
 use toolgate_core::json::Json;
-use toolgate_core::text::printable;
+
 use toolgate_engine::ledger::Ending;
 use toolgate_engine::{Failure, Frame, Ledger};
 use toolgate_mcp::reply::{Reply, ReplyKind};
@@ -78,21 +78,17 @@ impl Initiated {
 }
 
 impl Response {
-    /// The result as JSON, or the error in words.
-    pub fn into_result(self, method: &str) -> Result<String, Setback> {
+    /// The result as JSON, or the error in the server's own words.
+    pub fn into_result(self) -> Result<String, String> {
         let reply = Reply::read_all(&self.message).pop();
         match reply {
             Some(reply) if reply.kind == ReplyKind::Result => {
                 Ok(reply.payload_json.raw().to_owned())
             }
-            _ => {
-                let words =
-                    reply.and_then(|reply| reply.payload.string("message")).unwrap_or_default();
-                Err(Setback::not_sent(format!(
-                    "The server refused `{method}`: {}",
-                    printable(&words, 200)
-                )))
-            }
+            _ => Err(reply
+                .and_then(|reply| reply.payload.string("message"))
+                .unwrap_or_default()
+                .into()),
         }
     }
 }

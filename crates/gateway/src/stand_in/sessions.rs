@@ -169,8 +169,10 @@ impl Party {
                 Some(rpc::request(&id, method, params).into()),
             )
             .await?;
-            let result = reader.response().await?.into_result(method)?;
-            Ok((reader, result))
+            match reader.response().await?.into_result() {
+                Ok(result) => Ok((reader, result)),
+                Err(words) => Err(Box::pin(self.refusal_of(method, &words)).await),
+            }
         };
         match timeout(ANSWER_TIME, asking).await.map_err(|_| late(method))? {
             // Whatever became of this, the client's own request is yet to be sent.

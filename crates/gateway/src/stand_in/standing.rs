@@ -113,7 +113,11 @@ impl Standing {
         if !member.is_member() {
             return Some(said.text().into());
         }
-        member.screened(&said).await
+        let screened = member.screened(&said).await;
+        if let (None, Some(id)) = (&screened, &said.id) {
+            member.refuse_question(id);
+        }
+        screened
     }
 
     async fn run(mut self, frames: Frames) {
