@@ -51,8 +51,7 @@ const SECRET_FILES: &[&str] = &[
     "**/.wrangler/config/",
     "kubeconfig",
     // A folder of Go sources often has that name.
-    "!**/pkg/**/kubeconfig",
-    "!**/internal/**/kubeconfig",
+    "!**/kubeconfig/**/*.go",
     "*.kubeconfig",
     "kubeconfig.y*ml",
     ".vault-token",
@@ -106,6 +105,9 @@ const TELLING_FOLDERS: &[&str] = &[
 /// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
 const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|nuget|wrangler|terraform\.d)|composer|pypoetry|[\\/](git|containers|roaming|doctl|nuget|\.\.))[\\/.]*$";
 
+/// As a word of a tool's name, in any of the usual spellings.
+const MOVES_FILES: &str = "((^|[^A-Za-z])(?i:move|rename|copy|mv|cp)|Move|Rename|Copy)([^a-z]|$)";
+
 const NO_SECRET_FILES: &str =
     "Files that usually hold secrets, such as .env and private keys, are off limits.";
 pub(super) const HANDLES_CREDENTIALS: &str = "This reveals or changes credentials.";
@@ -133,19 +135,19 @@ fn file_arguments(tool: &Tool) -> BTreeSet<String> {
     arguments::files(tool, &arguments::of(tool)).collect()
 }
 
+fn telling_folder_in(path: &str, of_tool: Option<Value>) -> Value {
+    let is_folder = [
+        json!({"path": path, "op": "path_like", "value": TELLING_FOLDERS, "optional": true}),
+        json!({"path": path, "op": "regex", "value": ENDS_AT_FOLDER, "optional": true}),
+    ];
+    let conditions = Vec::from_iter(of_tool.into_iter().chain(is_folder));
+    json!({"conditions": conditions, "on_deny": NO_SECRET_FOLDERS})
+}
+
 /// For a tool that can give a folder another name.
 fn folder_guards(tool: &Tool) -> Vec<Value> {
-    let guard = |path: String| {
-        json!({
-            "conditions": [
-                {"path": path, "op": "path_like", "value": TELLING_FOLDERS, "optional": true},
-                {"path": path, "op": "regex", "value": ENDS_AT_FOLDER, "optional": true},
-            ],
-            "on_deny": NO_SECRET_FOLDERS,
-        })
-    };
     let paths = arguments::moves_files(tool).then(|| file_arguments(tool));
-    paths.into_iter().flatten().map(guard).collect()
+    paths.into_iter().flatten().map(|path| telling_folder_in(&path, None)).collect()
 }
 
 /// For a tool that changes something.
@@ -290,12 +292,14 @@ impl<'t> Guarded<'t> {
         policy["all_tools"]["inspect"] =
             json!([{"in": "results", "find": ["secrets", "hidden_text"], "action": "redact"}]);
         self.secret_files(policy);
-        // These two go by the tool as it is rated at the call, so they hold for tools and arguments that come later.
+        // These go by the tool as it is rated at the call, so they hold for tools and arguments that come later.
         let every_tool = &mut policy["all_tools"];
         if is_open || self.takes_files() {
             push(&mut every_tool["deny_if"], secret_file_in("tool.files"));
         }
         if is_open {
+            let moves = json!({"path": "tool.name", "op": "regex", "value": MOVES_FILES});
+            push(&mut every_tool["deny_if"], telling_folder_in("tool.files", Some(moves)));
             let condition = json!({"path": "tool.handles_credentials", "op": "eq", "value": true});
             // The known ones have rules of their own, which someone may want to ease.
             let known = self.0.iter().filter(|(tool, _)| tool.rating.handles_credentials());

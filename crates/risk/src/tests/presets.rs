@@ -167,6 +167,8 @@ fn every_preset_has_the_guards() {
 - {tool: read_file, args: {path: /home/a/kubeconfig}, expect: deny}
 - {tool: read_file, args: {path: pkg/kubeconfig/load.go}, expect: allow}
 - {tool: read_file, args: {path: pkg/kubeconfig/.env}, expect: deny}
+- {tool: read_file, args: {path: pkg/kubeconfig/prod.yaml}, expect: deny}
+- {tool: read_file, args: {path: infra/internal/prod/kubeconfig}, expect: deny}
 - {tool: read_file, args: {path: /home/a/.vault-token}, expect: deny}
 - {tool: read_file, args: {path: app/NuGet.Config}, expect: allow}
 - {tool: search_code, args: {pattern: KEY, filePattern: .env}, expect: deny}
@@ -249,6 +251,8 @@ fn the_guards_hold_for_tools_that_come_later() {
 - {tool: get-env, expect: approve}
 - {tool: move_file, args: {source: .env}, expect: deny}
 - {tool: move_file, args: {source: a, destination: b}, expect: allow}
+- {tool: move_file, args: {source: /h/.docker, destination: /h/d}, expect: deny}
+- {tool: read_file, args: {path: /h/.docker}, expect: allow}
 - {tool: read_many, args: {jobs: [{filePath: a}, {filePath: deploy.pem}]}, expect: deny}
 - {tool: read_either, args: {files: .env}, expect: deny}
 - {tool: get_user, args: {path: {id: a}}, expect: allow}
