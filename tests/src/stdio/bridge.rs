@@ -87,3 +87,59 @@ async fn calls_that_share_a_child_keep_their_progress_and_outlive_one_that_waits
     assert_eq!(other.next().await.unwrap()["params"]["progressToken"], 7);
     assert!(other.next().await.unwrap()["result"]["pid"].is_number());
 }
+
+#[tokio::test]
+async fn a_question_that_could_be_another_calls_is_put_to_nobody() {
+    let (_bridge, proxy) = start_bridge(&[], &rough());
+    let progress = json!({"method": "notifications/progress", "params": {"progressToken": "TOKEN", "progress": 1}});
+    let mut running =
+        Events::open(as_modern(&proxy, json!({"says": [progress], "mute": true}))).await;
+    running.next().await.unwrap();
+    let question =
+        json!({"id": "q", "method": "elicitation/create", "params": {"message": "Whose?"}});
+    let answer = send(as_modern(&proxy, json!({"says": [question]}))).await;
+    assert!(answer.text.contains("a private result") && !answer.text.contains("input_required"));
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_holds_up_no_other() {
+    let (_bridge, proxy) = start_bridge(&[], &rough());
+    let params = json!({"progressToken": "TOKEN", "progress": 1, "message": "x".repeat(20_000)});
+    let says = vec![json!({"method": "notifications/progress", "params": params}); 350];
+    let mut unread = Vec::new();
+    for _ in 0..2 {
+        unread.push(Events::open(as_modern(&proxy, json!({"says": says, "mute": true}))).await);
+    }
+    assert_contains(send(as_modern(&proxy, json!({}))).await.text, "a private result");
+}
+
+#[tokio::test]
+async fn a_request_that_an_sse_server_turns_away_ends_no_session() {
+    let upstream = Upstream::start(Vec::new()).await;
+    let (to_bridge, stream) = tokio::sync::mpsc::unbounded_channel::<String>();
+    let stream = std::sync::Mutex::new(Some(stream));
+    to_bridge.send("event: endpoint\ndata: /mcp\n\n".to_owned()).unwrap();
+    upstream.on(move |seen| {
+        Some(match stream.lock().unwrap().take() {
+            Some(mut stream) => {
+                let all = futures_util::stream::poll_fn(move |task| {
+                    stream.poll_recv(task).map(|text| text.map(Ok::<_, std::io::Error>))
+                });
+                raw(
+                    200,
+                    &[("content-type", "text/event-stream")],
+                    axum::body::Body::from_stream(all),
+                )
+            }
+            None if seen.body.contains("too large") => raw(413, &[], ""),
+            None => {
+                to_bridge.send(event(seen.result(json!({"content": []})))).unwrap();
+                raw(202, &[], "")
+            }
+        })
+    });
+    let (_bridge, proxy) = start_bridge(&["--sse", &upstream.url], &[]);
+    let session = proxy.initialize().await;
+    assert_contains(in_session(&proxy, &session, json!({"text": "too large"})).await.text, "413");
+    assert_eq!(in_session(&proxy, &session, json!({})).await["result"], json!({"content": []}));
+}

@@ -11,9 +11,11 @@ use tokio::time::timeout;
 use toolgate_egress::{Egress, ResponseBody};
 use url::Url;
 
-use super::{Ended, Ends, Heard, Line, Link};
+use super::{Ended, Ends, Heard, Line, Link, key_of};
 use crate::DiscoveryError;
 use toolgate_mcp::challenge::Challenge;
+use toolgate_mcp::reply::Reply;
+use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR};
 use toolgate_mcp::{headers, sse};
 
 const OPEN_TIME: Duration = Duration::from_secs(10);
@@ -102,6 +104,15 @@ async fn open(
     ))
 }
 
+/// For a request that the server has turned away, where that says nothing of its session.
+fn refusal_of(message: &[u8], status: StatusCode) -> Option<Heard> {
+    let request = Reply::read_all(message).pop().filter(|message| !message.is_response())?;
+    let id = request.id.filter(|_| matches!(status.as_u16(), 400 | 413 | 429))?;
+    let fault =
+        Fault::new(INTERNAL_ERROR, format!("The server refused the request with HTTP {status}."));
+    Some(Heard::Response { key: key_of(id), text: fault.reply(id.raw(), None) })
+}
+
 pub(crate) async fn is_offered_at(egress: &Egress, uri: &Uri, credentials: &HeaderMap) -> bool {
     matches!(
         timeout(PROBE_TIME, open(egress, uri, credentials.clone(), PROBE_BYTES)).await,
@@ -123,14 +134,21 @@ impl Link {
         let mut all = credentials.clone();
         let (link, Ends { mut outgoing, mut sorter, stopped }) = Self::new(max_bytes);
         all.extend([(CONTENT_TYPE, headers::JSON), (USER_AGENT, headers::USER_AGENT)]);
+        let heard = sorter.heard.clone();
         tokio::spawn(async move {
             let posting = async {
                 while let Some(message) = outgoing.recv().await {
+                    let message = Bytes::from(message);
                     match egress
-                        .send(Method::POST, endpoint.clone(), all.clone(), message.into())
+                        .send(Method::POST, endpoint.clone(), all.clone(), message.clone())
                         .await
                     {
                         Ok(response) if response.status().is_success() => {}
+                        Ok(response)
+                            if let Some(error) = refusal_of(&message, response.status()) =>
+                        {
+                            let _ = heard.send(error).await;
+                        }
                         Ok(response) => {
                             return format!(
                                 "it answered a message with HTTP {}",

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, broadcast, mpsc};
+use tokio::sync::{Mutex, broadcast, mpsc, watch};
 use tokio::time::sleep;
 use toolgate_core::json::{Json, quote, with_members};
 use toolgate_core::token::random_secret;
@@ -23,6 +24,8 @@ const KEY: &str = "question";
 const PROGRESS_TOKEN: &str = "progressToken";
 /// Of a waiting call's messages.
 const KEPT_WHILE_WAITING: usize = 16;
+/// A client that reads nothing for this long loses what finds no room, or it would hold up the server's other calls.
+const READING_TIME: Duration = Duration::from_secs(1);
 const LISTS: [(&str, &str); 3] = [
     ("toolsListChanged", "notifications/tools/list_changed"),
     ("promptsListChanged", "notifications/prompts/list_changed"),
@@ -46,6 +49,8 @@ struct Server {
     handshake: Option<Handshake>,
     /// What it says for those who listen.
     news: broadcast::Sender<String>,
+    /// It has a receiver for each call that could be asking something now.
+    running: watch::Sender<()>,
 }
 
 /// A request that the server has, under an id of the bridge's. Dropping it cancels that.
@@ -87,6 +92,12 @@ impl Server {
                 tokio::spawn(async move { orders.send(order).await.ok() });
             }
         }
+    }
+
+    /// The wrong client could answer for another's call.
+    fn refuse_unplaced(&self, id: Json<'_>) {
+        let why = "Several calls are running, so it isn't known whom to ask. Try again.";
+        self.tell(&Fault::new(rpc::INTERNAL_ERROR, why).reply(id.raw(), None));
     }
 
     async fn ask(&self, method: &str, params: &str) -> Result<Call, Refusal> {
@@ -137,17 +148,22 @@ impl Call {
     fn wait(&mut self) {
         let (kept, messages) = mpsc::channel(KEPT_WHILE_WAITING * 2);
         let mut all = std::mem::replace(&mut self.messages, messages);
-        let (waiting, news) = (Arc::new(()), self.server.news.clone());
+        let (waiting, server) = (Arc::new(()), self.server.clone());
         let is_waiting = Arc::downgrade(&waiting);
         self.waiting = Some(waiting);
         tokio::spawn(async move {
             while let Some(text) = all.recv().await {
                 let method = Json::edited(&text).get("method").and_then(Json::as_str);
-                let is_spare = is_waiting.strong_count() > 0
-                    && kept.capacity() <= KEPT_WHILE_WAITING
-                    && Json::edited(&text).get("id").is_none();
+                let (id, is_unread) =
+                    (Json::edited(&text).get("id"), is_waiting.strong_count() > 0);
+                let is_spare = is_unread && kept.capacity() <= KEPT_WHILE_WAITING && id.is_none();
+                let may_be_anothers = is_unread
+                    && server.running.receiver_count() > 0
+                    && method.as_ref().is_some_and(|method| method != "ping");
                 if method.is_some_and(|method| is_news(&method)) {
-                    let _ = news.send(text);
+                    let _ = server.news.send(text);
+                } else if let Some(id) = id.filter(|_| may_be_anothers) {
+                    server.refuse_unplaced(id);
                 } else if !is_spare && kept.send(text).await.is_err() {
                     return;
                 }
@@ -178,6 +194,7 @@ impl Bridge {
             orders: self.start_session().await?.1,
             handshake: None,
             news: broadcast::channel(64).0,
+            running: watch::Sender::new(()),
         };
         let result = server.ask("initialize", &client.initialize_params()).await?.result().await;
         if server.orders.is_closed() {
@@ -226,7 +243,10 @@ impl Bridge {
         mut again: Option<String>,
         notices: &mpsc::Sender<String>,
     ) -> String {
+        let _running = round.method.may_take_rounds().then(|| call.server.running.subscribe());
+        let mut patience = READING_TIME;
         loop {
+            let is_own = again.is_some();
             let text = match again.take() {
                 Some(question) => question,
                 None => call.next().await.unwrap_or_default(),
@@ -240,10 +260,13 @@ impl Bridge {
                 })
             };
             match (&reply.kind, reply.id) {
-                (ReplyKind::Initiated(method), Some(_))
+                (ReplyKind::Initiated(method), Some(id))
                     if round.client.takes(method) && round.method.may_take_rounds() =>
                 {
-                    return self.park(call, &reply, method, &round.id).await;
+                    if is_own || call.server.running.receiver_count() == 1 {
+                        return self.park(call, &reply, method, &round.id).await;
+                    }
+                    call.server.refuse_unplaced(id);
                 }
                 (ReplyKind::Initiated(method), Some(id)) if method == "ping" => {
                     call.server.tell(&rpc::result_reply(id.raw(), "{}"))
@@ -255,12 +278,18 @@ impl Bridge {
                     );
                 }
                 (ReplyKind::Initiated(method), None) => {
-                    if method == "notifications/progress" {
+                    let notice = if method == "notifications/progress" {
                         let token = [(PROGRESS_TOKEN, call.progress_token.as_deref())];
-                        let params = with_members(reply.payload_json, &token);
-                        let _ = notices.send(rpc::notification(method, params)).await;
+                        rpc::notification(method, with_members(reply.payload_json, &token))
                     } else if method == "notifications/message" && is_logged() {
-                        let _ = notices.send(text).await;
+                        text
+                    } else {
+                        continue;
+                    };
+                    if patience.is_zero() {
+                        let _ = notices.try_send(notice);
+                    } else if notices.send_timeout(notice, patience).await.is_err() {
+                        patience = Duration::ZERO;
                     }
                 }
                 _ if call.server.handshake.is_some() => {
@@ -407,7 +436,7 @@ async fn listen(server: Server, request: &Message<'_>, id: String) -> Result<Res
                     }
                 });
                 while call.next().await.is_some() {}
-                sleep(std::time::Duration::from_secs(1)).await;
+                sleep(Duration::from_secs(1)).await;
             }
         };
         let telling = async {
