@@ -282,6 +282,11 @@ async fn a_server_keeps_its_policy_through_a_new_version_and_another_preset_is_n
     assert_eq!(protect(&["--preset", "read_only"]).await.0, 0);
     let (code, said) = protect(&["--preset", "strict"]).await;
     assert!(code == 1 && said.contains("is the read_only preset"), "{said}");
+    let file = flags[2].as_str().unwrap();
+    let own = std::fs::read_to_string(file).unwrap().replacen("The read_only", "Our own", 1);
+    std::fs::write(file, own).unwrap();
+    let (code, said) = protect(&["--preset", "strict"]).await;
+    assert!(code == 1 && said.contains("is no preset"), "{said}");
 
     upstream.set_tools(crate::changes::with_ok(crate::changes::POISON));
     let edited = String::from_utf8(home.read(path)).unwrap().replace("v=1", "v=2");

@@ -58,16 +58,21 @@ pub fn check_protected(entry: &Entry, asked: Option<Preset>) -> anyhow::Result<(
             needed.display()
         );
     }
-    // One that was written by hand is no preset, and isn't to be replaced by one.
     let own = if policy.exists() {
         preset_of(&policy)
     } else {
         made_at_start.and_then(|name| name.parse().ok())
     };
-    match own.zip(asked) {
-        Some((own, asked)) if own != asked => bail!(
-            "its policy is the {own} preset; for {asked}, run `toolgate protect --undo`, delete {} and protect it again",
-            policy.display()
+    match asked {
+        Some(asked) if own != Some(asked) => bail!(
+            "its policy is {}; for {asked}, run `toolgate protect --undo`, {} and protect it again",
+            own.map_or("no preset".to_owned(), |own| format!("the {own} preset")),
+            // One that was written by hand is worth keeping.
+            format_args!(
+                "{} {}",
+                if own.is_some() { "delete" } else { "move away" },
+                policy.display()
+            )
         ),
         _ => Ok(()),
     }

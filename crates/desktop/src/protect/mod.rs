@@ -43,7 +43,7 @@ pub struct Options {
     #[arg(long)]
     local: bool,
     /// everyday, read_only or strict. A policy is never replaced, so with --local one of another preset is an error [default: everyday]
-    #[arg(long, value_name = "NAME", value_parser = |text: &str| text.to_lowercase().replace('-', "_").parse::<Preset>())]
+    #[arg(long, env = "TOOLGATE_PRESET", value_name = "NAME", value_parser = |text: &str| text.to_lowercase().replace('-', "_").parse::<Preset>())]
     preset: Option<Preset>,
     /// Put the files back as they were
     #[arg(long, conflicts_with_all = ["local", "dry_run"])]
