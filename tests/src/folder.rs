@@ -406,6 +406,15 @@ async fn a_change_that_would_lift_a_rule_waits_and_a_move_between_groups_ends_no
     assert_contains(run(&home, &["apply"], 0).await, "Temps: has no entry");
     assert!(own.call("a_ok", json!({})).await.ran());
 
+    // They leave the grant's group as it is opened to another that they are in.
+    write("groups.YAML", &groups(&org.email, &org.email));
+    write("grants.yaml", "all/Staff: {policy: all, groups: [Legal]}");
+    run(&home, &["apply", "--confirm"], 0).await;
+    write("groups.YAML", &groups(&org.email, ""));
+    write("grants.yaml", "all/Staff: {policy: all, groups: [Finance, Legal]}");
+    run(&home, &["apply"], 0).await;
+    assert!(own.call("a_ok", json!({})).await.ran());
+
     write("all/all.yaml", "default: allow\nhide: [b_secret]");
     for (prefix, cause) in [("b_", "lower-case letters"), ("b", "with both names")] {
         write("toolboxes.yaml", &toolbox(prefix));

@@ -20,8 +20,14 @@ fn mentions(value: &Literal, name: &str, ignore_case: bool) -> bool {
 }
 
 impl Policy {
-    /// By how many conditions being in a group of this name can get a call refused, asked about, counted or marked.
-    pub fn restrictions_on_group(&self, name: &str) -> usize {
+    /// Whether some rule would hold a group's people to less, once it had this new name or was gone.
+    pub fn is_escaped_by_group(&self, old: &str, new: Option<&str>) -> bool {
+        let mut after = new.into_iter().flat_map(|new| self.restrictions_on_group(new));
+        self.restrictions_on_group(old).into_iter().any(|before| before > after.next().unwrap_or(0))
+    }
+
+    /// For each rule, by how many conditions being in a group of this name can get a call refused, asked about, counted or marked.
+    fn restrictions_on_group(&self, name: &str) -> Vec<usize> {
         // Whether it holds for the group's people, if it names the group.
         let holds = |condition: &Condition| {
             let is_opposite = matches!(condition.op, Op::Neq | Op::NotIn) != condition.is_negated;
@@ -39,7 +45,7 @@ impl Policy {
             required.filter(|condition| holds(condition) == Some(false)).count()
                 + matched.filter(|condition| holds(condition) == Some(true)).count()
         };
-        self.rules().map(of_rule).sum()
+        self.rules().map(of_rule).collect()
     }
     /// Whether something that is written for the old name has nothing in its place for the new one.
     pub fn is_escaped_by_renaming(&self, old: &str, new: &str) -> bool {

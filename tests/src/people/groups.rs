@@ -83,13 +83,15 @@ async fn a_member_decides_the_approvals_that_name_their_group_and_nobody_else_be
 async fn a_group_that_a_policy_restricts_is_renamed_or_deleted_only_once_that_is_confirmed() {
     let is_in = |name| json!([{"conditions": [{"path": "caller.groups", "op": "contains", "value": name}]}]);
     let rule = json!({"deny_if": is_in("Temps"), "require": is_in("Staff")});
-    let org = &Setup::new(json!({"default": "allow", "all_tools": rule})).await.org;
+    let tools = json!({"ok": {"deny_if": is_in("Interns")}});
+    let org = &Setup::new(json!({"default": "allow", "all_tools": rule, "tools": tools})).await.org;
     let path = async |name| format!("/groups/{}", group(org, name, &[]).await);
     let (temps, staff) = (path("Temps").await, path("Staff").await);
     assert_contains(
         org.patch(&temps, json!({"name": "temps"})).await.expect(409).text,
         "restricts",
     );
+    org.patch(&temps, json!({"name": "Interns"})).await.expect(409);
     org.delete(&temps).await.expect(409);
     org.delete(&format!("{temps}?confirm=true")).await.expect(204);
     org.patch(&staff, json!({"name": "Crew"})).await.expect(200);

@@ -147,7 +147,7 @@ impl Directory {
         ))
     }
 
-    fn names(&self, ids: &Value) -> Value {
+    pub fn names(&self, ids: &Value) -> Value {
         let wanted = BTreeSet::from_iter(items(ids).iter().map(text));
         let named = self
             .0

@@ -136,8 +136,11 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
     let (mut policies, others) = steps(&folder, choices).await?;
     others.iter().try_for_each(settings::Step::require_secrets)?;
     let saved = policies.len();
-    // Someone who only leaves a group goes first. Someone who also joins another, or a grant, would lose their clients on the way.
-    let movers = Vec::from_iter(others.iter().flat_map(settings::Step::newcomers));
+    // Someone who only leaves a group goes first. Someone who also gains a way in would lose their clients meanwhile.
+    let mut movers = Vec::from_iter(others.iter().flat_map(settings::Step::newcomers));
+    if others.iter().any(settings::Step::shrinks_group) {
+        movers.extend(settings::people_of_admitted_groups(&folder, &others).await?);
+    }
     for step in others.iter().filter(|step| step.shrinks_group()) {
         step.move_people(&folder, &movers).await?;
     }

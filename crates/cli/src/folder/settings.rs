@@ -53,6 +53,31 @@ fn members_only_in(entry: &Value, other: &Value) -> Vec<Value> {
     own.filter(|person| !others.contains(person)).cloned().collect()
 }
 
+/// Those who are, and stay, in a group that one of the steps opens a grant to.
+pub async fn people_of_admitted_groups(
+    folder: &Folder,
+    steps: &[Step],
+) -> anyhow::Result<Vec<Value>> {
+    let is_admitted = |group: &str| {
+        let names = |entry: &Value| {
+            entry["groups"].as_array().is_some_and(|all| all.contains(&group.to_lowercase().into()))
+        };
+        steps.iter().any(|step| names(&step.after) && !names(&step.before))
+    };
+    let directory = Directory::fetch(folder).await?;
+    let mut people = Vec::new();
+    for group in folder.client.list::<Value>("/groups").await? {
+        if let Some(name) = group["name"].as_str().filter(|name| is_admitted(name)) {
+            let step = steps.iter().find(|step| step.kind == Kind::Groups && step.name == name);
+            let leaving = step.map(|step| members_only_in(&step.before, &step.after));
+            let [all, leaving] = [directory.names(&group["members"]), leaving.into()]
+                .map(|people| json!({"members": people}));
+            people.extend(members_only_in(&all, &leaving));
+        }
+    }
+    Ok(people)
+}
+
 pub(super) fn lock_key(kind: Kind, name: &str) -> String {
     format!("{}/{name}", kind.file_stem())
 }

@@ -33,10 +33,8 @@ pub(super) async fn require_no_rule_lifted(
     let (own, successor) = (group.clone(), successor.map(str::to_owned));
     let finding = plane.compute(actor.org, move || {
         used.into_iter().find(|row| {
-            toolgate_policy::read_stored(&row.text).is_ok_and(|read| {
-                let count = |name: &str| read.policy.restrictions_on_group(name);
-                count(&own) > successor.as_deref().map_or(0, count)
-            })
+            toolgate_policy::read_stored(&row.text)
+                .is_ok_and(|read| read.policy.is_escaped_by_group(&own, successor.as_deref()))
         })
     });
     match finding.await? {
