@@ -414,6 +414,10 @@ async fn a_change_that_would_lift_a_rule_waits_and_a_move_between_groups_ends_no
     write("grants.yaml", "all/Staff: {policy: all, groups: [Finance, Legal]}");
     run(&home, &["apply"], 0).await;
     assert!(own.call("a_ok", json!({})).await.ran());
+    write("groups.YAML", &groups("", ""));
+    write("grants.yaml", "all/Staff: {policy: all}");
+    run(&home, &["apply", "--confirm"], 0).await;
+    assert!(own.call("a_ok", json!({})).await.ran());
 
     write("all/all.yaml", "default: allow\nhide: [b_secret]");
     for (prefix, cause) in [("b_", "lower-case letters"), ("b", "with both names")] {

@@ -95,6 +95,10 @@ impl AccountSettings {
                 roles.is_empty() != organization.is_some(),
                 "the provider `{id}` needs both `roles` and `organization`, or neither"
             );
+            ensure!(
+                !providers.iter().any(|other| other.contradicts(&providers[index])),
+                "the provider `{id}` shares a client with another, so they must agree on `trusts_addresses`"
+            );
             if !roles.is_empty() && !roles.values().any(|role| *role == Role::Admin) {
                 tracing::warn!(
                     "no group of the provider `{id}` is given the role admin, so it makes nobody one"

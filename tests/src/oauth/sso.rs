@@ -18,12 +18,21 @@ impl Company {
     }
 
     async fn with(roles: Value, more: &[(&str, &str)]) -> Self {
+        Self::with_entries(&[json!({"roles": roles})], more).await
+    }
+
+    /// Each is what differs from the usual entry.
+    async fn with_entries(entries: &[Value], more: &[(&str, &str)]) -> Self {
         let provider = IdentityProvider::start("company");
         let file = tempfile::NamedTempFile::new().unwrap();
-        let settings = json!([{
-            "id": "company", "name": "Company", "issuer": provider.url, "client_id": "toolgate", "client_secret": "a secret",
-            "scope": "openid email groups", "organization": "Company", "roles": roles,
-        }]);
+        let settings = Value::from_iter(entries.iter().map(|own| {
+            let mut entry = json!({
+                "id": "company", "name": "Company", "issuer": provider.url, "client_id": "toolgate", "client_secret": "a secret",
+                "scope": "openid email groups", "organization": "Company",
+            });
+            entry.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
+            entry
+        }));
         std::fs::write(&file, settings.to_string()).unwrap();
         let control = stack()
             .replica(
@@ -151,6 +160,67 @@ async fn the_role_for_everyone_is_only_for_those_who_may_sign_up() {
         .expect(403);
     let page = company.sign_in(&person("colleague", &new_address(), &[])).await.expect(200);
     assert_eq!(page.between(r#"<span class="badge">"#, "<"), ["Viewer"]);
+}
+
+fn roles_on(page: &Answer) -> Vec<String> {
+    let mut roles = page.between(r#"<span class="badge">"#, "<");
+    roles.sort();
+    roles
+}
+
+#[tokio::test]
+async fn an_address_admits_only_if_it_is_verified_or_the_provider_is_trusted() {
+    let domains = [("TOOLGATE_SIGNUP_DOMAINS", "example.com")];
+    let (roles, unsaid) = (json!({"*": "viewer"}), json!({"sub": "new", "email": new_address()}));
+    let company = Company::with(roles.clone(), &domains).await;
+    assert_contains(company.sign_in(&unsaid).await.expect(403).text, "trusts_addresses");
+
+    let mut known = person("known", &new_address(), &[]);
+    let mut visitor = Visitor::at(&company.site);
+    company.sign_in_as(&mut visitor, &known).await.expect(200);
+    known["email_verified"] = false.into();
+    assert_contains(company.sign_in(&known).await.expect(403).text, "verified your email");
+    assert_eq!(roles_on(&visitor.get("/account").await), ["Viewer"]);
+
+    let trusting = [json!({"roles": roles, "trusts_addresses": true})];
+    let company = Company::with_entries(&trusting, &domains).await;
+    assert_eq!(roles_on(&company.sign_in(&unsaid).await.expect(200)), ["Viewer"]);
+}
+
+#[tokio::test]
+async fn a_sign_in_reads_the_groups_of_every_entry_that_it_renews() {
+    let other = json!({"id": "lab", "organization": "Lab", "roles": {"security": "admin"}});
+    let same = json!({"id": "temps", "roles": {"temps": "member"}});
+    let entries = [json!({"roles": {"staff": "viewer"}}), other, same];
+    let company = Company::with_entries(&entries, &[]).await;
+    let email = new_address();
+    let page = company.sign_in(&person("both", &email, &["staff", "security"])).await;
+    assert_eq!(roles_on(&page), ["Admin", "Viewer"]);
+    assert_eq!(roles_on(&company.sign_in(&person("both", &email, &["staff"])).await), ["Viewer"]);
+}
+
+#[tokio::test]
+async fn the_last_admin_outlasts_the_provider_that_made_them_one() {
+    let org = stack().sign_up().await;
+    let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;
+    let finding =
+        "select org_id::text from memberships join users on id = user_id where email = $1";
+    let id: String = sqlx::query_scalar(finding).bind(&org.email).fetch_one(&mut db).await.unwrap();
+    let entry = json!({"organization": id, "roles": {"security": "admin"}});
+    let company = Company::with_entries(&[entry], &[]).await;
+    let mut visitor = Visitor::signed_in_as(&Org { control: company.site.clone(), ..org }).await;
+    let own = |groups| person("owner", &new_address(), groups);
+    let back = company.provider.answer(visitor.post("/sso/company", &[]).await, &own(&[])).await;
+    visitor.get(&back).await.expect(303);
+
+    for groups in [&[][..], &["security"]] {
+        let granting =
+            "update memberships set granted_by = 'https://gone.example' where org_id = $1::uuid";
+        sqlx::query(granting).bind(&id).execute(&mut db).await.unwrap();
+        let mut visitor = Visitor::at(&company.site);
+        company.sign_in_as(&mut visitor, &own(groups)).await.expect(200);
+        visitor.get(&format!("/o/{id}/servers")).await.expect(200);
+    }
 }
 
 #[tokio::test]

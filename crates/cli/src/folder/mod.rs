@@ -139,7 +139,7 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
     // Someone who only leaves a group goes first. Someone who also gains a way in would lose their clients meanwhile.
     let mut movers = Vec::from_iter(others.iter().flat_map(settings::Step::newcomers));
     if others.iter().any(settings::Step::shrinks_group) {
-        movers.extend(settings::people_of_admitted_groups(&folder, &others).await?);
+        movers.extend(settings::newly_admitted(&folder, &others).await?);
     }
     for step in others.iter().filter(|step| step.shrinks_group()) {
         step.move_people(&folder, &movers).await?;

@@ -53,11 +53,12 @@ fn members_only_in(entry: &Value, other: &Value) -> Vec<Value> {
     own.filter(|person| !others.contains(person)).cloned().collect()
 }
 
-/// Those who are, and stay, in a group that one of the steps opens a grant to.
-pub async fn people_of_admitted_groups(
-    folder: &Folder,
-    steps: &[Step],
-) -> anyhow::Result<Vec<Value>> {
+/// Those to whom one of the steps opens a grant, through a group that they stay in or as to everyone.
+pub async fn newly_admitted(folder: &Folder, steps: &[Step]) -> anyhow::Result<Vec<Value>> {
+    if steps.iter().any(Step::opens_grant_to_everyone) {
+        let leavers = steps.iter().flat_map(|step| members_only_in(&step.before, &step.after));
+        return Ok(leavers.collect());
+    }
     let is_admitted = |group: &str| {
         let names = |entry: &Value| {
             entry["groups"].as_array().is_some_and(|all| all.contains(&group.to_lowercase().into()))
@@ -240,6 +241,14 @@ impl Step {
 
     pub fn shrinks_group(&self) -> bool {
         self.kind == Kind::Groups && self.leaves_out("members")
+    }
+
+    fn opens_grant_to_everyone(&self) -> bool {
+        let is_limited = |entry: &Value| !entry["groups"].is_null() || !entry["members"].is_null();
+        self.kind == Kind::Grants
+            && is_limited(&self.before)
+            && self.after.is_object()
+            && !is_limited(&self.after)
     }
 
     pub fn newcomers(&self) -> Vec<Value> {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use sqlx::PgConnection;
+use sqlx::{Connection, PgConnection};
 use toolgate_core::clock;
 use toolgate_core::ids::{OrgId, UserId};
 
@@ -27,6 +27,9 @@ pub struct Provider {
     client_secret: Option<String>,
     scope: Option<String>,
     groups_claim: Option<String>,
+    /// Take an address as verified where the provider doesn't say either way.
+    #[serde(default)]
+    trusts_addresses: bool,
     /// The id of the organization that `roles` are in, or the name of one to make.
     pub organization: Option<String>,
     /// By group; `*` is everyone.
@@ -49,13 +52,56 @@ impl Provider {
         claims.groups(self.groups_claim.as_deref().unwrap_or("groups"))
     }
 
+    fn verified_address(&self, claims: &Claims) -> Option<String> {
+        claims.address().filter(|_| claims.is_verified().unwrap_or(self.trusts_addresses))
+    }
+
+    /// Why an address that would admit someone doesn't.
+    fn unverified(&self, claims: &Claims) -> Error {
+        let why = match claims.is_verified() {
+            None => {
+                "doesn't say whether your address is verified. If it gives out only addresses that it manages, the operator can set `trusts_addresses`"
+            }
+            Some(_) => "hasn't verified your email address",
+        };
+        Error::Forbidden(format!("{} {why}.", self.name))
+    }
+
+    /// Whether a token for this entry is one for the other too.
+    fn shares_tokens_with(&self, other: &Self) -> bool {
+        (&self.issuer, &self.client_id, &self.scope)
+            == (&other.issuer, &other.client_id, &other.scope)
+    }
+
+    /// Whether the two would take one token's address differently.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        self.shares_tokens_with(other) && self.trusts_addresses != other.trusts_addresses
+    }
+
     /// The highest that the person's groups give. Some providers sign in anyone at all, so `*` is
     /// only those who may sign up.
     fn role_in(&self, claims: &Claims, sign_up: &SignUpRule) -> Option<Role> {
-        let address = claims.address().filter(|_| claims.is_verified() != Some(false));
-        let everyone = sign_up.check(&address.unwrap_or_default()).is_ok().then_some("*");
+        let address = self.verified_address(claims).unwrap_or_default();
+        let everyone = sign_up.check(&address).is_ok().then_some("*");
         let groups = self.groups_in(claims).into_iter().flatten().filter(|group| *group != "*");
         groups.chain(everyone).filter_map(|group| self.roles.get(group).copied()).max()
+    }
+}
+
+/// Gives the reason if the organization turns them away.
+async fn try_join(
+    db: &mut PgConnection,
+    actor: &Actor,
+    role: Role,
+    introduction: Introduction<'_>,
+) -> Result<Option<Error>> {
+    let mut savepoint = db.begin().await?;
+    match join(&mut savepoint, actor.org, actor.user, role, introduction).await {
+        Ok(()) => Ok(savepoint.commit().await.map(|()| None)?),
+        Err(refusal @ (Error::Forbidden(_) | Error::Conflict(_))) => {
+            Ok(savepoint.rollback().await.map(|()| Some(refusal))?)
+        }
+        Err(error) => Err(error),
     }
 }
 
@@ -69,7 +115,7 @@ impl ControlPlane {
         let refused = |why: &str| Error::Forbidden(format!("{} {why}.", provider.name));
         let address = claims.address().ok_or_else(|| refused("gave no email address for you"))?;
         if claims.is_verified() == Some(false) {
-            return Err(refused("hasn't verified your email address"));
+            return Err(provider.unverified(claims));
         }
         let invited = sqlx::query_scalar!(
             "select id from invitations where email = $1 and expires_at > now() limit 1",
@@ -79,6 +125,8 @@ impl ControlPlane {
             && invited.fetch_optional(&mut *db).await?.is_none()
         {
             self.settings.sign_up.check(&address)?;
+            let verified = provider.verified_address(claims).unwrap_or_default();
+            self.settings.sign_up.check(&verified).map_err(|_| provider.unverified(claims))?;
         }
         add_user(db, &address, "", claims.is_verified() == Some(true)).await.map_err(|error| match error {
             Error::Conflict(_) => Error::Conflict(format!("{address} already has an account. Sign in to it as before, and link {} on its page.", provider.name)),
@@ -119,6 +167,7 @@ impl ControlPlane {
 
     /// Groups give a role and take it away. With no such group, someone who was invited keeps
     /// theirs. So does the last admin, unless it was this provider that made them one.
+    /// Gives the reason if the organization won't take a newcomer.
     async fn follow_groups(
         &self,
         db: &mut PgConnection,
@@ -126,7 +175,7 @@ impl ControlPlane {
         claims: &Claims,
         actor: &Actor,
         role: Option<Role>,
-    ) -> Result<()> {
+    ) -> Result<Option<Error>> {
         let org = actor.org.0;
         let user = actor.user.0;
         let locking = sqlx::query_scalar!(
@@ -134,17 +183,25 @@ impl ControlPlane {
             org
         );
         if locking.fetch_optional(&mut *db).await?.is_none() {
-            return Ok(());
+            return Ok(None);
         }
         let current = sqlx::query!(
             r#"select coalesce(own_role, role) as "role!", granted_by,
-                   exists (select from memberships where org_id = $1 and role = 'admin' and user_id <> $2) as "has_other_admin!"
+                   exists (
+                       select from memberships m join users on id = user_id
+                       where m.org_id = $1 and role = 'admin' and user_id <> $2 and (
+                           not exists (select from own_providers where org_id = $1 and is_required)
+                           or home_org is null and role_without_claim($1, user_id, coalesce(own_role, role)) = 'admin'
+                       )
+                   ) as "has_other_admin!"
                from memberships where org_id = $1 and user_id = $2"#,
             org,
             user
         )
         .fetch_optional(&mut *db)
         .await?;
+        let is_gone =
+            |issuer: &String| self.settings.providers.iter().all(|each| each.issuer != *issuer);
         let summary = match (role, current) {
             (_, Some(_)) if provider.groups_in(claims).is_none() => {
                 format!(
@@ -152,24 +209,38 @@ impl ControlPlane {
                     provider.name
                 )
             }
+            // Or it would wait for ever for a sign-in at a provider that is no longer offered.
+            (Some(role), Some(current))
+                if current.role == role.as_str()
+                    && current.granted_by.as_ref().is_some_and(is_gone) =>
+            {
+                set_membership(db, actor.org, actor.user, Some(role), Some(&provider.issuer))
+                    .await?;
+                return Ok(None);
+            }
             (_, Some(current))
                 if current.role == Role::Admin.as_str()
                     && !current.has_other_admin
                     && current.granted_by.as_ref() != Some(&provider.issuer) =>
             {
-                return Ok(());
+                if current.granted_by.as_ref().is_some_and(is_gone) {
+                    let freeing = sqlx::query!(
+                        "update memberships set granted_by = null where org_id = $1 and user_id = $2",
+                        org,
+                        user
+                    );
+                    freeing.execute(db).await?;
+                }
+                return Ok(None);
             }
             (Some(role), None) => {
-                let has_same_address = claims.address().as_ref() == Some(&actor.email)
-                    && claims.is_verified() != Some(false);
-                join(
-                    db,
-                    actor.org,
-                    actor.user,
-                    role,
-                    Introduction::Provider { issuer: &provider.issuer, has_same_address },
-                )
-                .await?;
+                let has_same_address =
+                    provider.verified_address(claims).as_ref() == Some(&actor.email);
+                let introduction =
+                    Introduction::Provider { issuer: &provider.issuer, has_same_address };
+                if let Some(refusal) = try_join(db, actor, role, introduction).await? {
+                    return Ok(Some(refusal));
+                }
                 format!("Became {}, by their groups at {}", role.in_words(), provider.name)
             }
             (Some(role), Some(current)) if current.role != role.as_str() => {
@@ -178,14 +249,56 @@ impl ControlPlane {
                 format!("Became {}, by their groups at {}", role.in_words(), provider.name)
             }
             (None, Some(current)) if current.granted_by.as_ref() == Some(&provider.issuer) => {
+                // Removal ends their keys for good, and this may pass.
+                let address = claims.address().unwrap_or_default();
+                if provider.roles.contains_key("*") && self.settings.sign_up.check(&address).is_ok()
+                {
+                    return Err(provider.unverified(claims));
+                }
                 set_membership(db, actor.org, actor.user, None, None).await?;
                 format!("Left, by their groups at {}", provider.name)
             }
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
         Deed::new("member.role_changed", user, summary)
             .log(db, &self.settings.audit_keys, actor)
             .await
+            .map(|()| None)
+    }
+
+    /// A sign-in renews all that its issuer has granted, so every entry's groups are read.
+    async fn follow_entries(
+        &self,
+        db: &mut PgConnection,
+        provider: &Provider,
+        claims: &Claims,
+        (user, address): (UserId, &str),
+    ) -> Result<Vec<OrgId>> {
+        // In the order in which organizations are always locked.
+        let mut by_org = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.settings.providers.iter().filter(|each| each.shares_tokens_with(provider))
+        {
+            let role = entry.role_in(claims, &self.settings.sign_up);
+            let founder = role.map(|role| ((user, address), role));
+            if let Some(org) = self.organization_of(db, entry, founder).await? {
+                by_org.entry(org).or_default().push((role, entry));
+            }
+        }
+        let mut refusal = None;
+        for (org, entries) in &by_org {
+            let actor = Actor::person(*org, Role::Member, user, address.to_owned());
+            let highest =
+                entries.iter().max_by_key(|(role, entry)| (*role, entry.roles.contains_key("*")));
+            if let Some((role, entry)) = highest {
+                refusal = refusal.or(self.follow_groups(db, entry, claims, &actor, *role).await?);
+            }
+        }
+        // An organization that turns someone away doesn't keep them out of their others.
+        let elsewhere = sqlx::query!("select from memberships where user_id = $1 limit 1", user.0);
+        match refusal {
+            Some(refusal) if elsewhere.fetch_optional(db).await?.is_none() => Err(refusal),
+            _ => Ok(by_org.into_keys().collect()),
+        }
     }
 
     /// `linking` is someone signed in who asked to add this identity to their account.
@@ -240,19 +353,7 @@ impl ControlPlane {
             vouched_until,
         );
         let address = address.fetch_one(&mut *db).await?;
-        let org = self
-            .organization_of(&mut db, provider, role.map(|role| ((user, &*address), role)))
-            .await?;
-        if let Some(org) = org {
-            self.follow_groups(
-                &mut db,
-                provider,
-                claims,
-                &Actor::person(org, Role::Member, user, address),
-                role,
-            )
-            .await?;
-        }
+        let mut orgs = self.follow_entries(&mut db, provider, claims, (user, &address)).await?;
         // Gateways let a pass lapse with the provider's word, so each is published with the new time.
         let extending = sqlx::query_scalar!(
             "with extended as (update passes set version = version + 1 where user_id = $1 and revoked_at is null and org_id in (select org_id from memberships where user_id = $1) returning org_id, id),
@@ -260,8 +361,7 @@ impl ControlPlane {
              select distinct org_id from extended",
             user.0
         );
-        let orgs =
-            Vec::from_iter(extending.fetch_all(&mut *db).await?.into_iter().map(OrgId).chain(org));
+        orgs.extend(extending.fetch_all(&mut *db).await?.into_iter().map(OrgId));
         let session = open_session(&mut db, user, None, vouched_until).await?;
         db.commit().await?;
         self.publish_soon(&orgs).await;

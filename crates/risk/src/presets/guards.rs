@@ -51,7 +51,9 @@ const SECRET_FILES: &[&str] = &[
     "**/.wrangler/config/",
     "kubeconfig",
     // A folder of Go sources often has that name.
-    "!**/kubeconfig/**/*.go",
+    "!**/pkg/**/kubeconfig",
+    "**/kubeconfig/*",
+    "!**/kubeconfig/*.go",
     "*.kubeconfig",
     "kubeconfig.y*ml",
     ".vault-token",
