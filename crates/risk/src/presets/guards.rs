@@ -52,8 +52,8 @@ const SECRET_FILES: &[&str] = &[
     "kubeconfig",
     // A folder of Go sources often has that name.
     "!**/pkg/**/kubeconfig",
-    "**/kubeconfig/*",
-    "!**/kubeconfig/*.go",
+    "**/pkg/**/kubeconfig/*",
+    "!**/pkg/**/kubeconfig/*.go",
     "*.kubeconfig",
     "kubeconfig.y*ml",
     ".vault-token",
