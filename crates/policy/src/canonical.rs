@@ -197,7 +197,7 @@ fn predicate(predicate: &Predicate) -> Literal {
     ])
 }
 
-fn condition(condition: &Condition) -> Literal {
+pub(crate) fn condition(condition: &Condition) -> Literal {
     object([
         ("path", text(&condition.operand)),
         ("op", text(condition.op)),

@@ -10,6 +10,7 @@ use crate::document::{Policy, Rule, Stance};
 use crate::inputs::{Call, Inputs, Situation};
 use crate::literal::Literal;
 use crate::operand::{Fact, Operand};
+use crate::{Amount, Scope, Window};
 
 fn mentions(value: &Literal, name: &str, ignore_case: bool) -> bool {
     match value {
@@ -19,34 +20,54 @@ fn mentions(value: &Literal, name: &str, ignore_case: bool) -> bool {
     }
 }
 
+/// What comes of a list of conditions.
+#[derive(PartialEq)]
+enum Effect<'p> {
+    Required,
+    Denied,
+    Asked,
+    Counted(Window, Amount, Scope),
+    Marked(&'p str),
+}
+
+/// Whatever being in a group of this name can bring on a call, each with its other conditions.
+fn restrictions_on_group<'p>(rule: &'p Rule, name: &str) -> Vec<(Effect<'p>, Vec<Literal>)> {
+    let required = rule.require.iter().map(|own| (Effect::Required, &own.conditions));
+    let denied = rule.deny_if.iter().map(|own| (Effect::Denied, &own.conditions));
+    let asked = rule.approve_if.iter().map(|own| (Effect::Asked, &own.conditions));
+    let counted =
+        rule.limits.iter().map(|own| (Effect::Counted(own.window, own.max, own.scope), &own.when));
+    let marked = rule.marks.iter().map(|own| (Effect::Marked(&own.name), &own.when));
+    let restriction = |(effect, conditions): (Effect<'p>, &Vec<Condition>)| {
+        let (on_group, others): (Vec<_>, Vec<_>) = conditions.iter().partition(|condition| {
+            let holds = matches!(condition.op, Op::Neq | Op::NotIn) == condition.is_negated;
+            matches!(condition.operand, Operand::Fact(Fact::Groups | Fact::EachGroup))
+                && mentions(&condition.value, name, condition.ignore_case)
+                && holds != (effect == Effect::Required)
+        });
+        // Each condition that is required refuses a call by itself.
+        let others = others.into_iter().filter(|_| effect != Effect::Required);
+        let others = Vec::from_iter(others.map(canonical::condition));
+        (!on_group.is_empty()).then_some((effect, others))
+    };
+    required
+        .chain(denied)
+        .chain(asked)
+        .chain(counted)
+        .chain(marked)
+        .filter_map(restriction)
+        .collect()
+}
+
 impl Policy {
     /// Whether some rule would hold a group's people to less, once it had this new name or was gone.
     pub fn is_escaped_by_group(&self, old: &str, new: Option<&str>) -> bool {
-        let mut after = new.into_iter().flat_map(|new| self.restrictions_on_group(new));
-        self.restrictions_on_group(old).into_iter().any(|before| before > after.next().unwrap_or(0))
+        self.rules().any(|rule| {
+            let after = new.map(|new| restrictions_on_group(rule, new)).unwrap_or_default();
+            restrictions_on_group(rule, old).iter().any(|before| !after.contains(before))
+        })
     }
 
-    /// For each rule, by how many conditions being in a group of this name can get a call refused, asked about, counted or marked.
-    fn restrictions_on_group(&self, name: &str) -> Vec<usize> {
-        // Whether it holds for the group's people, if it names the group.
-        let holds = |condition: &Condition| {
-            let is_opposite = matches!(condition.op, Op::Neq | Op::NotIn) != condition.is_negated;
-            (matches!(condition.operand, Operand::Fact(Fact::Groups | Fact::EachGroup))
-                && mentions(&condition.value, name, condition.ignore_case))
-            .then_some(!is_opposite)
-        };
-        let of_rule = |rule: &Rule| {
-            let required = rule.require.iter().flat_map(|predicate| &predicate.conditions);
-            let matched = rule.deny_if.iter().chain(&rule.approve_if);
-            let matched = matched.flat_map(|predicate| &predicate.conditions);
-            let counted = rule.limits.iter().flat_map(|limit| &limit.when);
-            let matched =
-                matched.chain(counted).chain(rule.marks.iter().flat_map(|mark| &mark.when));
-            required.filter(|condition| holds(condition) == Some(false)).count()
-                + matched.filter(|condition| holds(condition) == Some(true)).count()
-        };
-        self.rules().map(of_rule).collect()
-    }
     /// Whether something that is written for the old name has nothing in its place for the new one.
     pub fn is_escaped_by_renaming(&self, old: &str, new: &str) -> bool {
         let is_hidden = |name| !self.hide_index.matching(name).is_empty();
@@ -102,5 +123,41 @@ fn a_new_name_escapes_only_what_held_the_old_one() {
     ] {
         let read = crate::read_stored(policy).unwrap().policy;
         assert_eq!(read.is_escaped_by_renaming("old", "new"), escapes, "{policy}");
+    }
+}
+
+#[test]
+fn a_group_escapes_unless_its_new_name_is_restricted_in_the_same_way() {
+    let [old, new] =
+        ["Old", "New"].map(|name| format!("{{path: caller.groups, op: contains, value: {name}}}"));
+    let over = |amount| format!("{{path: args.amount, op: gt, value: {amount}}}");
+    let limit =
+        |name, max, when| format!("{{counter: {name}, window: day, max: {max}, when: [{when}]}}");
+    let [small, large] = [10, 1000].map(over);
+    for (rule, escapes) in [
+        (format!("deny_if: [{{conditions: [{old}]}}, {{conditions: [{new}]}}]"), false),
+        (
+            format!(
+                "deny_if: [{{conditions: [{old}, {small}]}}, {{conditions: [{small}, {new}]}}]"
+            ),
+            false,
+        ),
+        (
+            format!(
+                "deny_if: [{{conditions: [{old}, {small}]}}, {{conditions: [{new}, {large}]}}]"
+            ),
+            true,
+        ),
+        (
+            format!("deny_if: [{{conditions: [{old}]}}], approve_if: [{{conditions: [{new}]}}]"),
+            true,
+        ),
+        (format!("deny_if: [{{conditions: [{old}]}}], limits: [{}]", limit("b", 5, &new)), true),
+        (format!("limits: [{}, {}]", limit("a", 5, &old), limit("b", 5, &new)), false),
+        (format!("limits: [{}, {}]", limit("a", 5, &old), limit("b", 500, &new)), true),
+        (format!("require: [{{conditions: [{old}]}}]"), false),
+    ] {
+        let read = crate::read_stored(&format!("default: allow\nall_tools: {{{rule}}}")).unwrap();
+        assert_eq!(read.policy.is_escaped_by_group("Old", Some("New")), escapes, "{rule}");
     }
 }
