@@ -185,6 +185,10 @@ async fn an_address_admits_only_if_it_is_verified_or_the_provider_is_trusted() {
     let trusting = [json!({"roles": roles, "trusts_addresses": true})];
     let company = Company::with_entries(&trusting, &domains).await;
     assert_eq!(roles_on(&company.sign_in(&unsaid).await.expect(200)), ["Viewer"]);
+    for (word, status) in [("false", 403), ("true", 200)] {
+        let in_words = json!({"sub": word, "email": new_address(), "email_verified": word});
+        company.sign_in(&in_words).await.expect(status);
+    }
 }
 
 #[tokio::test]

@@ -88,9 +88,10 @@ impl Claims {
         crate::accounts::email(self.0["email"].as_str()?).ok()
     }
 
-    /// `None` where it doesn't say.
+    /// `None` where it doesn't say. Some providers send the word as a string.
     pub fn is_verified(&self) -> Option<bool> {
-        self.0["email_verified"].as_bool()
+        let said = &self.0["email_verified"];
+        (!said.is_null()).then(|| *said == true || *said == "true")
     }
 
     /// `None` where it has left them out for being too many, as Entra does past 200.

@@ -238,8 +238,13 @@ impl ControlPlane {
                     provider.verified_address(claims).as_ref() == Some(&actor.email);
                 let introduction =
                     Introduction::Provider { issuer: &provider.issuer, has_same_address };
-                if let Some(refusal) = try_join(db, actor, role, introduction).await? {
-                    return Ok(Some(refusal));
+                match try_join(db, actor, role, introduction).await? {
+                    // The place that SCIM made would be theirs, were the address verified.
+                    Some(Error::Conflict(_)) if provider.verified_address(claims).is_none() => {
+                        return Ok(Some(provider.unverified(claims)));
+                    }
+                    Some(refusal) => return Ok(Some(refusal)),
+                    None => {}
                 }
                 format!("Became {}, by their groups at {}", role.in_words(), provider.name)
             }
