@@ -38,7 +38,7 @@ pub fn require_preset(policy: &Path, asked: Option<Preset>) -> anyhow::Result<()
     let Some(asked) = asked.filter(|_| policy.exists()) else { return Ok(()) };
     ensure!(
         preset_of(policy) == Some(asked),
-        "its policy isn't the {asked} preset; to start from that, delete {} and protect it again",
+        "its policy isn't the {asked} preset; to start from that, move {} away and protect it again",
         policy.display()
     );
     Ok(())
@@ -64,6 +64,9 @@ pub fn check_protected(entry: &Entry, asked: Option<Preset>) -> anyhow::Result<(
         made_at_start.and_then(|name| name.parse().ok())
     };
     match asked {
+        Some(_) if own.is_none() && !policy.exists() => {
+            bail!("its policy, {}, isn't found from this folder", policy.display())
+        }
         Some(asked) if own != Some(asked) => bail!(
             "its policy is {}; for {asked}, run `toolgate protect --undo`, {} and protect it again",
             own.map_or("no preset".to_owned(), |own| format!("the {own} preset")),
