@@ -90,8 +90,9 @@ impl Options {
             (
                 "redis/redis.conf",
                 format!(
-                    "requirepass {}\nappendonly yes\nmaxmemory-policy noeviction\n",
-                    passwords.redis_password
+                    "requirepass {}\n{}",
+                    passwords.redis_password,
+                    crate::local::REDIS_SETTINGS
                 ),
             ),
         ];

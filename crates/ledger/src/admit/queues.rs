@@ -129,12 +129,26 @@ impl Queues {
         !state.is_sending && state.by_shard.values().all(|queue| queue.settlements.is_empty())
     }
 
+    /// Lets the calls that are already on their sockets join this batch instead of making the next.
+    async fn gather(&self) {
+        // A lone call waits for one turn only.
+        let mut gathered = 1;
+        while gathered < MAX_REQUESTS_PER_PART {
+            tokio::task::yield_now().await;
+            let waiting =
+                lock(&self.state).by_shard.values().map(|queue| queue.requests.len()).sum();
+            if waiting <= gathered {
+                return;
+            }
+            gathered = waiting;
+        }
+    }
+
     /// The timer is the lane's own, and is left running while calls come, so that an outcome seldom has to wake it.
     pub async fn next_batch(&self, mut timer: Pin<&mut Sleep>) -> Vec<Part> {
         let mut is_first_look = true;
         loop {
-            // Calls that are already on their sockets join this batch instead of making the next.
-            tokio::task::yield_now().await;
+            self.gather().await;
             let wakes_at = {
                 let (mut state, now) = (lock(&self.state), Instant::now());
                 let parts = Vec::from_iter(

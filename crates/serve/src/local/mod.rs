@@ -22,6 +22,7 @@ use url::Url;
 
 use self::data_dir::DataDir;
 pub use self::env_file::EnvFile;
+pub(crate) use self::redis::SETTINGS as REDIS_SETTINGS;
 use self::secrets::Secrets;
 use crate::accounts::AccountSettings;
 use crate::control_plane::{self, ControlTuning};

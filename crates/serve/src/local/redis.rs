@@ -23,6 +23,10 @@ pub fn find(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     Ok(std::path::absolute(found.with_context(advice)?)?)
 }
 
+/// Records pass through quickly, so at the usual 64 MB a busy Redis rewrites its file every few seconds.
+pub const SETTINGS: &str =
+    "appendonly yes\nauto-aof-rewrite-min-size 256mb\nmaxmemory-policy noeviction\n";
+
 pub async fn stop_leftover(dir: &DataDir) -> anyhow::Result<()> {
     child::stop_leftover(&dir.path().join("redis/redis.pid"), "-server").await
 }
@@ -30,7 +34,7 @@ pub async fn stop_leftover(dir: &DataDir) -> anyhow::Result<()> {
 pub async fn start(server: &Path, dir: &DataDir, secrets: &Secrets) -> anyhow::Result<Supervised> {
     let own = dir.store_dir("redis")?;
     let configuration = format!(
-        "bind 127.0.0.1\nport {}\nrequirepass {}\npidfile redis.pid\nsave \"\"\nappendonly yes\nmaxmemory-policy noeviction\n",
+        "bind 127.0.0.1\nport {}\nrequirepass {}\npidfile redis.pid\nsave \"\"\n{SETTINGS}",
         secrets.redis_port, secrets.passwords.redis_password,
     );
     let arguments = vec!["-".into(), "--dir".into(), own.name.clone().into()];
