@@ -13,6 +13,10 @@ const SECRET_FILES: &[&str] = &[
     ".env",
     ".env[-._~ ]*",
     "*.env",
+    "*.env~",
+    "*.env.bak",
+    "*.env.old",
+    "!.env.d.ts",
     "!.env*example",
     "!.env*sample",
     "!.env*template",
@@ -22,7 +26,13 @@ const SECRET_FILES: &[&str] = &[
     ".envrc",
     ".dev.vars",
     "*.pem",
+    "*.pem~",
+    "*.pem.bak",
+    "*.pem.old",
     "*.key",
+    "*.key~",
+    "*.key.bak",
+    "*.key.old",
     "*.p8",
     "*.p12",
     "*.pfx",
@@ -71,11 +81,14 @@ const SECRET_FILES: &[&str] = &[
     "**/containers/auth.json",
     "rclone.conf",
     "**/.docker/config.json",
+    ".dockercfg",
+    "**/.bundle/config",
     ".netrc",
     "_netrc",
     ".pgpass",
     ".git-credentials",
     ".npmrc",
+    ".yarnrc",
     ".yarnrc.yml",
     ".pypirc",
     "pip.conf",
@@ -95,6 +108,7 @@ const TELLING_FOLDERS: &[&str] = &[
     ".cargo/",
     ".composer/",
     ".gem/",
+    ".bundle/",
     ".terraform.d/",
     "pypoetry/",
     "doctl/",
@@ -105,7 +119,7 @@ const TELLING_FOLDERS: &[&str] = &[
 ];
 
 /// `path_like` covers what is inside a folder too, so this picks the folder itself, however it is reached.
-const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|nuget|wrangler|terraform\.d)|composer|pypoetry|[\\/](git|containers|roaming|doctl|nuget|\.\.))[\\/.]*$";
+const ENDS_AT_FOLDER: &str = r"(?i)(\.(config|docker|m2|gradle|cargo|gem|bundle|nuget|wrangler|terraform\.d)|composer|pypoetry|[\\/](git|containers|roaming|doctl|nuget|\.\.))[\\/.]*$";
 
 /// As a word of a tool's name, in any of the usual spellings.
 const MOVES_FILES: &str = "((^|[^A-Za-z])(?i:move|rename|copy|mv|cp)|Move|Rename|Copy)([^a-z]|$)";
@@ -187,7 +201,7 @@ impl<'t> Guarded<'t> {
     }
 
     pub fn takes_files(&self) -> bool {
-        self.0.iter().any(|(tool, all)| all.iter().any(|argument| argument.may_name_file(tool)))
+        self.0.iter().any(|(tool, all)| arguments::files(tool, all).next().is_some())
     }
 
     pub fn has(&self, name: Trait) -> bool {

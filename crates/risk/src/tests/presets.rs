@@ -11,6 +11,7 @@ fn server() -> Vec<Value> {
     let tool = |name: &str, description: &str, properties: Value| json!({"name": name, "description": description, "inputSchema": {"properties": properties}});
     let text = json!({"type": "string"});
     let texts = json!({"type": "array", "items": text});
+    let about = |description: &str| json!({"type": "string", "description": description});
     let with = |properties: Value| json!({"type": "object", "properties": properties});
     vec![
         tool("read_file", "Reads a file.", json!({"path": text})),
@@ -97,6 +98,26 @@ fn server() -> Vec<Value> {
         json!({"name": "get_tree", "description": "Gets a tree.", "inputSchema": with(Value::from_iter(
             ('a'..='z').map(|name| (name.to_string(), json!({"$ref": "#"}))),
         ))}),
+        tool(
+            "show_source",
+            "Shows the source in a file.",
+            json!({
+                "relpath": text, "logfiles": texts, "fp": text, "profile": text,
+                "doc": about("File to read"), "config": about("Location of the config file on disk"),
+                "symbol": about("Name to find in the file"), "key_path": about("Dotted key, such as menu.title"),
+                "options": {"type": "object"},
+            }),
+        ),
+        tool(
+            "read_named",
+            "Reads files.",
+            json!({"files": {"type": "object", "additionalProperties": text}}),
+        ),
+        tool(
+            "write_all",
+            "Writes files.",
+            json!({"files": {"type": "array", "items": {"type": "object"}}}),
+        ),
         tool("delete_row", "Deletes a row.", json!({})),
         tool("pay_invoice", "Pays an invoice.", json!({})),
         tool("get-env", "Returns all environment variables.", json!({})),
@@ -155,6 +176,21 @@ fn every_preset_has_the_guards() {
 - {tool: read_text, args: {request: {path: .env}}, expect: deny}
 - {tool: read_text, args: {specs: [{path: .env}]}, expect: deny}
 - {tool: read_text, args: {request: {path: a}, specs: b}, expect: allow}
+- {tool: show_source, args: {relpath: .env}, expect: deny}
+- {tool: show_source, args: {logfiles: [.env]}, expect: deny}
+- {tool: show_source, args: {fp: .env}, expect: deny}
+- {tool: show_source, args: {doc: .env}, expect: deny}
+- {tool: show_source, args: {config: .env}, expect: deny}
+- {tool: show_source, args: {options: {path: .env}}, expect: deny}
+- {tool: show_source, args: {profile: a.env, symbol: process.env, key_path: api.key, options: {n: 1}}, expect: allow}
+- {tool: read_named, args: {files: {a: .env}}, expect: deny}
+- {tool: read_named, args: {files: {a: notes.md}}, expect: allow}
+- {tool: read_file, args: {path: deploy.pem.bak}, expect: deny}
+- {tool: read_file, args: {path: server.key~}, expect: deny}
+- {tool: read_file, args: {path: prod.env.old}, expect: deny}
+- {tool: read_file, args: {path: app/.bundle/config}, expect: deny}
+- {tool: read_file, args: {path: .env.d.ts}, expect: allow}
+- {tool: read_file, args: {path: src/api.key.service.ts}, expect: allow}
 - {tool: read_table, args: {data: .env}, expect: deny}
 - {tool: read_table, args: {fname: .env}, expect: deny}
 - {tool: read_table, args: {rules: .env}, expect: deny}
@@ -200,6 +236,8 @@ fn every_preset_has_the_guards() {
             preset,
             "
 - {tool: pay_invoice, expect: approve}
+- {tool: write_all, args: {files: [{path: .env}]}, expect: deny}
+- {tool: write_all, args: {files: [{path: a.js, content: process.env}]}, expect: allow}
 - {tool: move_file, args: {source: .env, destination: notes}, expect: deny}
 - {tool: move_file, args: {source: /home/a/.docker, destination: notes}, expect: deny}
 - {tool: move_file, args: {source: /home/a/.config/git/x/../, destination: notes}, expect: deny}

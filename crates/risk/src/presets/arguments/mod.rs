@@ -1,11 +1,14 @@
 //! The arguments that guards are about: those that take a file's path, and those that say where something goes.
 
+mod files;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use toolgate_core::effort;
 use toolgate_core::tool::{ArgumentRoles, Category};
 
+pub(super) use self::files::{files, moves_files};
 use crate::fields::forms;
 use crate::lexicon::{is_a, is_among, name_words};
 use crate::report::Tool;
@@ -138,12 +141,6 @@ pub(crate) fn argument_roles(tool: &Tool, earlier: ArgumentRoles) -> ArgumentRol
     }
 }
 
-/// What the guard against secret files has to look at in a call of this tool.
-pub(super) fn files(tool: &Tool, all: &[Argument]) -> impl Iterator<Item = String> {
-    let files = all.iter().filter(|argument| argument.may_name_file(tool));
-    files.map(|argument| argument.guarded_path().to_owned())
-}
-
 /// The arguments of a sender that must stay the same for an approval to cover another call. Each is
 /// compared whole: another tool may have something else under its name, and it may hold more destinations.
 pub(super) fn destinations(tool: &Tool, all: &[Argument]) -> impl Iterator<Item = String> {
@@ -164,15 +161,7 @@ pub(super) fn destinations(tool: &Tool, all: &[Argument]) -> impl Iterator<Item 
     found.map(|argument| path_of(&argument.root))
 }
 
-/// Whether it can give a folder another name.
-pub(super) fn moves_files(tool: &Tool) -> bool {
-    name_words(&tool.name).iter().any(|word| is_among(word, "move rename copy mv cp"))
-}
-
 impl Argument {
-    pub fn guarded_path(&self) -> &str {
-        if self.may_differ { "args.**" } else { &self.path }
-    }
     fn ends_in(&self, words: &str) -> bool {
         let last =
             self.words.last().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
@@ -214,38 +203,6 @@ impl Argument {
             && !self.ends_in(
                 "subject title summary comment note html markdown caption msg value prompt payload json",
             )
-    }
-
-    /// A wrong guess costs little, since only a value that names a secret file is refused. So all but free text may be one.
-    pub fn may_name_file(&self, tool: &Tool) -> bool {
-        let mentions_file = |text: &str| {
-            ["file", "path", "director", "folder"].iter().any(|word| text.contains(word))
-        };
-        let is_about_files = || {
-            mentions_file(
-                &format!("{} {:.300} {}", tool.name, tool.description, self.about).to_lowercase(),
-            )
-        };
-        let opening = self.about.split_whitespace().take(6).collect::<Vec<_>>().join(" ");
-        let is_free_text = (self.ends_in(FREE_TEXT) || self.ends_in("id type"))
-            && !self.about.trim_start_matches("the ").starts_with("path to");
-        let opens_nothing = self
-            .words
-            .first()
-            .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
-            || (["jsonpath", "xpath", "dot notation", "field path"]
-                .iter()
-                .any(|word| opening.contains(word))
-                && !opening.contains("file")
-                && !self.has_word("file filename filepath"));
-        self.is_text
-            && !opens_nothing
-            && (self.ends_in("path file filename filepath fname pathname dir directory folder cwd attachment")
-                || (!is_free_text && (self.has_word("path paths file filename filepath") || opening.contains("path")))
-                || (self.ends_in("source src destination dest dst target from to input output location name original document uri") && is_about_files())
-                || ["be a file path", "absolute path to"].iter().any(|words| self.about.contains(words))
-                || (self.ends_in("pattern glob") && self.has_word("file"))
-                || (self.ends_in("old new") && moves_files(tool)))
     }
 
     /// Such as `isUrl`, which has a path fetched instead of opened.
