@@ -250,6 +250,7 @@ async fn sync_follows_a_status_keeps_an_sse_url_and_puts_the_vendor_first() {
     let vendors = sorted(&["com.tapir.mcp.yard", "io.github.tapir.zoo"].map(String::from));
     assert_eq!(sorted(&sync("active").await[..2]), vendors);
     assert!(!slugs("github").await.iter().any(|slug| slug.contains("tapir")));
+    assert_eq!(slugs("io.github.tapir/zoo").await[0], "io.github.tapir.zoo");
     assert_eq!(sync("deleted").await.len(), 2);
     assert_eq!(sorted(&sync("deprecated").await[2..]), vendors);
     let record = nobody().await.get("/catalog/servers/io.github.tapir.zoo").await;
@@ -257,6 +258,27 @@ async fn sync_follows_a_status_keeps_an_sse_url_and_puts_the_vendor_first() {
         json!([record["deprecated"], record["remote_url"], record["sse_only"]]),
         json!(["Use the next one.", "https://tapir.example/sse", true])
     );
+}
+
+#[tokio::test]
+async fn sync_keeps_what_it_knew_of_a_server_that_is_down_unless_that_has_moved() {
+    let (registry, server) =
+        (Upstream::start(vec![]).await, Upstream::start(vec![tool("get_quoll", "")]).await);
+    let sync = async |url: &str| {
+        let remotes = json!([{"type": "streamable-http", "url": url}]);
+        let page =
+            json!({"servers": [{"server": {"name": "com.example/quoll", "remotes": remotes}}]});
+        registry.on(move |_| Some(reply(&page)));
+        command(&["catalog", "sync", "--registry-url", registry.url.trim_end_matches("/mcp")])
+            .await;
+        let record = nobody().await.get("/catalog/servers/com.example.quoll").await;
+        json!([record["remote_url"], record["grade"]])
+    };
+    assert_eq!(sync(&server.url).await, json!([server.url, "A"]));
+    server.on(|_| Some(raw(503, &[], "")));
+    assert_eq!(sync(&server.url).await, json!([server.url, "A"]));
+    let moved = format!("{}/new", server.url);
+    assert_eq!(sync(&moved).await, json!([moved, null]));
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use toolgate_risk::Tool;
 
 use super::record::RecordSummary;
+use super::sync::is_registry_name;
 
 /// A shorter word is too near to too many others.
 const FUZZY_CHARS: std::ops::RangeInclusive<usize> = 4..=30;
@@ -19,7 +20,7 @@ pub(super) struct Search {
     pub matches: String,
     /// Each way that any word can be there, for ranking.
     pub anything: String,
-    /// One of the words is who published it.
+    /// The first word is who published it.
     pub vendor: String,
 }
 
@@ -63,16 +64,15 @@ fn vendor(summary: &RecordSummary) -> Option<String> {
         .then(|| owner.to_owned())
 }
 
+/// Of a name in the registry, where `io.github.` or `com.` says nothing of a server.
+fn telling_part(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(_, rest)| rest.strip_prefix("github.").unwrap_or(rest))
+}
+
 pub(super) fn document(summary: &RecordSummary, tools: &[Tool]) -> String {
-    // `io.github.` says nothing of a server.
-    let own = |name: &str| {
-        name.split_once('.')
-            .map_or(name, |(_, rest)| rest.strip_prefix("github.").unwrap_or(rest))
-            .to_owned()
-    };
     let names = match &summary.registry_name {
-        Some(name) if *name == summary.name => own(name),
-        Some(name) => format!("{} {}", summary.name, own(name)),
+        Some(name) if *name == summary.name => telling_part(name).to_owned(),
+        Some(name) => format!("{} {}", summary.name, telling_part(name)),
         None => format!("{} {}", summary.name, summary.slug),
     };
     let package = summary
@@ -102,6 +102,9 @@ pub(super) fn document(summary: &RecordSummary, tools: &[Tool]) -> String {
 
 /// `None` if the text has no word to look for.
 pub(super) fn search(text: &str) -> Option<Search> {
+    let text = text.trim();
+    let has_namespace = text.split_once('/').is_some_and(|(start, _)| start.contains('.'));
+    let text = if has_namespace && is_registry_name(text) { telling_part(text) } else { text };
     let wanted = Vec::from_iter(words(text).take(QUERY_WORDS));
     let ways = |word: &String| {
         let start = (word.chars().count() > 2).then(|| format!("'n{word}':*"));
@@ -116,9 +119,9 @@ pub(super) fn search(text: &str) -> Option<Search> {
     };
     let ways = Vec::from_iter(wanted.iter().map(ways));
     let tool = if wanted.len() > 1 { format!("|'x{}'", joined(text)) } else { String::new() };
-    (!wanted.is_empty()).then(|| Search {
+    wanted.first().map(|first| Search {
         matches: format!("({})", ways.join(")&(")),
         anything: ways.join("|") + &tool,
-        vendor: Vec::from_iter(wanted.iter().map(|word| format!("'v{word}'"))).join("|"),
+        vendor: format!("'v{first}'"),
     })
 }

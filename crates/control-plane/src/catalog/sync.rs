@@ -41,7 +41,7 @@ fn registry_slug(name: &str) -> String {
     }
 }
 
-fn is_registry_name(name: &str) -> bool {
+pub(super) fn is_registry_name(name: &str) -> bool {
     let is_plain = |part: &str| {
         !part.is_empty()
             && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
@@ -169,9 +169,11 @@ impl ControlPlane {
             if package.is_some() { AuthPosture::Local } else { AuthPosture::Unknown },
             |survey| survey.auth,
         );
-        if url.is_some()
+        if let Some(url) = &url
             && auth == AuthPosture::Unknown
             && let Ok(known) = self.record(&slug).await
+            && known.summary.remote_url.as_deref() == Some(url.as_str())
+            && !known.summary.sse_only
         {
             // It may only be down for the moment, so what was known of it stays.
             if known.summary.deprecated != deprecated {
