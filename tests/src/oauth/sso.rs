@@ -204,6 +204,32 @@ async fn a_sign_in_reads_the_groups_of_every_entry_that_it_renews() {
 }
 
 #[tokio::test]
+async fn an_organization_that_turns_someone_away_says_why_and_keeps_them_from_no_other() {
+    let org = stack().sign_up().await;
+    let id = org.get("/me").await.string("/organization/id");
+    let entries = [
+        json!({"organization": id, "roles": {"staff": "member"}}),
+        json!({"id": "lab", "organization": "Lab", "roles": {"security": "admin"}}),
+    ];
+    let (company, email) = (Company::with_entries(&entries, &[]).await, new_address());
+    Scim::of(&org).await.add_user(&email).await.expect(201);
+    let unsaid = |groups| json!({"sub": "kept", "email": email, "groups": groups});
+    let refused = company.sign_in(&unsaid(json!(["staff"]))).await;
+    assert_contains(refused.expect(403).text, "trusts_addresses");
+    assert_eq!(roles_on(&company.sign_in(&unsaid(json!(["staff", "security"]))).await), ["Admin"]);
+}
+
+#[tokio::test]
+async fn entries_that_share_a_client_must_agree_on_trusting_addresses() {
+    let entry = |id, trusts| json!({"id": id, "name": id, "issuer": "http://127.0.0.1:9", "client_id": "toolgate", "client_secret": "a secret", "trusts_addresses": trusts});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!([entry("a", true), entry("b", false)]).to_string()).unwrap();
+    let settings = [("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap())];
+    let (code, said) = stack().command(&["control-plane"], &settings).await;
+    assert!(code == 1 && said.contains("must agree on `trusts_addresses`"), "{said}");
+}
+
+#[tokio::test]
 async fn the_last_admin_outlasts_the_provider_that_made_them_one() {
     let org = stack().sign_up().await;
     let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;

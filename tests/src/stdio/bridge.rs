@@ -40,6 +40,27 @@ async fn callers_need_the_token_are_kept_apart_and_are_capped() {
 }
 
 #[tokio::test]
+async fn a_cancelled_request_for_json_gets_an_error_and_keeps_its_session() {
+    let (_bridge, proxy) = start_bridge(&[], &rough());
+    let session = proxy.initialize().await;
+    let posting = |message| proxy.posting(message).header("mcp-session-id", &session);
+    let call = request("tools/call", json!({"name": "get_message", "arguments": {"mute": true}}));
+    let mut calling = posting(call).build().unwrap();
+    calling.headers_mut().insert("accept", "application/json".parse().unwrap());
+    let calling = tokio::spawn(send(reqwest::RequestBuilder::from_parts(client(), calling)));
+    let cancel =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    // Nothing says when the call has arrived.
+    eventually("the call to end", async || {
+        send(posting(cancel.clone())).await.expect(202);
+        calling.is_finished().then_some(())
+    })
+    .await;
+    assert_contains(calling.await.unwrap().expect(200).text, "was cancelled");
+    assert!(in_session(&proxy, &session, json!({})).await.ran());
+}
+
+#[tokio::test]
 async fn an_idle_session_ends_with_its_child() {
     let (_bridge, proxy) = start_bridge(&["--idle-seconds", "2"], &rough());
     let session = proxy.initialize().await;
