@@ -224,7 +224,9 @@ async fn entries_that_share_a_client_must_agree_on_trusting_addresses() {
     let entry = |id, trusts| json!({"id": id, "name": id, "issuer": "http://127.0.0.1:9", "client_id": "toolgate", "client_secret": "a secret", "trusts_addresses": trusts});
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, json!([entry("a", true), entry("b", false)]).to_string()).unwrap();
-    let settings = [("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap())];
+    let listen = format!("127.0.0.1:{}", free_port());
+    let settings =
+        [("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap()), ("TOOLGATE_LISTEN", &listen)];
     let (code, said) = stack().command(&["control-plane"], &settings).await;
     assert!(code == 1 && said.contains("must agree on `trusts_addresses`"), "{said}");
 }
