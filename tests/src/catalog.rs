@@ -261,6 +261,17 @@ async fn sync_follows_a_status_keeps_an_sse_url_and_puts_the_vendor_first() {
 }
 
 #[tokio::test]
+async fn only_the_first_word_of_a_search_names_a_vendor() {
+    let registry = Upstream::start(vec![]).await;
+    let servers =
+        ["io.github.yak/vole", "io.github.vole/yak"].map(|name| json!({"server": {"name": name}}));
+    registry.on(move |_| Some(reply(json!({"servers": servers}))));
+    command(&["catalog", "sync", "--registry-url", registry.url.trim_end_matches("/mcp")]).await;
+    assert_eq!(slugs("yak+vole").await, ["io.github.yak.vole", "io.github.vole.yak"]);
+    assert_eq!(slugs("vole+yak").await, ["io.github.vole.yak", "io.github.yak.vole"]);
+}
+
+#[tokio::test]
 async fn sync_keeps_what_it_knew_of_a_server_that_is_down_unless_that_has_moved() {
     let (registry, server) =
         (Upstream::start(vec![]).await, Upstream::start(vec![tool("get_quoll", "")]).await);

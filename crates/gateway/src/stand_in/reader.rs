@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use toolgate_core::effort;
 use toolgate_core::json::Json;
-
 use toolgate_engine::ledger::Ending;
 use toolgate_engine::{Failure, Frame, Ledger};
 use toolgate_mcp::reply::{Reply, ReplyKind};

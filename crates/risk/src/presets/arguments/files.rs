@@ -67,7 +67,7 @@ impl Argument {
         }
     }
 
-    /// A wrong guess costs little, since only a value that names a secret file is refused. So all but free text may be one.
+    /// A wrong guess costs little, since only a value that names a secret file is refused.
     pub fn may_name_file(&self, tool: &Tool) -> bool {
         let opening = self.about.split_whitespace().take(6).collect::<Vec<_>>().join(" ");
         let is_free_text = (self.ends_in(FREE_TEXT) || self.ends_in("id type"))
