@@ -60,9 +60,9 @@ pub(crate) struct Learned {
 /// `Ok(None)` for a request with no body.
 pub(crate) type Read<'a> = Result<Option<Message<'a>>, Unreadable<'a>>;
 
-/// Spends the effort of reading this JSON. Long strings are quick, and many values are not.
+/// Spends the effort of this JSON's length. Its values are paid for as they are read.
 pub(crate) fn may_be_read(json: &[u8]) -> bool {
-    effort::spend(json.len() / 4) && effort::spend(memchr::memchr_iter(b',', json).count() * 100)
+    effort::spend(json.len() / 4)
 }
 
 pub(crate) fn message_in<'r, 'a>(read: &'r Read<'a>) -> Option<&'r Message<'a>> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::value::{Json, Member, Object, unescape};
+use crate::effort;
 use crate::text::printable;
 
 /// Objects this close to the root keep their members, so that reading them needs no second pass.
@@ -11,6 +12,8 @@ const OUTLINE_DEPTH: usize = 3;
 /// Past this many kept objects, only large ones are worth keeping.
 const OUTLINE_SMALL_OBJECTS: usize = 8;
 const OUTLINE_LARGE_BYTES: usize = 4096;
+/// For checking a value, and for finding it again when the document is read.
+const VALUE_STEPS: usize = 100;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Rules {
@@ -53,6 +56,8 @@ pub enum Problem {
     RepeatedKey(String),
     #[error("values are nested more than {0} deep")]
     TooDeep(usize),
+    #[error("reading it was stopped")]
+    Stopped,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -139,6 +144,9 @@ impl<'a> Checker<'a> {
                     member.value = value;
                 }
                 match (self.peek(), in_object) {
+                    (Some(b','), _) if !effort::spend(VALUE_STEPS) => {
+                        return Err(self.error(Problem::Stopped));
+                    }
                     (Some(b','), _) => {
                         self.at += 1;
                         if in_object {
@@ -347,7 +355,10 @@ fn is_special(byte: u8) -> bool {
 /// No early exit inside a block, so that the compiler tests it with vector instructions.
 fn plain_blocks<const SIZE: usize>(bytes: &[u8]) -> usize {
     let is_plain = |block: &&[u8; SIZE]| {
-        block.iter().fold(0, |any, &byte| any | u8::from(is_special(byte))) == 0
+        let least =
+            |flipped: u8| block.iter().fold(u8::MAX, |least, byte| least.min(byte ^ flipped));
+        // Flipping one bit swaps the quote with the space, which puts it next to the control characters.
+        (least(b'"' ^ b' ') > b' ') & (least(b'\\') > 0)
     };
     bytes.as_chunks::<SIZE>().0.iter().take_while(is_plain).count() * SIZE
 }

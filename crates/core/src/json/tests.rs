@@ -94,6 +94,26 @@ fn what_parsers_disagree_on_is_refused() {
 }
 
 #[test]
+fn a_long_string_ends_at_a_quote_a_backslash_or_a_control_character_and_at_nothing_else() {
+    for (byte, place) in (0..128).flat_map(|byte| [5, 100, 400].map(|place| (byte, place))) {
+        let mut text = format!("\"{}\"", "x".repeat(1100)).into_bytes();
+        text[place] = byte;
+        let is_read = Document::parse(&text, Rules::LENIENT).is_ok();
+        assert_eq!(is_read, serde_json::from_slice::<Value>(&text).is_ok(), "{byte} at {place}");
+    }
+}
+
+#[test]
+fn many_values_are_costly_work_and_the_commas_of_a_text_are_not() {
+    let list = format!("[{}0]", "0,".repeat(10_000));
+    let briefly = |text: &str| {
+        crate::effort::run_briefly(|| Document::parse(text.as_bytes(), STRICT).is_ok())
+    };
+    assert_eq!([briefly(&list), briefly(&quote(&list))], [None, Some(true)]);
+    assert!(Document::parse(list.as_bytes(), STRICT).is_ok());
+}
+
+#[test]
 fn a_control_character_is_found_at_every_place_of_a_long_string() {
     for place in 0..1100 {
         let text = format!("\"{}\n{}\"", "x".repeat(place), "x".repeat(1100 - place));
