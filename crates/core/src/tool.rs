@@ -240,6 +240,9 @@ pub struct ArgumentRoles {
     /// Those that may name a file: `tool.files`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+    /// Those of them that take several paths in one text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub joined_files: Vec<String>,
     /// Those that say where something goes: `tool.destinations`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub destinations: Vec<String>,

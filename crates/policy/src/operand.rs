@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::json;
-use toolgate_core::json::{Json, Kind, Token};
+use toolgate_core::json::{Json, Kind, Token, quote};
 use toolgate_core::tool::ToolFacts;
 use toolgate_core::{effort, word_enum};
 
@@ -68,12 +68,47 @@ impl Fact {
     }
 }
 
+/// Each path in a text that has several: as a JSON list, or with commas, semicolons or line ends between them.
+fn visit_joined(text: &str, visit: &mut impl FnMut(Found<'_>)) {
+    if !effort::spend(text.len() * TOKEN_STEPS) {
+        return;
+    }
+    let texts: Vec<String> = serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]);
+    let paths = texts.iter().flat_map(|text| text.split([',', ';', '\n']));
+    let bare = paths.map(|path| path.trim().trim_matches(['[', ']', '"', '\'']));
+    for path in bare.filter(|path| !path.is_empty()).take_while(|_| effort::spend(TOKEN_STEPS)) {
+        visit(Found::Value(Json::edited(&quote(path))));
+    }
+}
+
 impl Operand {
+    fn rated(path: &str) -> Self {
+        Path::parse(path).map_or(Self::EveryString, Self::Argument)
+    }
+
     /// What `tool.files` stands for in a call of this tool.
     pub fn files_of(facts: Option<&ToolFacts>) -> impl Iterator<Item = Self> {
-        let paths = facts.into_iter().flat_map(|facts| &facts.argument_roles.files);
-        paths.map(|path| Path::parse(path).map_or(Self::EveryString, Self::Argument))
+        facts
+            .into_iter()
+            .flat_map(|facts| &facts.argument_roles.files)
+            .map(|path| Self::rated(path))
     }
+
+    fn walk_files(inputs: &Inputs<'_>, visit: &mut dyn FnMut(Found<'_>)) {
+        // Nobody knows which files an unrated tool takes, so no requirement of them is met.
+        let Some(facts) = inputs.facts else { return visit(Found::Absent) };
+        Self::files_of(Some(facts)).for_each(|each| each.walk(inputs, &mut &mut *visit));
+        for path in &facts.argument_roles.joined_files {
+            Self::rated(path).walk(inputs, &mut |found| {
+                if let Found::Value(value) = found
+                    && let Some(text) = value.as_str()
+                {
+                    visit_joined(&text, &mut &mut *visit);
+                }
+            });
+        }
+    }
+
     pub fn path(&self) -> Option<&Path> {
         if let Self::Argument(path) = self { Some(path) } else { None }
     }
@@ -107,9 +142,7 @@ impl Operand {
                     }
                 }
             }
-            // Nobody knows which files an unrated tool takes, so no requirement of them is met.
-            Self::Files if inputs.facts.is_none() => visit(Found::Absent),
-            Self::Files => Self::files_of(inputs.facts).for_each(|each| each.walk(inputs, visit)),
+            Self::Files => Self::walk_files(inputs, visit),
             Self::Fact(fact) => {
                 let Some(text) = fact.value(inputs).map(|value| value.to_string()) else {
                     return visit(Found::Nobody);

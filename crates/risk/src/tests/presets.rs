@@ -118,6 +118,11 @@ fn server() -> Vec<Value> {
             "Writes files.",
             json!({"files": {"type": "array", "items": {"type": "object"}}}),
         ),
+        tool(
+            "get_hashes",
+            "Gets the checksums of files.",
+            json!({"inputs": about("JSON array or comma-separated list of file paths"), "path": text}),
+        ),
         tool("delete_row", "Deletes a row.", json!({})),
         tool("pay_invoice", "Pays an invoice.", json!({})),
         tool("get-env", "Returns all environment variables.", json!({})),
@@ -183,6 +188,11 @@ fn every_preset_has_the_guards() {
 - {tool: show_source, args: {config: .env}, expect: deny}
 - {tool: show_source, args: {options: {path: .env}}, expect: deny}
 - {tool: show_source, args: {profile: a.env, symbol: process.env, key_path: api.key, options: {n: 1}}, expect: allow}
+- {tool: get_hashes, args: {inputs: '/app/.env, /app/notes.md'}, expect: deny}
+- {tool: get_hashes, args: {inputs: 'notes.md;deploy.pem;a.txt'}, expect: deny}
+- {tool: get_hashes, args: {inputs: '[\"a\", \"/app/\\u002eenv\"]'}, expect: deny}
+- {tool: get_hashes, args: {inputs: \"['.env']\"}, expect: deny}
+- {tool: get_hashes, args: {inputs: 'notes.md,.env.example', path: '.env, and why.md'}, expect: allow}
 - {tool: read_named, args: {files: {a: .env}}, expect: deny}
 - {tool: read_named, args: {files: {a: notes.md}}, expect: allow}
 - {tool: read_file, args: {path: deploy.pem.bak}, expect: deny}

@@ -16,6 +16,19 @@ pub(in crate::presets) fn files(tool: &Tool, all: &[Argument]) -> impl Iterator<
     files.map(|argument| argument.guarded_path().to_owned()).chain(inside)
 }
 
+/// Those of them whose description says that one text may name several.
+pub(super) fn joined_files(tool: &Tool, all: &[Argument]) -> impl Iterator<Item = String> {
+    let is_joined = |argument: &&Argument| {
+        let words = name_words(&argument.about);
+        let has = |wanted: &str| words.iter().any(|word| is_among(word, wanted));
+        let is_one_text = !argument.path.ends_with("[*]");
+        has("separated delimited comma commas")
+            || is_one_text && (has("list array multiple") || argument.about.contains("per line"))
+    };
+    let joined = all.iter().filter(|argument| argument.may_name_file(tool)).filter(is_joined);
+    joined.map(|argument| argument.path.clone())
+}
+
 /// Whether it can give a folder another name.
 pub(in crate::presets) fn moves_files(tool: &Tool) -> bool {
     name_words(&tool.name).iter().any(|word| is_among(word, "move rename copy mv cp"))

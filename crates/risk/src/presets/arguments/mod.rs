@@ -8,6 +8,7 @@ use serde_json::Value;
 use toolgate_core::effort;
 use toolgate_core::tool::{ArgumentRoles, Category};
 
+use self::files::joined_files;
 pub(super) use self::files::{files, moves_files};
 use crate::fields::forms;
 use crate::lexicon::{is_a, is_among, name_words};
@@ -134,6 +135,10 @@ pub(crate) fn argument_roles(tool: &Tool, earlier: ArgumentRoles) -> ArgumentRol
     };
     ArgumentRoles {
         files: listed(files(tool, &all).chain(earlier.files).collect(), "args.**"),
+        joined_files: listed(
+            joined_files(tool, &all).chain(earlier.joined_files).collect(),
+            "args.**",
+        ),
         destinations: listed(
             destinations(tool, &all).chain(earlier.destinations).collect(),
             "args",
