@@ -433,3 +433,21 @@ async fn a_change_that_would_lift_a_rule_waits_and_a_move_between_groups_ends_no
     run(&home, &["apply", "--confirm"], 0).await;
     assert_eq!(own.fate().await, "401");
 }
+
+#[tokio::test]
+async fn a_newcomer_to_a_group_never_has_the_role_that_the_same_run_takes_from_it() {
+    let org = stack().sign_up().await;
+    let (leaver, newcomer) = (org.member("member").await, org.member("member").await);
+    let before = format!("Ops: {{members: [{}], role: admin}}", leaver.email);
+    let (home, run) = applied(&org, &[("groups.yaml", &before)]).await;
+    let after = format!("Ops: {{members: [{}], role: viewer}}", newcomer.email);
+    home.write("project/policies/groups.yaml", after.as_bytes());
+    run(&home, &["apply"], 0).await;
+
+    let activity = org.get("/activity").await;
+    let mut summaries = activity.items().iter().filter_map(|deed| deed["summary"].as_str());
+    let joining =
+        summaries.find(|said| said.contains("group Ops") && said.contains(&newcomer.email));
+    assert_contains(joining.expect(&activity.text), "gives the role viewer");
+    assert_eq!(newcomer.get("/me").await["role"], "viewer");
+}

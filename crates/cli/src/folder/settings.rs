@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::Method;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use toolgate_control_plane::Role;
 use toolgate_core::diff;
 use toolgate_core::text::printable;
 use toolgate_desktop::policy_file::refuse;
@@ -261,7 +263,13 @@ impl Step {
         leaving.retain(|person| !staying.contains(person));
         let directory = Directory::fetch(folder).await?;
         let ids = |people: Vec<Value>| directory.ids("email", &people.into());
-        let body = json!({"add": ids(self.newcomers())?, "remove": ids(leaving)?});
+        let mut body = json!({"add": ids(self.newcomers())?, "remove": ids(leaving)?});
+        // Or newcomers would have the old role meanwhile, and keep it if a later step failed.
+        let [old, new] =
+            [&self.before, &self.after].map(|entry| Role::deserialize(&entry["role"]).ok());
+        if new < old && !self.newcomers().is_empty() {
+            body["role"] = self.after["role"].clone();
+        }
         let route = format!("/groups/{}", self.id().unwrap_or_default());
         let moving = folder.client.send::<Value>(Method::PATCH, &route, Some(body));
         moving.await.map(drop).with_context(|| self.place())
