@@ -232,6 +232,21 @@ async fn entries_that_share_a_client_must_agree_on_trusting_addresses() {
 }
 
 #[tokio::test]
+async fn doctor_finds_an_entry_whose_organization_does_not_exist() {
+    let (provider, file) =
+        (IdentityProvider::start("company"), tempfile::NamedTempFile::new().unwrap());
+    let real = stack().sign_up().await.get("/me").await.string("/organization/id");
+    let mistyped = format!("{}{}", &real[..28], "00000000");
+    for (id, line) in [(real, "ok       Single sign-on"), (mistyped, "no organization has the id")]
+    {
+        let entry = json!({"id": "company", "name": "Company", "issuer": provider.url, "client_id": "toolgate", "organization": id, "roles": {"staff": "member"}});
+        std::fs::write(&file, json!([entry]).to_string()).unwrap();
+        let settings = [("TOOLGATE_OIDC_FILE", file.path().to_str().unwrap())];
+        assert_contains(stack().command(&["doctor"], &settings).await.1, line);
+    }
+}
+
+#[tokio::test]
 async fn the_last_admin_outlasts_the_provider_that_made_them_one() {
     let org = stack().sign_up().await;
     let mut db = stack().postgres("TOOLGATE_JOBS_DATABASE_URL").await;

@@ -114,3 +114,18 @@ async fn resuming_whoever_has_an_address_now_leaves_its_earlier_holder_paused() 
     org.post(&format!("/members/{second}/resume"), json!({})).await.expect(200);
     assert_eq!(org.get("/pauses").await.string("/items/0/id"), first);
 }
+
+#[tokio::test]
+async fn a_pause_follows_someone_who_comes_back_under_the_address_that_they_changed_to() {
+    let (org, renamed) = (stack().sign_up().await, new_address());
+    let scim = Scim::of(&org).await;
+    let first = scim.add_user(&new_address()).await.id();
+    org.post(&format!("/members/{first}/pause"), json!({})).await.expect(200);
+    let names = json!({"userName": renamed, "emails": [{"primary": true, "value": renamed}]});
+    let path = format!("/Users/{first}");
+    scim.patch(&path, json!([{"op": "replace", "value": names}])).await.expect(200);
+    scim.send("DELETE", &path, Value::Null).await.expect(204);
+    let second = scim.add_user(&renamed).await.expect(201).id();
+    let pauses = org.get("/pauses").await;
+    assert!(pauses.items().iter().any(|pause| pause["id"] == second), "{}", pauses.text);
+}

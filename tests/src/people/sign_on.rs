@@ -451,3 +451,18 @@ async fn nobody_becomes_a_second_person_by_an_invitation_a_link_or_leaving() {
     assert_contains(second.delete(&group).await.expect(409).text, "could get in");
     second.patch(&group, json!({"role": null})).await.expect(409);
 }
+
+#[tokio::test]
+async fn the_last_admin_who_could_get_in_without_a_required_provider_stays() {
+    let company = Company::set_up(stack().sign_up().await).await;
+    let org = &company.org;
+    let provided = Scim::of(org).await.add_user(&company.address("provided")).await.id();
+    org.patch(&format!("/members/{provided}"), json!({"role": "admin"})).await.expect(200);
+    let own = format!("/members/{}", org.user_id().await);
+    org.patch("/organization/sign-on", json!({"required": true})).await.expect(200);
+    for refused in [org.patch(&own, json!({"role": "viewer"})).await, org.delete(&own).await] {
+        assert_contains(refused.expect(409).text, "if the required provider failed");
+    }
+    org.patch("/organization/sign-on", json!({"required": false})).await.expect(200);
+    org.patch(&own, json!({"role": "viewer"})).await.expect(200);
+}

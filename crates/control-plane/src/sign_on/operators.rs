@@ -183,6 +183,7 @@ impl ControlPlane {
             org
         );
         if locking.fetch_optional(&mut *db).await?.is_none() {
+            tracing::warn!(provider = provider.id, %org, "a provider gives roles in an organization that doesn't exist");
             return Ok(None);
         }
         let current = sqlx::query!(
@@ -373,9 +374,18 @@ impl ControlPlane {
         Ok(session)
     }
 
-    /// The error is why its OpenID configuration can't be used.
+    /// The error is why its OpenID configuration or its organization can't be used.
     pub async fn check_provider(&self, provider: &Provider) -> Result<(), String> {
-        self.provider_metadata(&provider.issuer).await.map(drop)
+        self.provider_metadata(&provider.issuer).await?;
+        let named = provider.organization.as_ref().and_then(|name| name.parse::<OrgId>().ok());
+        let Some(org) = named else { return Ok(()) };
+        let finding =
+            sqlx::query!("select from organizations where id = $1 and deleted_at is null", org.0);
+        match finding.fetch_optional(self.database.across_tenants()).await {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => Err(format!("no organization has the id {org}, so `roles` gives nothing")),
+            Err(error) => Err(format!("its organization can't be looked up: {error}")),
+        }
     }
 
     /// The ids of the providers that the person can sign in with.
