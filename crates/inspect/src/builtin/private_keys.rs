@@ -1,4 +1,4 @@
-//! Private keys in PEM and PGP armour, whole or cut off at either end.
+//! Private keys in PEM and PGP armour, whole or cut off at either end, and those that have lost their armour.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -10,6 +10,11 @@ use toolgate_core::effort;
 use super::{Class, regex};
 
 pub(super) const KEYWORD: &str = "PRIVATE KEY";
+/// One is in each start that [`BARE`] has.
+pub(super) const BARE_KEYWORDS: [&str; 7] =
+    ["IBADAN", "IBAAK", "CAQEEI", "AgEBB", "AgEAMB", "CAQAwBQ", "b3BlbnNz"];
+/// Of the path and the number that a search puts before a line.
+const PREFIX_BYTES: usize = 512;
 const MAX_KEY_BYTES: usize = 32 << 10;
 /// How far an armour line reaches from the keyword, each way.
 const LINE_BYTES: usize = 40;
@@ -20,6 +25,13 @@ const BODY_RUN: usize = 32;
 
 static ARMOUR: LazyLock<Regex> =
     LazyLock::new(|| regex(r"-{4,5} ?(?:BEGIN|END) [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"));
+
+/// How a key starts in base64: RSA in PKCS #8 and #1, a curve's in SEC 1 and PKCS #8, Ed25519, and OpenSSH's own form.
+static BARE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"MII[\w+/]{2}[AQgw]IBA(?:DANBgkqhkiG9w0BAQ|AK[BC][AQg])|MH[cQ]CAQEEI|MI[GH][kc]AgEBB[DE]|MI[GH][\w+/]AgEAMB[AM]GByqGSM49|MC4CAQAwBQYDK2V|b3BlbnNzaC1rZXktdjEA",
+    )
+});
 
 /// A long name or a path. Less than half of base64 is in lower case.
 fn is_words(run: &[u8]) -> bool {
@@ -41,6 +53,37 @@ fn body(text: &[u8], within: Range<usize>) -> Vec<Range<usize>> {
         .collect()
 }
 
+/// Whether a run of base64 is more of a key, with this between them. A key's last line is short, and may lie there.
+fn goes_on(gap: &[u8], run: &[u8]) -> bool {
+    let is_full_line = || {
+        run.len() >= 60
+            && run.iter().any(u8::is_ascii_uppercase)
+            && run.iter().any(u8::is_ascii_lowercase)
+    };
+    gap.len() <= LINE_BYTES * 2
+        || gap.len() <= PREFIX_BYTES
+            && memchr::memchr_iter(b'\n', gap).count() <= 2
+            && is_full_line()
+}
+
+/// Where the lines of a key that start at this place end.
+fn end_of_lines(text: &[u8], start: usize) -> usize {
+    let lines = body(text, start..(start + MAX_KEY_BYTES).min(text.len()));
+    lines.into_iter().fold(start, |end, run| {
+        if goes_on(&text[end..run.start], &text[run.clone()]) { run.end } else { end }
+    })
+}
+
+/// The key whose first line has one of [`BARE_KEYWORDS`] here.
+pub(super) fn bare(text: &str, keyword: usize) -> Option<Range<usize>> {
+    let near = keyword.saturating_sub(6)..(keyword + LINE_BYTES).min(text.len());
+    let start = BARE.find(Input::new(text).range(near))?.start();
+    effort::spend(MAX_KEY_BYTES * 2).then_some(())?;
+    let first = BASE64.runs(&text.as_bytes()[start..], 1).next()?;
+    // A shorter one is a program's test for a key, or a manual's example.
+    (first.end >= 60).then(|| start..end_of_lines(text.as_bytes(), start + first.end))
+}
+
 /// The key whose armour line has the keyword at this place.
 pub(super) fn around(text: &str, keyword: usize) -> Option<Range<usize>> {
     effort::spend(MAX_KEY_BYTES * 2).then_some(())?;
@@ -50,13 +93,13 @@ pub(super) fn around(text: &str, keyword: usize) -> Option<Range<usize>> {
     };
     let is_end = |line: &Range<usize>| text[line.clone()].contains("END ");
     let line = search(keyword.saturating_sub(LINE_BYTES)..keyword + LINE_BYTES)?;
-    let follows = |earlier: usize, later: usize| later - earlier <= LINE_BYTES * 2;
+
     if is_end(&line) {
         let lines = body(bytes, line.start.saturating_sub(MAX_KEY_BYTES)..line.start);
         let reach = |start: usize, run: &Range<usize>| {
-            if follows(run.end, start) { Ok(run.start) } else { Err(start) }
+            if goes_on(&bytes[run.end..start], &bytes[run.clone()]) { run.start } else { start }
         };
-        let start = lines.iter().rev().try_fold(line.start, reach).unwrap_or_else(|start| start);
+        let start = lines.iter().rev().fold(line.start, reach);
         return (start < line.start).then_some(start..line.end);
     }
     let farthest = (line.end + MAX_KEY_BYTES).min(text.len());
@@ -69,12 +112,6 @@ pub(super) fn around(text: &str, keyword: usize) -> Option<Range<usize>> {
             || !body(bytes, line.end..end.start).is_empty();
         return has_body.then_some(line.start..end.end);
     }
-    let reach = |end: usize, run: Range<usize>| {
-        if follows(end, run.start) { Ok(run.end) } else { Err(end) }
-    };
-    let end = body(bytes, line.end..farthest)
-        .into_iter()
-        .try_fold(line.end, reach)
-        .unwrap_or_else(|end| end);
+    let end = end_of_lines(bytes, line.end);
     (end > line.end).then_some(line.start..end)
 }

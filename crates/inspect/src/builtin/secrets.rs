@@ -54,7 +54,10 @@ static INTRODUCTIONS: LazyLock<[Introductions; 2]> = LazyLock::new(|| {
         let rest = regex(rest);
         all.extend(keywords.iter().map(|keyword| (*keyword, Some(rest.clone()))));
     }
-    let others = connection_strings::KEYWORDS.into_iter().chain([private_keys::KEYWORD]);
+    let others = connection_strings::KEYWORDS
+        .into_iter()
+        .chain([private_keys::KEYWORD])
+        .chain(private_keys::BARE_KEYWORDS);
     all.extend(others.map(|keyword| (keyword, None)));
     let (short, long) = all.into_iter().partition(|(keyword, _)| keyword.len() < 4);
     [short, long].map(|group: Vec<_>| {
@@ -94,6 +97,17 @@ fn is_placeholder(value: &str) -> bool {
 /// After `password=` it is as often a script's variable, or a switch.
 fn is_password(value: &str) -> bool {
     !is_placeholder(value) && !matches!(value, "true" | "false" | "0" | "1")
+}
+
+/// Such as `postgres:postgres@localhost`, which every manual has and every test run is given.
+fn is_local_default(authority: &str, password: &str) -> bool {
+    let is_usual = ["postgres", "root", "guest", "test"].contains(&password);
+    let host =
+        is_usual.then(|| authority.strip_prefix(&format!("{password}:{password}@"))).flatten();
+    let after =
+        host.and_then(|host| host.strip_prefix("localhost").or(host.strip_prefix("127.0.0.1")));
+    after
+        .is_some_and(|after| !after.starts_with(|c: char| c.is_alphanumeric() || "-.@".contains(c)))
 }
 
 fn is_user_and_password(encoded: &str) -> bool {
@@ -137,6 +151,7 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
         {
             None
         }
+        "://" if is_local_default(&text[keyword.end..], value) => None,
         // A port, and then a query or a table's next cell that holds a mail address.
         "://" if ["http", "https"].iter().any(|web| text[..keyword.start].ends_with(web)) => {
             let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -176,6 +191,9 @@ pub(super) fn find(text: &str) -> Spans {
             Some(rest) => introduced_at(text, keyword.range(), rest),
             None if &text[keyword.range()] == private_keys::KEYWORD => {
                 private_keys::around(text, keyword.start())
+            }
+            None if private_keys::BARE_KEYWORDS.contains(&&text[keyword.range()]) => {
+                private_keys::bare(text, keyword.start())
             }
             None => connection_strings::password_after(text, keyword.range())
                 .filter(|span| is_password(&text[span.clone()])),

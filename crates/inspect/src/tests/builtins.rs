@@ -58,6 +58,50 @@ fn a_placeholder_is_no_secret_and_a_cut_key_is_one() {
 }
 
 #[test]
+fn a_private_key_is_found_in_what_a_search_prints() {
+    let (line, path) = ("Made0Up1".repeat(8), "work/acme-web-shop/prod-eu-west-1/".repeat(4));
+    let starts = [
+        "MIIEvgIBADANBgkqhkiG9w0BAQEF",
+        "MIIJKQIBAAKCAgEA",
+        "MIICXgIBAAKBgQ",
+        "MHcCAQEEI",
+        "MHQCAQEEI",
+        "MIGkAgEBBD",
+        "MIHcAgEBBEI",
+        "MIGHAgEAMBMGByqGSM49",
+        "MIG2AgEAMBAGByqGSM49",
+        "MC4CAQAwBQYDK2Vw",
+        "b3BlbnNzaC1rZXktdjEA",
+    ];
+    for start in starts {
+        let first = format!("{start}{}", &line[start.len()..]);
+        let found = format!("a.pem:1 - KEY\na.pem:2 - «{first}\n{path}a.pem:3 - {line}»\n[cut]");
+        assert_finds(Builtin::Secrets, &[&found, &format!("if text.starts_with(\"{start}\")")]);
+    }
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            &format!("«-----BEGIN PRIVATE KEY-----\n{path}a.pem-2-{line}\n{path}a.pem-3-{line}»"),
+            &format!("«{line}\n{path}a.pem-8-Up==\n{path}a.pem:9:-----END PRIVATE KEY-----»"),
+            &format!("«-----BEGIN PRIVATE KEY-----\n{line}»\n{path}a.sum:{}", "0a".repeat(32)),
+            &format!("MIIDdzCCAl+gAwIBAgIE{line}"),
+        ],
+    );
+}
+
+#[test]
+fn a_local_servers_usual_password_is_no_secret() {
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            "postgres://postgres:postgres@localhost:5432/test amqp://guest:guest@127.0.0.1",
+            "postgres://postgres:«postgres»@localhost.example.com mysql://root:«root»@db/shop",
+            "postgres://made-up:«made-up»@localhost mysql://app:«root»@localhost",
+        ],
+    );
+}
+
+#[test]
 fn a_password_is_found_in_each_kind_of_connection_string_and_not_in_a_row_or_in_code() {
     assert_finds(
         Builtin::Secrets,
