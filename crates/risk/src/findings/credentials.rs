@@ -53,6 +53,12 @@ pub(super) fn finding(reading: &Reading<'_>, category: Category) -> Option<Findi
             (FindingKind::ChangesPassword, "It changes a password, which can lock its owner out.")
         }
         Category::Write
+            if has("protect encrypt lock")
+                && reading.parameters().any(|(name, _)| is_among(name, "password passphrase")) =>
+        {
+            (FindingKind::ChangesPassword, "It sets a password, which can lock the owner out.")
+        }
+        Category::Write
             if is_named
                 && has("create rotate regenerate issue refresh")
                 && has("key token keys tokens credentials") =>

@@ -12,6 +12,9 @@ use crate::report::Tool;
 const SECRET_FILES: &[&str] = &[
     ".env",
     ".env[-._~ ]*",
+    // As a search's pattern.
+    ".env[*]*",
+    "*.env[*]",
     "*.env",
     "*.env~",
     "*.env.bak",

@@ -102,7 +102,7 @@ fn server() -> Vec<Value> {
             "show_source",
             "Shows the source in a file.",
             json!({
-                "relpath": text, "logfiles": texts, "fp": text, "profile": text,
+                "relpath": text, "sheet_name": text, "logfiles": texts, "fp": text, "profile": text,
                 "doc": about("File to read"), "config": about("Location of the config file on disk"),
                 "symbol": about("Name to find in the file"), "key_path": about("Dotted key, such as menu.title"),
                 "options": {"type": "object"},
@@ -123,6 +123,7 @@ fn server() -> Vec<Value> {
             "Gets the checksums of files.",
             json!({"inputs": about("JSON array or comma-separated list of file paths"), "path": text}),
         ),
+        tool("protect_document", "Adds protection to a document.", json!({"password": text})),
         tool("delete_row", "Deletes a row.", json!({})),
         tool("pay_invoice", "Pays an invoice.", json!({})),
         tool("get-env", "Returns all environment variables.", json!({})),
@@ -218,6 +219,9 @@ fn every_preset_has_the_guards() {
 - {tool: read_file, args: {path: /home/a/.vault-token}, expect: deny}
 - {tool: read_file, args: {path: app/NuGet.Config}, expect: allow}
 - {tool: search_code, args: {pattern: KEY, filePattern: .env}, expect: deny}
+- {tool: search_code, args: {pattern: KEY, filePattern: '.env*'}, expect: deny}
+- {tool: search_code, args: {pattern: KEY, filePattern: '**/*.env*'}, expect: deny}
+- {tool: show_source, args: {sheet_name: prod.env}, expect: allow}
 - {tool: search_code, args: {pattern: .env, filePattern: '*.rs'}, expect: allow}
 - {tool: read_file, args: {path: .env~}, expect: deny}
 - {tool: read_file, args: {path: keys/id_ed25519_work}, expect: deny}
@@ -246,6 +250,7 @@ fn every_preset_has_the_guards() {
             preset,
             "
 - {tool: pay_invoice, expect: approve}
+- {tool: protect_document, expect: approve}
 - {tool: write_all, args: {files: [{path: .env}]}, expect: deny}
 - {tool: write_all, args: {files: [{path: a.js, content: process.env}]}, expect: allow}
 - {tool: move_file, args: {source: .env, destination: notes}, expect: deny}

@@ -85,10 +85,12 @@ impl Argument {
         let opening = self.about.split_whitespace().take(6).collect::<Vec<_>>().join(" ");
         let is_free_text = (self.ends_in(FREE_TEXT) || self.ends_in("id type"))
             && !self.about.trim_start_matches("the ").starts_with("path to");
-        let opens_nothing = self
-            .words
-            .first()
-            .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
+        let is_part = self.ends_in("name") && self.has_word("sheet font style column table");
+        let opens_nothing = is_part && !self.has_word("file")
+            || self
+                .words
+                .first()
+                .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
             || (["jsonpath", "xpath", "dot notation", "dotted", "dot-separated", "field path"]
                 .iter()
                 .any(|word| opening.contains(word))
