@@ -335,7 +335,7 @@ async fn a_slip_in_a_file_opens_no_url_and_is_refused_before_anything_is_saved()
         ("servers.yaml", "Notes: {local: true}", "`local` can't be changed"),
         ("servers.json", "{}", "two files for the servers"),
         ("notes/open.yaml", "defualt: deny\ntools: [ok]", "defualt"),
-        ("notes/open.yaml", "[]", "there is no policy notes/open"),
+        ("notes/open.yaml", "[]", "object, not a list"),
     ] {
         let all = Vec::from_iter(
             files.iter().chain([&(path, text)]).map(|(path, text)| (*path, text.to_string())),
@@ -450,4 +450,77 @@ async fn a_newcomer_to_a_group_never_has_the_role_that_the_same_run_takes_from_i
         summaries.find(|said| said.contains("group Ops") && said.contains(&newcomer.email));
     assert_contains(joining.expect(&activity.text), "gives the role viewer");
     assert_eq!(newcomer.get("/me").await["role"], "viewer");
+}
+
+#[tokio::test]
+async fn a_run_that_could_not_end_well_saves_nothing_and_prunes_no_policy_that_has_a_file() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    let servers = format!("Café: {{url: '{}'}}", upstream.url);
+    let [open, extra] = ["open", "groups"].map(|name| format!("cafe\u{301}/{name}.yaml"));
+    let files = [("servers.yaml", &*servers), (&open, "default: allow"), (&extra, "default: deny")];
+    let (home, run) = applied(&org, &files).await;
+    let write =
+        |path: &str, text: &str| home.write(&format!("project/policies/{path}"), text.as_bytes());
+    let policies = async || org.get("/policies").await.items().to_vec();
+    let before = policies().await;
+    let lock = home.0.path().join("project/policies/toolgate.lock");
+    fs::write(&lock, format!("\u{feff}{}", fs::read_to_string(&lock).unwrap())).unwrap();
+
+    let member = "{policy: café/open, prefix: a}";
+    let keyed = format!("Café: {{url: '{}/ghp_{}'}}", upstream.url, "a1".repeat(18));
+    let defaulted =
+        format!("Café: {{url: '{}', headers: {{Authorization: '${{T:-made-up}}'}}}}", upstream.url);
+    for (path, text, mended, cause) in [
+        (&*extra, "\tdefault: [", "default: deny", "groups.yaml"),
+        (&*extra, "tools: [{name: ok}]", "default: deny", "groups.yaml"),
+        (
+            "toolboxes.yaml",
+            &format!("All: {{servers: [{member}, {member}]}}"),
+            "{}",
+            "the prefix `a`",
+        ),
+        ("groups.yaml", "Ops: {}\nops: {}", "{}", "in other letters"),
+        ("servers.yaml", &keyed, &servers, "path seems to hold a secret"),
+        ("servers.yaml", &defaulted, &servers, "seems to hold a secret"),
+    ] {
+        write(path, text);
+        assert_contains(run(&home, &["apply", "--prune"], 1).await, cause);
+        write(path, mended);
+    }
+    assert_eq!(policies().await, before);
+    assert!(org.get("/groups").await.items().is_empty());
+
+    let used = before.iter().find(|policy| policy["name"] == "open").unwrap();
+    org.grant(used["server_id"].as_str().unwrap(), used["id"].as_str().unwrap()).await;
+    let [old, new] = [&open, &open.replace("open", "wide")]
+        .map(|name| home.0.path().join(format!("project/policies/{name}")));
+    fs::rename(&old, &new).unwrap();
+    assert_contains(run(&home, &["apply", "--prune"], 1).await, "uses it; nothing was saved");
+    fs::rename(&new, &old).unwrap();
+    fs::remove_file(home.0.path().join(format!("project/policies/{extra}"))).unwrap();
+    write("cafe\u{301}/prod/deep.yaml", "default: deny");
+    let said = run(&home, &["apply", "--prune"], 0).await;
+    assert!(
+        said.contains("deep.yaml is left out") && said.contains("saved: 0. Other changes: 1"),
+        "{said}"
+    );
+}
+
+#[tokio::test]
+async fn variables_get_names_that_a_shell_takes_and_a_shadow_baseline_says_so() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
+    for name in ["1Vault", "Café Büro", "経理"] {
+        let server = json!({"name": name, "url": upstream.url, "headers": {"Key": "made-up"}});
+        org.post("/servers", server).await.expect(201);
+    }
+    let shadow = json!({"document": {"default": "allow"}, "mode": "shadow"});
+    org.put("/organization/baseline", shadow).await.expect(200);
+    let (home, run) = applied(&org, &[("groups.yaml", "{}")]).await;
+    run(&home, &["pull", "--all"], 0).await;
+    let servers = fs::read_to_string(home.0.path().join("project/policies/servers.json")).unwrap();
+    for name in ["${SERVER_1VAULT_KEY}", "${CAFE_BURO_KEY}", "${SERVER_KEY}"] {
+        assert_contains(&servers, name);
+    }
+    home.write("project/policies/baseline.json", br#"{"default": "deny"}"#);
+    assert_contains(run(&home, &["plan"], 0).await, "stays in shadow mode");
 }

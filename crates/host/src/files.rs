@@ -46,8 +46,9 @@ pub fn parse_env(text: &str) -> BTreeMap<String, String> {
 /// `None` if there is no such file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let parse = || {
-        serde_json::from_slice(&read(path, usize::MAX - 1)?)
-            .with_context(|| format!("{} is damaged", path.display()))
+        let text = decode_unicode(&read(path, usize::MAX - 1)?).ok();
+        let text = text.with_context(|| format!("{} is not UTF-8 text", path.display()))?;
+        serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))
     };
     path.exists().then(parse).transpose()
 }

@@ -207,9 +207,11 @@ impl Kind {
             }
             Self::Servers => tidied(entry, Server::comparable),
             Self::Toolboxes => tidied(entry, |toolbox: Toolbox| {
-                toolbox.servers.iter().try_for_each(|member| {
-                    check_prefix(&member.prefix).map_err(anyhow::Error::msg)
-                })?;
+                let mut prefixes = BTreeSet::new();
+                for Member { prefix, .. } in &toolbox.servers {
+                    check_prefix(prefix).map_err(anyhow::Error::msg)?;
+                    ensure!(prefixes.insert(prefix), "two servers have the prefix `{prefix}`");
+                }
                 Ok(Toolbox { listing: toolbox.listing.or(Some(Listing::All)), ..toolbox })
             }),
             Self::Grants => tidied(entry, |grant: Grant| {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use serde_json::Value;
 use toolgate_core::text::decode_unicode;
 use toolgate_core::token::fingerprint;
 use toolgate_host::files;
+use unicode_normalization::UnicodeNormalization;
 
 use super::kinds::Kind;
 
@@ -70,7 +72,20 @@ pub fn is_policy_file(path: &Path) -> bool {
         || [&value, &value["tests"], &value["tools"], &value["result"]["tools"]].iter().any(
             |part| part.as_array().is_some_and(|items| !items.iter().any(|item| item.is_string())),
         );
-    value.get("default").is_some() || !is_other
+    let is_rule =
+        |tool: &Value| ["action", "rules", "limits"].iter().any(|key| tool.get(key).is_some());
+    let has_rules = value["tools"].as_array().is_some_and(|tools| tools.iter().any(is_rule));
+    value.get("default").is_some() || has_rules || !is_other
+}
+
+/// The file that has a policy's name, `SERVER/POLICY`, whatever is in it.
+pub fn file_named(dir: &Path, policy: &str) -> Option<PathBuf> {
+    let (server, stem) = policy.split_once('/')?;
+    let is_named = |own: &str, name: &str| own.nfc().eq(name.nfc());
+    let (_, folder) =
+        visible_entries(dir).ok()?.into_iter().find(|(own, _)| is_named(own, server))?;
+    let mut all = visible_entries(&folder).ok()?.into_values();
+    all.find(|path| stem_of(path).is_some_and(|own| is_named(own, stem)) && path.is_file())
 }
 
 fn files_of(dir: &Path, kind: Kind) -> impl Iterator<Item = PathBuf> {
@@ -82,6 +97,13 @@ pub fn file_of(dir: &Path, kind: Kind) -> Option<PathBuf> {
     files_of(dir, kind).next()
 }
 
+fn warn_of_stray(path: &Path) {
+    files::report(format_args!(
+        "warning: {} is left out; a policy goes in its server's folder",
+        path.display()
+    ));
+}
+
 /// By `SERVER/POLICY`.
 pub fn policy_files(dir: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
     if let Some(kind) = Kind::ALL.into_iter().find(|kind| files_of(dir, *kind).count() > 1) {
@@ -91,16 +113,20 @@ pub fn policy_files(dir: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
     for (server, path) in visible_entries(dir)? {
         if !path.is_dir() {
             if is_policy_file(&path) && stem_of(&path) != Some(Kind::Baseline.file_stem()) {
-                eprintln!(
-                    "warning: {} is left out; a policy goes in its server's folder",
-                    path.display()
-                );
+                warn_of_stray(&path);
             }
             continue;
         }
-        for file in visible_entries(&path)?.into_values().filter(|file| is_policy_file(file)) {
+        let inside = visible_entries(&path)?;
+        let folders = inside.values().filter_map(|folder| visible_entries(folder).ok());
+        folders
+            .flat_map(BTreeMap::into_values)
+            .filter(|file| is_policy_file(file))
+            .for_each(|file| warn_of_stray(&file));
+        for file in inside.into_values().filter(|file| is_policy_file(file)) {
             let stem = stem_of(&file).unwrap_or_default().to_owned();
-            let twin = found.insert(format!("{server}/{stem}"), file);
+            // macOS may store an accent apart from its letter.
+            let twin = found.insert(format!("{server}/{stem}").nfc().collect(), file);
             ensure!(
                 twin.is_none(),
                 "{} has two files for the policy {stem}; keep one",

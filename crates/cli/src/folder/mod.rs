@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
+use serde_json::Value;
 use toolgate_desktop::login::Account;
 use toolgate_host::files::print;
 
@@ -104,10 +105,37 @@ async fn steps(
             );
         }
     }
+    if choices.prune {
+        require_pruned_unused(folder, &others).await?;
+    }
     if !choices.confirm {
         hazards::check(folder, &policies, &others).await?;
     }
     Ok((policies, others))
+}
+
+/// The API would refuse too, but only after the other steps had been saved.
+async fn require_pruned_unused(folder: &Folder, others: &[settings::Step]) -> anyhow::Result<()> {
+    let is_gone = |id: &Value| others.iter().any(|step| step.deletes() && step.id() == id.as_str());
+    let is_moved = |grant: &Value| {
+        let own = others.iter().find(|step| step.id() == grant["id"].as_str());
+        own.is_some_and(|step| step.before["policy"] != step.after["policy"])
+    };
+    let mut grants: Vec<Value> = folder.client.list("/grants").await?;
+    grants.retain(|grant| {
+        let has_owner = !is_gone(&grant["server_id"]) && !is_gone(&grant["toolbox_id"]);
+        grant["status"] != "revoked" && has_owner && !is_moved(grant)
+    });
+    for (name, remote) in unfiled(folder) {
+        if let Some(grant) = grants.iter().find(|grant| grant["policy_id"] == remote.id.to_string())
+        {
+            bail!(
+                "{name} is to be deleted, but the grant {} uses it; nothing was saved. Give that another policy first",
+                grant["name"]
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Policies that have no file.
@@ -168,14 +196,16 @@ pub async fn apply(mut folder: Folder, choices: Choices) -> anyhow::Result<()> {
     for step in others.iter().rev().filter(is_last) {
         step.take(&mut folder, choices.confirm).await?;
     }
+    let mut changes = others.len();
     if choices.prune {
         folder.fetch().await?;
         for name in Vec::from_iter(unfiled(&folder).map(|(name, _)| name.clone())) {
             policies::delete(&mut folder, &name).await?;
+            changes += 1;
         }
     }
     // The next run doesn't need it, and a job's checkout may be read-only.
     let _ = folder.save_lock();
-    print(format_args!("Policies saved: {saved}. Other changes: {}.", others.len()));
+    print(format_args!("Policies saved: {saved}. Other changes: {changes}."));
     Ok(())
 }

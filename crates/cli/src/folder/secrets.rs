@@ -6,6 +6,7 @@ use anyhow::ensure;
 use serde_json::{Map, Value, json};
 use toolgate_core::masking::{is_path_key, is_secret_setting, secrets_in};
 use toolgate_desktop::configs::expand_own;
+use unicode_normalization::UnicodeNormalization;
 use url::Url;
 
 pub const MASKED: &str = "…";
@@ -61,11 +62,17 @@ pub fn refuse_secrets<'h>(
     let (address, query) = address_and_query(url);
     let has_user = address.split('/').nth(2).is_some_and(|authority| authority.contains('@'));
     ensure!(!has_user, "its URL seems to hold a password; send that in a header, as ${{NAME}}");
+    let is_clean = |text: &str| secrets_in(text).all(|found| found.contains("${"));
+    ensure!(
+        address.split('/').skip(3).all(is_clean),
+        "its URL's path seems to hold a secret; name a variable instead, as ${{NAME}}"
+    );
     for (name, value) in headers.chain(query.filter_map(|pair| pair.split_once('='))) {
         let is_named_so = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
+        let has_default = variables_in(value)
+            .any(|name| name.split_once(":-").is_some_and(|(_, own)| !own.is_empty()));
         ensure!(
-            (has_variable(value) || !is_named_so)
-                && secrets_in(value).all(|found| found.contains("${")),
+            (!is_named_so || has_variable(value) && !has_default) && is_clean(value),
             "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"
         );
     }
@@ -146,9 +153,16 @@ impl Variables {
         if let Some(own) = written.filter(|own| has_variable(own)) {
             return own.to_owned();
         }
-        let whole = format!("{server} {part}").to_uppercase();
-        let words = whole.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        let base = Vec::from_iter(words).join("_");
+        // A shell takes only ASCII in a name, and no digit first.
+        let whole = String::from_iter(format!("{server} {part}").nfkd().filter(char::is_ascii))
+            .to_uppercase();
+        let mut words = Vec::from_iter(
+            whole.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()),
+        );
+        if words.len() < 2 || words[0].starts_with(char::is_numeric) {
+            words.insert(0, "SERVER");
+        }
+        let base = words.join("_");
         let mut names = std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}_{n}")));
         format!("${{{}}}", names.find(|name| self.0.insert(name.clone())).unwrap_or_default())
     }

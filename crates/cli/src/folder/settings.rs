@@ -1,6 +1,6 @@
 //! Saving the files that are no server's policy. A kind with no file is left alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -119,6 +119,12 @@ pub async fn steps(
     {
         let directory = Directory::fetch(folder).await?;
         let own = entries(kind, &path)?;
+        let mut lowered = BTreeSet::new();
+        if kind == Kind::Groups
+            && let Some(twin) = own.keys().find(|name| !lowered.insert(name.to_lowercase()))
+        {
+            bail!("{}: another group has that name, in other letters", place(&path, twin));
+        }
         let mut existing: BTreeMap<_, _> = kind.existing(folder, &directory, &own).await?;
         for (name, written) in own {
             let after = kind.comparable(&written).with_context(|| place(&path, &name))?;
@@ -404,6 +410,12 @@ impl Step {
             .with_context(|| self.place())
     }
 
+    /// The baseline's file doesn't have its mode.
+    fn is_in_shadow(&self) -> bool {
+        self.kind == Kind::Baseline
+            && self.existing.as_ref().is_some_and(|found| found.version[1] == "shadow")
+    }
+
     pub fn show(&self) {
         let what = match &self.existing {
             None if self.opens_to_everyone() => "new, and open to everyone in the organization",
@@ -415,6 +427,9 @@ impl Step {
             }
             Some(_) if self.leaves_out("members") || self.leaves_out("groups") => {
                 "changed, and whoever loses a URL by it loses their clients and tokens there for good"
+            }
+            Some(_) if self.is_in_shadow() => {
+                "changed, and stays in shadow mode, where it refuses nothing"
             }
             Some(_) => "changed",
         };
@@ -509,6 +524,7 @@ impl Step {
             (Kind::Servers, Some(status)) if status != "ok" => {
                 format!("saved, but its status is {}", printable(status, 300))
             }
+            _ if self.is_in_shadow() => "saved, in shadow mode".to_owned(),
             _ => "saved".to_owned(),
         };
         print(format_args!("{}: {news}", self.place()));

@@ -13,7 +13,7 @@ use toolgate_desktop::rest::Client;
 use toolgate_host::files;
 
 use super::history::History;
-use super::layout::{digest, free_name, policy_files, slug};
+use super::layout::{digest, file_named, free_name, policy_files, slug};
 
 const LOCK_FILE: &str = "toolgate.lock";
 
@@ -104,7 +104,14 @@ impl Folder {
             remote: BTreeMap::new(),
             toolboxes: Vec::new(),
         };
-        folder.fetch().await.map(|()| folder)
+        folder.fetch().await?;
+        // One that an edit has made unrecognizable is invalid, and not gone.
+        for name in folder.remote.keys() {
+            if !folder.local.contains_key(name) {
+                folder.local.extend(file_named(&folder.dir, name).map(|path| (name.clone(), path)));
+            }
+        }
+        Ok(folder)
     }
 
     /// Reads the organization's side, or reads it again.
