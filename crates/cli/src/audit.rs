@@ -86,7 +86,7 @@ impl Command {
             None => {
                 let site = toolgate_host::runtime::interruptible(vouch_for(&key, &account)).map_err(|why| {
                     anyhow::anyhow!(
-                        "anyone can sign a file, and nothing vouches for the key {} ({why:#}). Compare that with the fingerprint on the dashboard's Activity page or at /api/v1/audit/key, and pass the one that you find there as --key",
+                        "anyone can sign a file, and nothing vouches for the key {} ({why:#}). Compare that with the fingerprint on the dashboard's Activity page or at /api/v1/audit/key, and pass the one that you find there as --key. An export from before the audit key was rotated takes the old key's",
                         key.fingerprint
                     )
                 })?;

@@ -70,6 +70,16 @@ fn print_revived(heading: &str, revived: &[Revived]) {
 
 impl Backup {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        ensure!(self.file != Path::new("-"), "a backup goes to a file, not to standard output");
+        let is_other = |file: File| {
+            file.metadata().is_ok_and(|about| about.len() > 0)
+                && GzDecoder::new(file).header().is_none()
+        };
+        ensure!(
+            !File::open(&self.file).is_ok_and(is_other),
+            "{} exists and is no backup; choose another name",
+            self.file.display()
+        );
         let unwritable = || format!("cannot write {}", self.file.display());
         // It is its owner's alone, and takes the file's name only once it is whole.
         let folder = self.file.parent().unwrap_or(Path::new("."));
@@ -106,7 +116,7 @@ impl Restore {
             tokens,
             abandons_audit_key: self.abandon_lost_audit_key,
         };
-        let Restored { manifest, revived } = interruptible(async {
+        let Restored { manifest, revived, unreadable } = interruptible(async {
             let plane = self.options.open_unbound()?;
             let owner_url = self.options.owner_url()?;
             Ok(plane.restore(owner_url, file.map(BufReader::new).as_mut(), choices).await?)
@@ -127,6 +137,12 @@ impl Restore {
             "These work as they did at the backup. End any that was ended since:",
             &working,
         );
+        if !unreadable.is_empty() {
+            print(format_args!(
+                "\nTOOLGATE_STORAGE_KEYS lacks the key for the secrets in {}. Add it before you start the control plane.",
+                unreadable.join(", ")
+            ));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -64,6 +64,7 @@ impl ControlPlane {
             RECHECK_INTERVAL,
             |plane| async move { plane.rate_stored_tools().await },
         );
+        jobs.repeat("urls", UPKEEP_INTERVAL, |plane| async move { plane.seal_stored_urls().await });
         jobs.repeat("audit_keys", RECHECK_INTERVAL, |plane| async move {
             plane.check_audit_keys().await
         });

@@ -1,7 +1,7 @@
 //! Moving everything that is sealed to the newest keys, while the service runs.
 
 use futures_util::{StreamExt, TryStreamExt};
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, PgConnection};
 use toolgate_core::seal::Keyring;
 
 use crate::{ControlPlane, Result, Settings};
@@ -19,7 +19,7 @@ const fn column(table: &'static str, name: &'static str, context: &'static str) 
     Column { table, name, context }
 }
 
-const UNDER_STORAGE_KEYS: [Column; 12] = [
+const UNDER_STORAGE_KEYS: [Column; 13] = [
     column("own_providers", "sealed_secret", "'provider', uuid_send(org_id), textsend(issuer)"),
     column("log_streams", "sealed_target", "'stream', uuid_send(id)"),
     column("checks", "sealed_entry", "'check', uuid_send(id)"),
@@ -28,6 +28,7 @@ const UNDER_STORAGE_KEYS: [Column; 12] = [
         "sealed_headers",
         "'headers', uuid_send(org_id), uuid_send(id), textsend(substring(url from '^[a-z]+://[^/]+'))",
     ),
+    column("servers", "sealed_url", "'url', uuid_send(id), textsend(url)"),
     column("connections", "sealed_tokens", "'tokens', uuid_send(id)"),
     column("retired_tokens", "sealed_tokens", "'tokens', uuid_send(connection_id)"),
     column(
@@ -82,6 +83,25 @@ impl Column {
     }
 }
 
+/// The tables where the keys fail on a sample of each key version. The call log is too large to look through.
+async fn unreadable(
+    db: &mut PgConnection,
+    columns: impl Iterator<Item = (&'static Column, &Keyring)>,
+) -> sqlx::Result<Vec<&'static str>> {
+    let mut tables = Vec::new();
+    for (column @ Column { table, name, .. }, keys) in columns {
+        if *table == "calls" || tables.contains(table) {
+            continue;
+        }
+        let sample = column.select(&format!(
+            "and ctid in (select distinct on (substr({name}, 1, 2)) ctid from {table})"
+        ));
+        let rows: Vec<Row> = sqlx::query_as(sample).fetch_all(&mut *db).await?;
+        tables.extend(rows.iter().any(|row| open(keys, row).is_none()).then_some(*table));
+    }
+    Ok(tables)
+}
+
 impl ControlPlane {
     /// Gives how many rows it met. One that changed meanwhile is left for the next pass.
     async fn reseal(&self, column: &Column, keys: &Keyring, tally: &mut Resealed) -> Result<u64> {
@@ -119,10 +139,14 @@ impl ControlPlane {
 
     /// Safe to interrupt, and to run again.
     pub async fn rotate_keys(&self) -> Result<Vec<Resealed>> {
-        let mut all = Vec::new();
+        let mut all: Vec<Resealed> = Vec::new();
         for (column, keys) in columns(&self.settings) {
             let mut tally = Resealed { table: column.table, moved: 0, unreadable: 0 };
             while self.reseal(column, keys, &mut tally).await? > tally.unreadable {}
+            if let Some(earlier) = all.pop_if(|earlier| earlier.table == tally.table) {
+                tally.moved += earlier.moved;
+                tally.unreadable += earlier.unreadable;
+            }
             all.push(tally);
         }
         // Publishing seals them afresh for gateways.
@@ -140,19 +164,19 @@ impl ControlPlane {
         Ok(all)
     }
 
-    /// The tables where the configured keys fail on a sample of each key version. The call log is too large to look through.
     pub async fn tables_with_unreadable_secrets(&self) -> Result<Vec<&'static str>> {
-        let mut tables = Vec::new();
-        for (column, keys) in columns(&self.settings).filter(|(column, _)| column.table != "calls")
-        {
-            let Column { table, name, .. } = column;
-            let sample = column.select(&format!(
-                "and ctid in (select distinct on (substr({name}, 1, 2)) ctid from {table})"
-            ));
-            let rows: Vec<Row> =
-                sqlx::query_as(sample).fetch_all(self.database.across_tenants()).await?;
-            tables.extend(rows.iter().any(|row| open(keys, row).is_none()).then_some(*table));
-        }
-        Ok(tables)
+        let mut db = self.database.across_tenants().acquire().await?;
+        Ok(unreadable(&mut db, columns(&self.settings)).await?)
+    }
+
+    pub(crate) async fn tables_lacking_storage_keys(
+        &self,
+        db: &mut PgConnection,
+    ) -> sqlx::Result<Vec<&'static str>> {
+        unreadable(
+            db,
+            UNDER_STORAGE_KEYS.iter().map(|column| (column, &self.settings.storage_keys)),
+        )
+        .await
     }
 }

@@ -99,7 +99,7 @@ impl Organization {
         let subjects = [
             (Some(caller.org.0), "All of your organization's calls are"),
             (caller.user.map(|user| user.0), "Your user's calls are"),
-            (Some(server.0), "Calls to this server are"),
+            (Some(server.0), "Calls to this server or toolbox are"),
             (Some(caller.grant.0), "Calls through this URL are"),
         ];
         let (reason, subject) =

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{OrgId, PolicyId, ServerId, Shard};
+use toolgate_core::masking::has_path_key;
 use toolgate_core::pin::ServerTools;
 use toolgate_core::seal::Keyring;
 use toolgate_core::token::TokenHash;
@@ -57,7 +58,11 @@ pub struct PolicyEntry {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ServerEntry {
+    /// With no path or query if it has `sealed_url`.
     pub url: Url,
+    /// For one that may hold a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sealed_url: Option<String>,
     sealed_headers: String,
     pub tools: ServerTools,
     /// `None` unless it is reached with OAuth.
@@ -96,7 +101,7 @@ impl ServerEntry {
     /// Seals the headers to the URL's origin, so that changing the URL in Redis can't send them elsewhere.
     pub fn new(
         id: ServerId,
-        url: Url,
+        mut url: Url,
         headers: &HeaderMap,
         tools: ServerTools,
         connections: Option<ConnectionMode>,
@@ -107,8 +112,16 @@ impl ServerEntry {
             &[b"credential", id.0.as_bytes(), origin.as_bytes()],
             &header_lines::write(headers),
         );
+        let sealed_url = (url.query().is_some() || has_path_key(&url)).then(|| {
+            let sealed =
+                keys.seal(&[b"url", id.0.as_bytes(), origin.as_bytes()], url.as_str().as_bytes());
+            url.set_path("");
+            url.set_query(None);
+            STANDARD.encode(sealed)
+        });
         Self {
             url,
+            sealed_url,
             sealed_headers: STANDARD.encode(sealed),
             tools,
             connections,
@@ -117,6 +130,14 @@ impl ServerEntry {
             user_header: None,
             offer: None,
         }
+    }
+
+    pub fn open_url(&self, id: ServerId, keys: &Keyring) -> Option<String> {
+        let Some(sealed) = &self.sealed_url else { return Some(self.url.to_string()) };
+        let (origin, sealed) =
+            (self.url.origin().ascii_serialization(), STANDARD.decode(sealed).ok()?);
+        String::from_utf8(keys.open(&[b"url", id.0.as_bytes(), origin.as_bytes()], &sealed).ok()?)
+            .ok()
     }
 
     pub fn open_headers(&self, id: ServerId, keys: &Keyring) -> Option<HeaderMap> {

@@ -62,7 +62,7 @@ tools as (delete from tools where org_id = $1),
              changes as (delete from tool_changes where org_id = $1),
              versions as (update policy_versions set text = '', note = null, author = '' where org_id = $1),
              servers as (
-                 update servers set deleted_at = now(), version = version + 1, name = '', url = '', header_names = '{}',
+                 update servers set deleted_at = now(), version = version + 1, name = '', url = '', sealed_url = null, header_names = '{}',
                      sealed_headers = null, problem = null, warnings = '{}', self_description = null, resources = null, package = null,
                      oauth_options = null, pass_headers = '{}', user_header = null
                  where org_id = $1 returning id, case when listing is null then 'server' else 'toolbox' end as kind

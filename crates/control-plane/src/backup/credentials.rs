@@ -22,7 +22,7 @@ pub struct Revived {
     /// `None` for what is a person's own.
     pub org_id: Option<Uuid>,
     pub organization: Option<String>,
-    /// A membership, a team's URL, a password and a check are only listed: ending those would lock everyone out.
+    /// A membership, a team's URL, a password, a server's credential and a check are only listed: ending those would lock everyone out.
     pub is_ended: bool,
     id: Uuid,
     /// Equal where it is the same way in, with the same rights.
@@ -45,6 +45,7 @@ pub(super) async fn all(db: &mut PgConnection) -> sqlx::Result<Vec<Revived>> {
                union all select 'log stream', concat(name, ' to ', label), org_id, true, id, label from log_streams
                union all select 'channel', label, org_id, true, id, '' from channels
                union all select 'check', concat(name, ' at ', label), org_id, false, id, label from checks
+               union all select 'credential of the server', name, org_id, false, id, concat(addressed_at) from servers where coalesce(sealed_headers, sealed_url) is not null
                union all select 'member', concat(email, ' as ', role), org_id, false, id, role from memberships join users on id = user_id
                union all select 'password', email, null, false, id, password_hash from users where password_hash <> ''
            ) w (kind, name, org_id, can_end, id, proof) left join organizations o on o.id = org_id

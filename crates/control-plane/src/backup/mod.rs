@@ -52,6 +52,10 @@ pub enum BackupError {
         "TOOLGATE_AUDIT_KEYS lacks the key that sealed the backup's logs; add it, or if it is lost for good, pass --abandon-lost-audit-key"
     )]
     WrongAuditKeys,
+    #[error(
+        "TOOLGATE_STORAGE_KEYS lacks the key that sealed the backup's secrets in {}, so nothing was replaced; add it, or if it is lost for good, restore into an empty database", .0.join(", ")
+    )]
+    WrongStorageKeys(Vec<&'static str>),
     #[error("the table {table} has {found} rows, where {expected} were counted")]
     Miscounted { table: String, expected: i64, found: i64 },
     #[error(

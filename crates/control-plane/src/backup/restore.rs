@@ -21,6 +21,8 @@ pub struct Restored {
     pub manifest: Option<Manifest>,
     /// What the backup has that may have been revoked since.
     pub revived: Vec<Revived>,
+    /// The tables with secrets that no storage key opens.
+    pub unreadable: Vec<&'static str>,
 }
 
 /// Runs a statement for each of the owner's tables. `%s` is the table.
@@ -159,7 +161,7 @@ impl ControlPlane {
         let mut db = connection.begin().await?;
         lock_everything(&mut db).await?;
         let mut manifest = None;
-        let (mut still_good, mut carried) = (Vec::new(), None);
+        let (mut still_good, mut carried, mut was_in_use) = (Vec::new(), None, false);
         if let Some(backup) = backup {
             if sqlx::query_scalar!("select to_regclass('organizations') is not null")
                 .fetch_one(&mut *db)
@@ -172,7 +174,8 @@ impl ControlPlane {
                     sqlx::query_scalar!(r#"select count(*) as "count!" from organizations"#)
                         .fetch_one(&mut *db)
                         .await?;
-                if count > 0 && !replaces {
+                was_in_use = count > 0;
+                if was_in_use && !replaces {
                     return Err(BackupError::Occupied(count));
                 }
                 still_good = credentials::all(&mut db).await?;
@@ -186,6 +189,14 @@ impl ControlPlane {
             rotating.put_back(&mut db).await?;
             restraints.put_back(&mut db).await?;
         }
+        let unreadable = self.tables_lacking_storage_keys(&mut db).await?;
+        if was_in_use && !unreadable.is_empty() {
+            return Err(BackupError::WrongStorageKeys(unreadable));
+        }
+        // Their tools may have changed since the backup.
+        sqlx::query!("update servers set needs_refresh = true where deleted_at is null and listing is null and auth <> 'local'")
+            .execute(&mut *db)
+            .await?;
         let revived = credentials::settle(&mut db, &still_good, tokens).await?;
         sqlx::query!("insert into restores default values").execute(&mut *db).await?;
         if abandons_audit_key {
@@ -214,6 +225,6 @@ impl ControlPlane {
             self.settings.ledger.forget_published(shard).await.map_err(crate::Error::from)?;
         }
         db.commit().await?;
-        Ok(Restored { manifest, revived })
+        Ok(Restored { manifest, revived, unreadable })
     }
 }

@@ -12,7 +12,6 @@ use url::Url;
 use super::index;
 use super::record::{RecordSource, RecordSummary, slug, today};
 use crate::jobs::Next;
-use crate::servers::load_server;
 use crate::{ControlPlane, Error, Result};
 
 /// Seeds rank by their place in their file, below this.
@@ -124,7 +123,8 @@ impl ControlPlane {
 
     /// Copies a tenant's server into the catalog, without its credentials. Gives its slug.
     pub async fn publish_server(&self, id: ServerId, chosen_slug: Option<&str>) -> Result<String> {
-        let server = load_server(&mut *self.database.across_tenants().acquire().await?, id).await?;
+        let server =
+            self.load_server(&mut *self.database.across_tenants().acquire().await?, id).await?;
         let slug = slug(chosen_slug.unwrap_or(&server.summary.name));
         match self.stored_digest(&slug).await? {
             _ if slug.is_empty() => {

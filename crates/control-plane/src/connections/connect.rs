@@ -181,7 +181,7 @@ impl ControlPlane {
     ) -> Result<Attempt> {
         actor.require(Action::ActForOneself)?;
         let stored = sqlx::query!(
-            "select url, connection_mode, oauth_options from servers where id = $1 and deleted_at is null and listing is null
+            "select url, sealed_url, connection_mode, oauth_options from servers where id = $1 and deleted_at is null and listing is null
                and ($2 or id in (select server_id from servers_open_to($3)))",
             server.0,
             actor.sees_all_rows(Action::ReadOwn),
@@ -211,7 +211,9 @@ impl ControlPlane {
         }
         self.throttle(&format!("connect {}", actor.user), 60, ATTEMPTS_A_MINUTE).await?;
         crate::servers::require_remote(&stored.url)?;
-        let url = Url::parse(&stored.url).map_err(Error::internal)?;
+        let url = crate::servers::StoredUrl { masked: stored.url, sealed: stored.sealed_url };
+        let url =
+            Url::parse(&url.open(&self.settings.storage_keys, server)?).map_err(Error::internal)?;
         let kept: Option<Options> =
             stored.oauth_options.as_deref().map(serde_json::from_str).transpose()?;
         let mut options = kept.unwrap_or_default().with(request)?;

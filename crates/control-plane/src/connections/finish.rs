@@ -49,7 +49,7 @@ impl ControlPlane {
              where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
             server.0,
             mode.as_str(),
-            source.url.as_str(),
+            crate::servers::masked_url(source.url.as_str()),
             sets_mode,
             actor.can(Role::Admin).then(|| serde_json::to_string(&source.options)).transpose()?,
         );

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::ids::{GrantId, ServerId};
 use toolgate_core::masking::without_secrets;
+use toolgate_core::seal::Keyring;
 use toolgate_core::token::fingerprint;
 use url::Url;
 use utoipa::ToSchema;
 
 use crate::grants::Grant;
-use crate::servers::parse_url;
+use crate::servers::{StoredUrl, parse_url};
 use crate::{Action, Actor, ControlPlane, Result};
 
 #[derive(Debug, Clone, Deserialize, ToSchema)]
@@ -49,15 +50,22 @@ fn is_same_address(own: &str, wanted: &str) -> bool {
 
 impl WantedServer {
     /// Oldest first.
-    pub(super) async fn matches(&self, db: &mut PgConnection) -> Result<Vec<ServerId>> {
+    pub(super) async fn matches(
+        &self,
+        db: &mut PgConnection,
+        keys: &Keyring,
+    ) -> Result<Vec<ServerId>> {
         let address = self.url.as_deref().map(parse_url).transpose()?.as_ref().map(address_of);
         let listing = sqlx::query!(
-            r#"select id, name, url, package, auth = 'local' as "is_local!" from servers where deleted_at is null and listing is null order by id"#
+            r#"select id, name, url, sealed_url, package, auth = 'local' as "is_local!" from servers where deleted_at is null and listing is null order by id"#
         );
         let mut all = listing.fetch_all(db).await?;
         all.retain(|server| match (&address, self.package.as_ref().zip(server.package.as_ref())) {
             (Some(address), _) => {
-                server.url.parse().is_ok_and(|url| is_same_address(&address_of(&url), address))
+                let stored =
+                    StoredUrl { masked: server.url.clone(), sealed: server.sealed_url.clone() };
+                let url = stored.open_or_masked(keys, server.id.into());
+                url.parse().is_ok_and(|url| is_same_address(&address_of(&url), address))
             }
             (None, Some((wanted, own))) => server.is_local && wanted.eq_ignore_ascii_case(own),
             (None, None) => {
@@ -71,7 +79,7 @@ impl WantedServer {
 impl ControlPlane {
     pub async fn find_server(&self, actor: &Actor, wanted: &WantedServer) -> Result<FoundServer> {
         let mut db = self.authorize(actor, Action::ReadOwn).await?;
-        let servers = wanted.matches(&mut db).await?;
+        let servers = wanted.matches(&mut db, &self.settings.storage_keys).await?;
         // One that names the person or their group was meant for them.
         let finding = sqlx::query!(
             r#"select g.id, open.server_id as "server_id!" from servers_open_to($1) open join grants g on g.id = grant_id

@@ -203,7 +203,12 @@ impl ControlPlane {
         let of = (!db.sees_all_rows).then_some(actor.user);
         let mut all = requests(&mut db, of, page.ids()?, page.rows()?).await?;
         for request in all.iter_mut().filter(|_| of.is_none()) {
-            request.server_id = request.wanted().matches(&mut db).await?.first().copied();
+            request.server_id = request
+                .wanted()
+                .matches(&mut db, &self.settings.storage_keys)
+                .await?
+                .first()
+                .copied();
             if let Some(server) = request.server_id {
                 let opening = Opening::find(&mut db, server, request.user_id).await?;
                 request.effect = Some(opening.to_string());
@@ -236,7 +241,8 @@ impl ControlPlane {
     ) -> Result<AcceptedRequest> {
         let mut db = self.authorize(actor, Action::ManageServers).await?;
         let request = load_request(&mut db, id).await?;
-        let known = request.wanted().matches(&mut db).await?.first().copied();
+        let known =
+            request.wanted().matches(&mut db, &self.settings.storage_keys).await?.first().copied();
         let tools = sqlx::query_scalar!("select tools from server_requests where id = $1", id.0)
             .fetch_one(&mut *db)
             .await?;

@@ -151,7 +151,7 @@ impl ControlPlane {
         db: &mut PgConnection,
         ids: &[Uuid],
     ) -> Result<Publications> {
-        let rows = sqlx::query!("select id, org_id, version, url, sealed_headers, on_change, auth = 'local' and pinned_at is null as \"awaits_first_list!\", record_arguments, connection_mode, deleted_at, protocol_versions, refuses_legacy, pass_headers, user_header from servers where id = any($1) and listing is null", ids)
+        let rows = sqlx::query!("select id, org_id, version, url, sealed_url, sealed_headers, on_change, auth = 'local' and pinned_at is null as \"awaits_first_list!\", record_arguments, connection_mode, deleted_at, protocol_versions, refuses_legacy, pass_headers, user_header from servers where id = any($1) and listing is null", ids)
             .fetch_all(&mut *db)
             .await?;
         let mut all = Publications::default();
@@ -163,7 +163,7 @@ impl ControlPlane {
                 &settings.storage_keys,
                 org,
                 id,
-                &row.url,
+                &crate::servers::StoredUrl { masked: row.url, sealed: row.sealed_url },
                 row.sealed_headers.as_deref(),
             ) {
                 _ if row.deleted_at.is_some() => None,

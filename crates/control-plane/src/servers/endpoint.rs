@@ -6,12 +6,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use toolgate_core::ids::{OrgId, ServerId};
-use toolgate_core::masking::is_path_key;
 use toolgate_core::seal::Keyring;
 use toolgate_core::text::printable;
 use toolgate_ledger::{ServerEntry, header_lines};
 use url::Url;
 
+use super::stored_url::StoredUrl;
 use crate::{Error, Result};
 
 const MAX_URL_BYTES: usize = 4096;
@@ -94,21 +94,6 @@ pub(crate) fn parse_url(text: &str) -> Result<Url> {
     }
 }
 
-/// Some servers take their key in the query, so its values are never shown.
-pub(super) fn shown_url(url: &str) -> String {
-    let Some((address, query)) = url.split_once('?') else { return url.to_owned() };
-    let masked = query
-        .split('&')
-        .map(|pair| pair.split_once('=').map_or("…".into(), |(name, _)| format!("{name}=…")));
-    format!("{address}?{}", masked.collect::<Vec<String>>().join("&"))
-}
-
-pub(crate) fn without_path_keys(url: &str) -> String {
-    let (address, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-    let shown = |(place, part)| if place > 2 && is_path_key(part) { "…" } else { part };
-    Vec::from_iter(address.split('/').enumerate().map(shown)).join("/") + query
-}
-
 pub(crate) fn parse_headers(given: &BTreeMap<String, SecretString>) -> Result<HeaderMap> {
     if given.len() > MAX_HEADERS {
         return Err(Error::invalid(
@@ -177,10 +162,10 @@ impl Endpoint {
         keys: &Keyring,
         org: OrgId,
         id: ServerId,
-        url: &str,
+        url: &StoredUrl,
         sealed: Option<&[u8]>,
     ) -> Result<Self> {
-        let url = Url::parse(url).map_err(Error::internal)?;
+        let url = Url::parse(&url.open(keys, id)?).map_err(Error::internal)?;
         let Some(sealed) = sealed else { return Ok(Self { url, headers: HeaderMap::new() }) };
         let origin = url.origin().ascii_serialization();
         let lines =

@@ -12,8 +12,9 @@ use utoipa::ToSchema;
 use super::endpoint::{Credential, Endpoint, parse_headers, parse_url, require_remote};
 use super::passing::set_passing;
 use super::pinning::Noticed;
+use super::stored_url::{StoredUrl, masked_url, shown_url};
 use super::tools::republish;
-use super::view::{Server, load_server, server_name};
+use super::view::{Server, server_name};
 use crate::change::{Change, Deed};
 use crate::connections::disconnect_unentitled;
 use crate::publishing::Subject;
@@ -75,18 +76,22 @@ pub struct ServerEdit {
 /// Where a server is, as stored.
 #[derive(PartialEq)]
 struct Address {
-    url: String,
+    url: StoredUrl,
     sealed_headers: Option<Vec<u8>>,
     connection_mode: Option<String>,
 }
 
 async fn address(db: &mut PgConnection, id: ServerId) -> Result<Address> {
-    let query = sqlx::query_as!(
-        Address,
-        "select url, sealed_headers, connection_mode from servers where id = $1 and deleted_at is null and listing is null",
+    let query = sqlx::query!(
+        "select url, sealed_url, sealed_headers, connection_mode from servers where id = $1 and deleted_at is null and listing is null",
         id.0
     );
-    query.fetch_optional(db).await?.ok_or(Error::NotFound("server"))
+    let row = query.fetch_optional(db).await?.ok_or(Error::NotFound("server"))?;
+    Ok(Address {
+        url: StoredUrl { masked: row.url, sealed: row.sealed_url },
+        sealed_headers: row.sealed_headers,
+        connection_mode: row.connection_mode,
+    })
 }
 
 /// Discovery takes a while, and its findings must not be stored for an address that has changed.
@@ -122,7 +127,7 @@ pub(crate) async fn retire(change: &mut Change<'_>, id: ServerId) -> Result<()> 
            ), policy as (
                update policies set deleted_at = now() where server_id = $1 and deleted_at is null returning id
            ), server as (
-               update servers set deleted_at = now(), version = version + 1, url = '', header_names = '{}', sealed_headers = null, resources = null
+               update servers set deleted_at = now(), version = version + 1, url = '', sealed_url = null, header_names = '{}', sealed_headers = null, resources = null
                where id = $1 returning id
            ), tool as (delete from tools where server_id = $1), change as (delete from tool_changes where server_id = $1)
            select array(table policy) as "policies!", array(table revoked) as "grants!""#,
@@ -183,19 +188,21 @@ impl ControlPlane {
 
         let mut change = self.slow_change(actor, Action::ManageServers).await?;
         self.check_server_quota(change.db()).await?;
+        let url = StoredUrl::seal(&self.settings.storage_keys, id, endpoint.url.as_str());
         sqlx::query!(
-            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments, auth, package)
-             values ($1, $2, $3, $4, $5, $6, $7, $8, case when $9 then 'local' else 'unknown' end, $10)",
+            "insert into servers (id, org_id, name, url, header_names, sealed_headers, on_change, record_arguments, auth, package, sealed_url)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, case when $9 then 'local' else 'unknown' end, $10, $11)",
             id.0,
             actor.org.0,
             name,
-            endpoint.url.as_str(),
+            url.masked,
             &endpoint.header_names(),
             endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
             new.on_change.unwrap_or(OnChange::HoldRisky).as_str(),
             new.record_arguments.unwrap_or(false),
             new.local,
             input::optional_name("package", &new.package)?.map(str::to_lowercase),
+            url.sealed,
         )
         .execute(change.db())
         .await?;
@@ -205,7 +212,7 @@ impl ControlPlane {
             self.store_survey(&mut change, id, survey).await?;
         }
         change.publish(Subject::Server, &[id.0]).await?;
-        let server = load_server(change.db(), id).await?;
+        let server = self.load_server(change.db(), id).await?;
         change
             .commit(
                 Deed::new("server.registered", id.0, format!("Registered the server {name}")),
@@ -220,8 +227,8 @@ impl ControlPlane {
         actor.require(Action::ManageServers)?;
         let url = new.url.as_deref().map_or_else(|| Ok(Endpoint::local()?.url), parse_url)?;
         let candidates = sqlx::query!(
-            "select id, url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') = rtrim($1, '/') and (not $2 or name = $3) order by id",
-            url.as_str(),
+            "select id, url, sealed_url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') = rtrim($1, '/') and (not $2 or name = $3) order by id",
+            masked_url(url.as_str()),
             new.local,
             new.name.trim(),
         );
@@ -233,10 +240,12 @@ impl ControlPlane {
                 &self.settings.storage_keys,
                 actor.org,
                 row.id.into(),
-                &row.url,
+                &StoredUrl { masked: row.url, sealed: row.sealed_url },
                 row.sealed_headers.as_deref(),
             )?;
-            if given.is_empty() || given == stored.headers {
+            let is_there =
+                stored.url.as_str().trim_end_matches('/') == url.as_str().trim_end_matches('/');
+            if is_there && (given.is_empty() || given == stored.headers) {
                 return Ok(Some(row.id.into()));
             }
         }
@@ -254,7 +263,7 @@ impl ControlPlane {
         let name = input::optional_name("name", &edit.name)?;
         let moved = match self.edited_endpoint(actor, id, &stored, &edit)? {
             Some(endpoint) => {
-                let loses_accounts = endpoint.url.origin() != parse_url(&stored.url)?.origin()
+                let loses_accounts = !stored.url.has_origin_of(&endpoint.url)
                     || self.outgrows_connections(id, &endpoint.url).await?;
                 if loses_accounts && stored.connection_mode.is_some() && edit.confirm == Some(false)
                 {
@@ -283,10 +292,12 @@ impl ControlPlane {
             if loses_accounts {
                 forget_connections(&mut change, id).await?;
             }
+            let url = StoredUrl::seal(&self.settings.storage_keys, id, endpoint.url.as_str());
             sqlx::query!(
-                "update servers set url = $2, header_names = $3, sealed_headers = $4, auth = 'unknown', addressed_at = now() where id = $1",
+                "update servers set url = $2, sealed_url = $3, has_plain_url = false, header_names = $4, sealed_headers = $5, auth = 'unknown', addressed_at = now() where id = $1",
                 id.0,
-                endpoint.url.as_str(),
+                url.masked,
+                url.sealed,
                 &endpoint.header_names(),
                 endpoint.seal_headers(&self.settings.storage_keys, actor.org, id),
             )
@@ -295,7 +306,7 @@ impl ControlPlane {
             self.store_survey(&mut change, id, survey).await?;
         }
         republish(&mut change, id).await?;
-        let server = load_server(change.db(), id).await?;
+        let server = self.load_server(change.db(), id).await?;
         let parts = [
             ("name", name.is_some()),
             ("URL", edit.url.is_some()),
@@ -321,16 +332,15 @@ impl ControlPlane {
         if edit.url.is_none() && edit.headers.is_none() && edit.credential.is_none() {
             return Ok(None);
         }
-        require_remote(&stored.url)?;
+        require_remote(&stored.url.masked)?;
+        let before = stored.url.open_or_masked(&self.settings.storage_keys, id);
         // A program may send back what it has read.
-        let given =
-            edit.url.as_deref().filter(|url| *url != super::endpoint::shown_url(&stored.url));
-
-        let url = parse_url(given.unwrap_or(&stored.url))?;
-        let moves_away = url.origin() != parse_url(&stored.url)?.origin();
+        let given = edit.url.as_deref().filter(|url| *url != shown_url(&before));
+        let url = parse_url(given.unwrap_or(&before))?;
+        let moves_away = !stored.url.has_origin_of(&url);
         let kept = match &edit.headers {
             Some(headers) => parse_headers(headers)?,
-            None if moves_away => Default::default(),
+            None if moves_away || stored.sealed_headers.is_none() => Default::default(),
             None => self.open_address(actor, id, stored)?.headers,
         };
         let headers = edit.credential.clone().unwrap_or_default().applied_to(&kept)?;
@@ -362,7 +372,7 @@ impl ControlPlane {
         actor.require(Action::RefreshServers)?;
         let stored =
             address(&mut *self.authorize(actor, Action::RefreshServers).await?, id).await?;
-        require_remote(&stored.url)?;
+        require_remote(&stored.url.masked)?;
         let survey = self
             .survey_connected(actor.owner(), id, &self.open_address(actor, id, &stored)?)
             .await?;
@@ -375,7 +385,7 @@ impl ControlPlane {
 
     pub async fn refresh_server(&self, actor: &Actor, id: ServerId) -> Result<Saved<Server>> {
         let (mut change, Noticed { held, noted }) = self.discover_again(actor, id).await?;
-        let server = super::view::load_server_for(actor, change.db(), id).await?;
+        let server = self.load_server_for(actor, change.db(), id).await?;
         let summary = format!(
             "Refreshed the tools of {}: {held} changes held, {noted} noted",
             server.summary.name

@@ -15,7 +15,7 @@ use toolgate_risk::{Grade, Preset, StoredTool, Tool, facts, policy_for_tool};
 use utoipa::ToSchema;
 
 use super::changes::held_digests;
-use super::view::{Server, load_server, server_name};
+use super::view::{Server, server_name};
 use crate::change::{Change, Deed};
 use crate::policies::follow_rating;
 use crate::publishing::Subject;
@@ -260,7 +260,7 @@ impl ControlPlane {
             return Err(Error::NotFound("tool"));
         }
         republish(&mut change, id).await?;
-        let value = load_server(change.db(), id).await?;
+        let value = self.load_server(change.db(), id).await?;
         change.commit(Deed::new("tool.traits_overridden", id.0, summary), value).await
     }
 
@@ -302,7 +302,7 @@ impl ControlPlane {
             _ => follow_rating(&mut change, actor, id, &request.tool, categories).await?,
         };
         republish(&mut change, id).await?;
-        let value = load_server(change.db(), id).await?;
+        let value = self.load_server(change.db(), id).await?;
         change
             .commit(
                 Deed::new("tool.rating_overridden", id.0, summary),

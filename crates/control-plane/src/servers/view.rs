@@ -6,13 +6,14 @@ use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::ServerId;
 use toolgate_core::pin::{OnChange, Pinned};
+use toolgate_core::seal::Keyring;
 use toolgate_risk::{Grade, Summary};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::changes::held_digests;
 use super::discovery::Health;
-use super::endpoint::{shown_url, without_path_keys};
+use super::stored_url::{StoredUrl, shown_url, without_path_keys};
 use super::tools::{ServerTool, load_tools};
 use crate::Role;
 use crate::catalog::{Observed, Profile, listing_of};
@@ -111,12 +112,13 @@ fn failing_calls(endings: &[String]) -> Option<(Health, Option<String>)> {
 
 async fn summaries(
     db: &mut PgConnection,
+    keys: &Keyring,
     (from, to): (Uuid, Uuid),
     rows: i64,
 ) -> Result<Vec<ServerSummary>> {
     // A limit with `per` can give a server any number of shapes, so past 500 those of the newest calls are added to a sample.
     let rows = sqlx::query!(
-        r#"select id, name, url, package, header_names, pass_headers, user_header, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at, connection_mode,
+        r#"select id, name, url, sealed_url, package, header_names, pass_headers, user_header, health, problem, warnings, grade, on_change, record_arguments, checked_at, created_at, connection_mode,
                (select count(*) from connections where server_id = servers.id and problem is not null) as "failing_connections!",
                (select count(*) from tools where server_id = servers.id and kind = 'tool' and is_listed) as "tool_count!",
                array(
@@ -155,11 +157,12 @@ async fn summaries(
             let (health, problem) = failing_calls(&row.last_endings)
                 .filter(|_| checked.0 == Health::Ok)
                 .unwrap_or(checked);
+            let url = StoredUrl { masked: row.url, sealed: row.sealed_url };
             Ok(ServerSummary {
                 id: row.id.into(),
                 name: row.name,
-                url: shown_url(&row.url),
-                local: row.url == toolgate_ledger::ServerEntry::LOCAL_URL,
+                url: shown_url(&url.open_or_masked(keys, row.id.into())),
+                local: url.masked == toolgate_ledger::ServerEntry::LOCAL_URL,
                 package: row.package,
                 header_names: row.header_names,
                 pass_headers: row.pass_headers,
@@ -182,54 +185,57 @@ async fn summaries(
         .collect()
 }
 
-pub(crate) async fn load_server(db: &mut PgConnection, id: ServerId) -> Result<Server> {
-    let summary = summaries(db, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("server"))?;
-    let held = held_digests(db, id, Pinned::Tool).await?;
-    let tools = load_tools(db, id).await?.into_iter().map(|stored| ServerTool {
-        tool: stored.tool(),
-        held: held.contains_key(stored.definition.name()),
-        override_reason: stored.correction.map(|(_, reason)| reason),
-        traits_override_reason: stored.corrected_traits.map(|(_, reason)| reason),
-    });
-    let tools: Vec<_> = tools.collect();
-    let row = sqlx::query!(
-        "select url, auth, protocol_versions, self_description from servers where id = $1",
+impl ControlPlane {
+    pub(crate) async fn load_server(&self, db: &mut PgConnection, id: ServerId) -> Result<Server> {
+        let keys = &self.settings.storage_keys;
+        let summary =
+            summaries(db, keys, (id.0, id.0), 1).await?.pop().ok_or(Error::NotFound("server"))?;
+        let held = held_digests(db, id, Pinned::Tool).await?;
+        let tools = load_tools(db, id).await?.into_iter().map(|stored| ServerTool {
+            tool: stored.tool(),
+            held: held.contains_key(stored.definition.name()),
+            override_reason: stored.correction.map(|(_, reason)| reason),
+            traits_override_reason: stored.corrected_traits.map(|(_, reason)| reason),
+        });
+        let tools: Vec<_> = tools.collect();
+        let row = sqlx::query!(
+        "select url, sealed_url, auth, protocol_versions, self_description from servers where id = $1",
         id.0
     )
     .fetch_one(&mut *db)
     .await?;
-    let url = row.url.parse().ok();
-    let listing = listing_of(db, &row.url).await?;
-    let own: Value = serde_json::from_str(row.self_description.as_deref().unwrap_or("{}"))?;
-    let observed = Observed {
-        url: url.as_ref().filter(|_| !summary.local),
-        has_answered: matches!(summary.health, Health::Ok | Health::Unauthorized),
-        registry_name: listing.as_ref().and_then(|listing| listing.registry_name.as_deref()),
-        repository: listing.as_ref().and_then(|listing| listing.repository.as_deref()),
-        server_info: own.get("serverInfo"),
-        capabilities: own.get("capabilities"),
-        protocol_versions: &row.protocol_versions,
-    };
-    Ok(Server {
-        profile: observed
-            .profile(row.auth.parse()?, Summary::of(tools.iter().map(|tool| &tool.tool))),
-        summary,
-        tools,
-    })
-}
+        let whole = StoredUrl { masked: row.url, sealed: row.sealed_url }.open_or_masked(keys, id);
+        let (url, listing) = (whole.parse().ok(), listing_of(db, &whole).await?);
+        let own: Value = serde_json::from_str(row.self_description.as_deref().unwrap_or("{}"))?;
+        let observed = Observed {
+            url: url.as_ref().filter(|_| !summary.local),
+            has_answered: matches!(summary.health, Health::Ok | Health::Unauthorized),
+            registry_name: listing.as_ref().and_then(|listing| listing.registry_name.as_deref()),
+            repository: listing.as_ref().and_then(|listing| listing.repository.as_deref()),
+            server_info: own.get("serverInfo"),
+            capabilities: own.get("capabilities"),
+            protocol_versions: &row.protocol_versions,
+        };
+        Ok(Server {
+            profile: observed
+                .profile(row.auth.parse()?, Summary::of(tools.iter().map(|tool| &tool.tool))),
+            summary,
+            tools,
+        })
+    }
 
-pub(super) async fn load_server_for(
-    actor: &Actor,
-    db: &mut PgConnection,
-    id: ServerId,
-) -> Result<Server> {
-    let server = load_server(db, id).await?;
-    Ok(Server { summary: server.summary.for_actor(actor), ..server })
-}
+    pub(super) async fn load_server_for(
+        &self,
+        actor: &Actor,
+        db: &mut PgConnection,
+        id: ServerId,
+    ) -> Result<Server> {
+        let server = self.load_server(db, id).await?;
+        Ok(Server { summary: server.summary.for_actor(actor), ..server })
+    }
 
-impl ControlPlane {
     pub async fn server(&self, actor: &Actor, id: ServerId) -> Result<Server> {
-        load_server_for(actor, &mut *self.authorize(actor, Action::Read).await?, id).await
+        self.load_server_for(actor, &mut *self.authorize(actor, Action::Read).await?, id).await
     }
 
     pub async fn list_servers(
@@ -237,9 +243,9 @@ impl ControlPlane {
         actor: &Actor,
         page: &PageRequest,
     ) -> Result<Page<ServerSummary>> {
+        let mut db = self.authorize(actor, Action::Read).await?;
         let servers =
-            summaries(&mut *self.authorize(actor, Action::Read).await?, page.ids()?, page.rows()?)
-                .await?;
+            summaries(&mut db, &self.settings.storage_keys, page.ids()?, page.rows()?).await?;
         page.page(servers.into_iter().map(|server| Ok(server.for_actor(actor))), |server| server.id)
     }
 }

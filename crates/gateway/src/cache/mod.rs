@@ -450,19 +450,21 @@ impl Routes {
             _ => return Err(NoAccess::Unauthorized),
         };
         let holds = self.ledger.holds(org, id).await?;
-        let credentials = server.open_headers(id, &self.engine.publish_keys);
+        let keys = &self.engine.publish_keys;
+        let opened = server.open_url(id, keys).zip(server.open_headers(id, keys));
+        let (url, credentials) = opened.ok_or_else(|| {
+            unreadable("a server's credentials don't open; check TOOLGATE_PUBLISH_KEYS", id.0)
+        })?;
         // Whoever can write to Redis must not get a caller's token sent anywhere.
         let passable = |name: &String| name.parse().ok().filter(toolgate_mcp::headers::may_pass);
         let is_local = server.url.as_str() == ServerEntry::LOCAL_URL;
-        let uri = if is_local { Ok(Default::default()) } else { server.url.as_str().parse() };
+        let uri = if is_local { Ok(Default::default()) } else { url.parse() };
         Ok(Arc::new(Server {
             id,
             basis: [(id.0, version), (Holds::id(id), holds.version)],
             is_local,
             uri: uri.map_err(|_| unreadable("a server's URL can't be requested", id.0))?,
-            credentials: credentials.ok_or_else(|| {
-                unreadable("a server's credentials don't open; check TOOLGATE_PUBLISH_KEYS", id.0)
-            })?,
+            credentials,
             origin: server.url.origin().ascii_serialization(),
             pass_headers: server.pass_headers.iter().filter_map(passable).collect(),
             user_header: server.user_header.as_ref().and_then(passable),
