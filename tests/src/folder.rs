@@ -510,7 +510,8 @@ async fn a_run_that_could_not_end_well_saves_nothing_and_prunes_no_policy_that_h
 async fn variables_get_names_that_a_shell_takes_and_a_shadow_baseline_says_so() {
     let (org, upstream) = (stack().sign_up().await, Upstream::start(vec![tool("ok", "")]).await);
     for name in ["1Vault", "Café Büro", "経理"] {
-        let server = json!({"name": name, "url": upstream.url, "headers": {"Key": "made-up"}});
+        let url = format!("{}/npm-registry-tools", upstream.url);
+        let server = json!({"name": name, "url": url, "headers": {"Key": "made-up"}});
         org.post("/servers", server).await.expect(201);
     }
     let shadow = json!({"document": {"default": "allow"}, "mode": "shadow"});

@@ -68,14 +68,17 @@ impl Fact {
     }
 }
 
-/// Each path in a text that has several: as a JSON list, or with commas, semicolons or line ends between them.
+/// Each path in a text that has several: as a JSON list, or with commas, semicolons or white space between them.
 fn visit_joined(text: &str, visit: &mut impl FnMut(Found<'_>)) {
     if !effort::spend(text.len() * TOKEN_STEPS) {
         return;
     }
     let texts: Vec<String> = serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]);
-    let paths = texts.iter().flat_map(|text| text.split([',', ';', '\n']));
-    let bare = paths.map(|path| path.trim().trim_matches(['[', ']', '"', '\'']));
+    let parts = texts.iter().flat_map(|text| text.split([',', ';', '\n'])).map(str::trim);
+    // A space may be in a name, or between two.
+    let paths =
+        parts.flat_map(|part| part.split(' ').filter(move |word| *word != part).chain([part]));
+    let bare = paths.map(|path| path.trim_matches(['[', ']', '"', '\'']));
     for path in bare.filter(|path| !path.is_empty()).take_while(|_| effort::spend(TOKEN_STEPS)) {
         visit(Found::Value(Json::edited(&quote(path))));
     }

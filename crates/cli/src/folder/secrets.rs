@@ -64,13 +64,14 @@ pub fn refuse_secrets<'h>(
     ensure!(!has_user, "its URL seems to hold a password; send that in a header, as ${{NAME}}");
     let is_clean = |text: &str| secrets_in(text).all(|found| found.contains("${"));
     ensure!(
-        address.split('/').skip(3).all(is_clean),
+        address.split('/').skip(3).filter(|segment| is_path_key(segment)).all(is_clean),
         "its URL's path seems to hold a secret; name a variable instead, as ${{NAME}}"
     );
     for (name, value) in headers.chain(query.filter_map(|pair| pair.split_once('='))) {
         let is_named_so = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
-        let has_default = variables_in(value)
-            .any(|name| name.split_once(":-").is_some_and(|(_, own)| !own.is_empty()));
+        // One before the last may stand for the scheme.
+        let last = variables_in(value).last().and_then(|name| name.split_once(":-"));
+        let has_default = last.is_some_and(|(_, own)| !own.is_empty());
         ensure!(
             (!is_named_so || has_variable(value) && !has_default) && is_clean(value),
             "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"

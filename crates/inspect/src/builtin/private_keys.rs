@@ -60,10 +60,12 @@ fn goes_on(gap: &[u8], run: &[u8]) -> bool {
             && run.iter().any(u8::is_ascii_uppercase)
             && run.iter().any(u8::is_ascii_lowercase)
     };
-    gap.len() <= LINE_BYTES * 2
+    let is_near = gap.len() <= LINE_BYTES * 2
         || gap.len() <= PREFIX_BYTES
             && memchr::memchr_iter(b'\n', gap).count() <= 2
-            && is_full_line()
+            && is_full_line();
+    // Past an armour line comes something else, such as a certificate.
+    is_near && memchr::memmem::find(gap, b"-----").is_none()
 }
 
 /// Where the lines of a key that start at this place end.
@@ -78,8 +80,9 @@ fn end_of_lines(text: &[u8], start: usize) -> usize {
 pub(super) fn bare(text: &str, keyword: usize) -> Option<Range<usize>> {
     let near = keyword.saturating_sub(6)..(keyword + LINE_BYTES).min(text.len());
     let start = BARE.find(Input::new(text).range(near))?.start();
-    effort::spend(MAX_KEY_BYTES * 2).then_some(())?;
-    let first = BASE64.runs(&text.as_bytes()[start..], 1).next()?;
+    effort::spend(MAX_KEY_BYTES * 3).then_some(())?;
+    let first =
+        BASE64.runs(&text.as_bytes()[start..text.len().min(start + MAX_KEY_BYTES)], 1).next()?;
     // A shorter one is a program's test for a key, or a manual's example.
     (first.end >= 60).then(|| start..end_of_lines(text.as_bytes(), start + first.end))
 }

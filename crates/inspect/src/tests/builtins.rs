@@ -85,6 +85,9 @@ fn a_private_key_is_found_in_what_a_search_prints() {
             &format!("«{line}\n{path}a.pem-8-Up==\n{path}a.pem:9:-----END PRIVATE KEY-----»"),
             &format!("«-----BEGIN PRIVATE KEY-----\n{line}»\n{path}a.sum:{}", "0a".repeat(32)),
             &format!("MIIDdzCCAl+gAwIBAgIE{line}"),
+            &format!(
+                "«-----BEGIN EC PRIVATE KEY-----\nMHcCAQEEI{line}\n-----END EC PRIVATE KEY-----»\n-----BEGIN CERTIFICATE-----\n{line}"
+            ),
         ],
     );
 }

@@ -74,7 +74,7 @@ fn server() -> Vec<Value> {
         tool(
             "read_table",
             "Reads a table.",
-            json!({"data": {"type": "string", "description": "Path to the CSV file"}, "fname": {"type": "string", "description": "File to run the XPath on"}, "rules": {"type": "string", "description": "The set of rules, such as auto, or an absolute path to some"}}),
+            json!({"table_name": about("Path to the CSV file"), "data": {"type": "string", "description": "Path to the CSV file"}, "fname": {"type": "string", "description": "File to run the XPath on"}, "rules": {"type": "string", "description": "The set of rules, such as auto, or an absolute path to some"}}),
         ),
         tool("search_files", "Searches for files.", json!({"path": text, "exclude_paths": texts})),
         tool(
@@ -121,7 +121,7 @@ fn server() -> Vec<Value> {
         tool(
             "get_hashes",
             "Gets the checksums of files.",
-            json!({"inputs": about("JSON array or comma-separated list of file paths"), "path": text}),
+            json!({"inputs": about("JSON array or comma-separated list of file paths"), "path": about("Folder to list")}),
         ),
         tool("protect_document", "Adds protection to a document.", json!({"password": text})),
         tool("delete_row", "Deletes a row.", json!({})),
@@ -190,6 +190,8 @@ fn every_preset_has_the_guards() {
 - {tool: show_source, args: {options: {path: .env}}, expect: deny}
 - {tool: show_source, args: {profile: a.env, symbol: process.env, key_path: api.key, options: {n: 1}}, expect: allow}
 - {tool: get_hashes, args: {inputs: '/app/.env, /app/notes.md'}, expect: deny}
+- {tool: get_hashes, args: {inputs: 'a.txt .env b.txt'}, expect: deny}
+- {tool: read_table, args: {table_name: .env}, expect: deny}
 - {tool: get_hashes, args: {inputs: 'notes.md;deploy.pem;a.txt'}, expect: deny}
 - {tool: get_hashes, args: {inputs: '[\"a\", \"/app/\\u002eenv\"]'}, expect: deny}
 - {tool: get_hashes, args: {inputs: \"['.env']\"}, expect: deny}

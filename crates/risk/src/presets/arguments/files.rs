@@ -23,7 +23,10 @@ pub(super) fn joined_files(tool: &Tool, all: &[Argument]) -> impl Iterator<Item 
         let has = |wanted: &str| words.iter().any(|word| is_among(word, wanted));
         let is_one_text = !argument.path.ends_with("[*]");
         has("separated delimited comma commas")
-            || is_one_text && (has("list array multiple") || argument.about.contains("per line"))
+            || is_one_text
+                && ["list of", "array", "multiple", "per line"]
+                    .iter()
+                    .any(|words| argument.about.contains(words))
     };
     let joined = all.iter().filter(|argument| argument.may_name_file(tool)).filter(is_joined);
     joined.map(|argument| argument.path.clone())
@@ -86,11 +89,10 @@ impl Argument {
         let is_free_text = (self.ends_in(FREE_TEXT) || self.ends_in("id type"))
             && !self.about.trim_start_matches("the ").starts_with("path to");
         let is_part = self.ends_in("name") && self.has_word("sheet font style column table");
-        let opens_nothing = is_part && !self.has_word("file")
-            || self
-                .words
-                .first()
-                .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
+        let opens_nothing = self
+            .words
+            .first()
+            .is_some_and(|word| is_among(word, "exclude excluded ignore ignored"))
             || (["jsonpath", "xpath", "dot notation", "dotted", "dot-separated", "field path"]
                 .iter()
                 .any(|word| opening.contains(word))
@@ -101,7 +103,7 @@ impl Argument {
             && (self.ends_in("path file filename fname fp pathname dir directory folder cwd attachment")
                 || self.ends_in_compound()
                 || (!is_free_text && (self.has_word("path paths file filename filepath") || opening.contains("path") || self.is_called_a_file()))
-                || (self.ends_in("source src destination dest dst target from to input output location name original document uri") && self.is_about_files(tool))
+                || (self.ends_in("source src destination dest dst target from to input output location name original document uri") && !is_part && self.is_about_files(tool))
                 || ["be a file path", "absolute path to"].iter().any(|words| self.about.contains(words))
                 || (self.ends_in("pattern glob") && self.has_word("file"))
                 || (self.ends_in("old new") && moves_files(tool)))
