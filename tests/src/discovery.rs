@@ -75,6 +75,24 @@ async fn a_failure_is_saved_with_its_reason_and_a_refresh_mends_it() {
 }
 
 #[tokio::test]
+async fn an_error_that_quotes_a_credential_is_stored_and_printed_without_it() {
+    let (org, upstream) = (stack().sign_up().await, Upstream::start(Vec::new()).await);
+    upstream.on(|seen| {
+        let token = seen.headers.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")?;
+        let error = json!({"code": -32000, "message": format!("Bad {token} (made-up+query) at {}", seen.target)});
+        Some(reply(json!({"jsonrpc": "2.0", "id": seen.json["id"], "error": error})))
+    });
+    let url = format!("{}/made0up1path2key3here4/v2?key=made-up%2Bquery", upstream.url);
+    let header = format!("Bearer made-up-{}", "t".repeat(300));
+    let server = json!({"name": "Quoting", "url": url, "headers": {"Authorization": header}});
+    let status = org.post("/servers", server).await.expect(201).string("/status");
+    let (_, printed) = command(&["scan", &url, "-H", &format!("Authorization: {header}")]).await;
+    for said in [status, printed] {
+        assert_contains(said, "Bad … (…) at /mcp/…/v2?key=…");
+    }
+}
+
+#[tokio::test]
 async fn every_session_is_closed_even_when_discovery_fails_midway() {
     let setup = Setup::new(limited(1)).await;
     setup.upstream.on(|seen| {

@@ -77,6 +77,19 @@ async fn each_kind_of_notice_arrives_once_signed_and_is_retried() {
 }
 
 #[tokio::test]
+async fn a_request_for_a_server_holds_no_key_and_an_admins_own_tells_nobody() {
+    let (org, receiver) = (stack().sign_up().await, Upstream::start(Vec::new()).await);
+    channel(&org, "webhook", &receiver.url).await;
+    let member = org.member("member").await.signed_in().await;
+    let keyed = json!({"name": "Keyed", "url": format!("{}/made0up1path2key3here4", receiver.url)});
+    assert_contains(member.post("/server-requests", keyed).await.expect(422).text, "hold a key");
+    org.post("/server-requests", json!({"name": "Own"})).await.id();
+    member.post("/server-requests", json!({"name": "Wanted"})).await.id();
+    delivered(&org, 1).await;
+    assert_contains(receiver.take().pop().unwrap().body, "Wanted");
+}
+
+#[tokio::test]
 async fn slack_and_mail_get_plain_text_and_a_test_says_how_it_went() {
     let (port, slack) = (free_port(), Upstream::start(Vec::new()).await);
     let (mailbox, stack) =

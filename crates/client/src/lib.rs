@@ -128,6 +128,10 @@ trait Channel {
     /// For a transport that repeats the revision outside the message.
     fn speak(&mut self, _version: Option<&str>) {}
     async fn close(&mut self);
+    /// For an error's text, which is stored and shown to people who may not have them.
+    fn without_credentials(&self, text: &str) -> String {
+        text.to_owned()
+    }
 }
 
 struct Client<C> {
@@ -187,10 +191,13 @@ async fn discover_at(
                     Err(DiscoveryError::Status(_) | DiscoveryError::Protocol(_))
                         if link::is_offered_at(egress, uri, credentials).await =>
                     {
-                        // A key may be in the query.
-                        return Err(DiscoveryError::OldTransport(
-                            uri.to_string().split('?').next().unwrap_or_default().to_owned(),
-                        ));
+                        // A key may be in the query, or in the path.
+                        let scheme = uri.scheme_str().unwrap_or_default();
+                        let host = uri.authority().map_or("", |authority| authority.as_str());
+                        let path = client.channel.without_credentials(uri.path());
+                        return Err(DiscoveryError::OldTransport(format!(
+                            "{scheme}://{host}{path}"
+                        )));
                     }
                     opened => opened?,
                 }
@@ -278,8 +285,9 @@ impl<C: Channel> Client<C> {
             json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
         self.channel.exchange(&request).await?.map_err(|error| {
             let part = |key: &str| Json::of(&error).get(key).unwrap_or(Json::NULL);
-            let message =
-                printable(&part("message").as_str().unwrap_or_default(), 200).into_owned();
+            let said =
+                self.channel.without_credentials(&part("message").as_str().unwrap_or_default());
+            let message = printable(&said, 200).into_owned();
             DiscoveryError::Rpc {
                 method,
                 code: part("code").raw().parse().unwrap_or_default(),

@@ -83,23 +83,32 @@ impl Column {
     }
 }
 
-/// The tables where the keys fail on a sample of each key version. The call log is too large to look through.
-async fn unreadable(
+/// What the keys make of a sample of each key version in each table. The call log is too large to look through.
+#[derive(Default)]
+pub(crate) struct Sample {
+    pub opens_any: bool,
+    /// The tables where they fail.
+    pub unreadable: Vec<&'static str>,
+}
+
+async fn sample(
     db: &mut PgConnection,
     columns: impl Iterator<Item = (&'static Column, &Keyring)>,
-) -> sqlx::Result<Vec<&'static str>> {
-    let mut tables = Vec::new();
+) -> sqlx::Result<Sample> {
+    let mut found = Sample::default();
     for (column @ Column { table, name, .. }, keys) in columns {
-        if *table == "calls" || tables.contains(table) {
+        if *table == "calls" || found.unreadable.contains(table) {
             continue;
         }
         let sample = column.select(&format!(
             "and ctid in (select distinct on (substr({name}, 1, 2)) ctid from {table})"
         ));
         let rows: Vec<Row> = sqlx::query_as(sample).fetch_all(&mut *db).await?;
-        tables.extend(rows.iter().any(|row| open(keys, row).is_none()).then_some(*table));
+        let opened = rows.iter().filter_map(|row| open(keys, row)).count();
+        found.opens_any |= opened > 0;
+        found.unreadable.extend((opened < rows.len()).then_some(*table));
     }
-    Ok(tables)
+    Ok(found)
 }
 
 impl ControlPlane {
@@ -166,17 +175,11 @@ impl ControlPlane {
 
     pub async fn tables_with_unreadable_secrets(&self) -> Result<Vec<&'static str>> {
         let mut db = self.database.across_tenants().acquire().await?;
-        Ok(unreadable(&mut db, columns(&self.settings)).await?)
+        Ok(sample(&mut db, columns(&self.settings)).await?.unreadable)
     }
 
-    pub(crate) async fn tables_lacking_storage_keys(
-        &self,
-        db: &mut PgConnection,
-    ) -> sqlx::Result<Vec<&'static str>> {
-        unreadable(
-            db,
-            UNDER_STORAGE_KEYS.iter().map(|column| (column, &self.settings.storage_keys)),
-        )
-        .await
+    pub(crate) async fn try_storage_keys(&self, db: &mut PgConnection) -> sqlx::Result<Sample> {
+        sample(db, UNDER_STORAGE_KEYS.iter().map(|column| (column, &self.settings.storage_keys)))
+            .await
     }
 }

@@ -69,7 +69,8 @@ pub fn looks_like_key(word: &str) -> bool {
 /// For a segment of a URL's path, where a key may be escaped, or have parts as a JWT does.
 pub fn is_path_key(segment: &str) -> bool {
     let unescaped = segment.replace("%20", ".").replace('%', "");
-    segment.starts_with("eyJ") || unescaped.split(['.', ':', '~']).any(looks_like_key)
+    segment.starts_with("eyJ")
+        || unescaped.split(['.', ':', '~', ';', '&', ',']).any(looks_like_key)
 }
 
 pub fn has_path_key(url: &url::Url) -> bool {
@@ -127,9 +128,13 @@ pub fn write_masked(name: &str, value: Json<'_>, out: &mut String) -> bool {
 #[cfg(test)]
 #[test]
 fn a_key_in_a_path_may_have_dots_and_escapes() {
-    for key in
-        ["eyJhbGciOiJub25lIn0.e30.", "bWFkZS11cC1rZXktMTIz%2FNDU2%3D%3D", "v1.k9f2Lx7Qp4Zr8Tw1a5Bc"]
-    {
+    for key in [
+        "eyJhbGciOiJub25lIn0.e30.",
+        "bWFkZS11cC1rZXktMTIz%2FNDU2%3D%3D",
+        "v1.k9f2Lx7Qp4Zr8Tw1a5Bc",
+        "mcp;key=k9f2Lx7Qp4Zr8Tw1a5Bc",
+        "mcp&key=k9f2Lx7Qp4Zr8Tw1a5Bc,x=1",
+    ] {
         assert!(is_path_key(key), "{key}");
     }
     for name in ["mcp", "v2.0", "npm-registry-tools", "Quarterly%20planning%20workspace"] {

@@ -161,7 +161,7 @@ impl ControlPlane {
         let mut db = connection.begin().await?;
         lock_everything(&mut db).await?;
         let mut manifest = None;
-        let (mut still_good, mut carried, mut was_in_use) = (Vec::new(), None, false);
+        let (mut still_good, mut carried, mut unreadable_before) = (Vec::new(), None, None);
         if let Some(backup) = backup {
             if sqlx::query_scalar!("select to_regclass('organizations') is not null")
                 .fetch_one(&mut *db)
@@ -174,9 +174,10 @@ impl ControlPlane {
                     sqlx::query_scalar!(r#"select count(*) as "count!" from organizations"#)
                         .fetch_one(&mut *db)
                         .await?;
-                was_in_use = count > 0;
-                if was_in_use && !replaces {
+                if count > 0 && !replaces {
                     return Err(BackupError::Occupied(count));
+                } else if count > 0 {
+                    unreadable_before = Some(self.try_storage_keys(&mut db).await?.unreadable);
                 }
                 still_good = credentials::all(&mut db).await?;
                 carried = Some((Rotating::read(&mut db).await?, Restraints::read(&mut db).await?));
@@ -189,8 +190,10 @@ impl ControlPlane {
             rotating.put_back(&mut db).await?;
             restraints.put_back(&mut db).await?;
         }
-        let unreadable = self.tables_lacking_storage_keys(&mut db).await?;
-        if was_in_use && !unreadable.is_empty() {
+        let unreadable = self.try_storage_keys(&mut db).await?.unreadable;
+        if unreadable_before
+            .is_some_and(|before| unreadable.iter().any(|table| !before.contains(table)))
+        {
             return Err(BackupError::WrongStorageKeys(unreadable));
         }
         // Their tools may have changed since the backup.

@@ -46,12 +46,13 @@ impl ControlPlane {
         let setting = sqlx::query_scalar!(
             "update servers set connection_mode = $2, oauth_options = coalesce($5, oauth_options),
                  resources = case when connection_mode is distinct from 'personal' or $2 = 'personal' then resources end
-             where id = $1 and url = $3 and deleted_at is null and ($4 or connection_mode = $2) returning name",
+             where id = $1 and url in ($3, $6) and deleted_at is null and ($4 or connection_mode = $2) returning name",
             server.0,
             mode.as_str(),
             crate::servers::masked_url(source.url.as_str()),
             sets_mode,
             actor.can(Role::Admin).then(|| serde_json::to_string(&source.options)).transpose()?,
+            source.url.as_str(),
         );
         let moved =
             || Error::Conflict("The server was changed meanwhile. Connect it again.".to_owned());

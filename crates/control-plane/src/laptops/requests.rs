@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::Role;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{self, ServerId, ServerRequestId, UserId};
-use toolgate_core::masking::without_secrets;
+use toolgate_core::masking::{has_unnamed_key, without_secrets};
 use toolgate_core::text::byte_size;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_risk::Preset;
@@ -133,12 +134,14 @@ impl ControlPlane {
         new: NewServerRequest,
     ) -> Result<ServerRequest> {
         let mut change = self.change(actor, Action::ProtectMachine).await?;
-        let url = new
-            .url
-            .as_deref()
-            .map(parse_url)
-            .transpose()?
-            .map(|url| without_secrets(&url).to_string());
+        let url = new.url.as_deref().map(parse_url).transpose()?;
+        // An admin's own request is accepted at once.
+        let is_admins = actor.can(Role::Admin);
+        if !is_admins && url.as_ref().is_some_and(has_unnamed_key) {
+            let why = "`url` seems to hold a key, and a request is not encrypted. Ask an admin to add the server.";
+            return Err(Error::invalid("url", why));
+        }
+        let url = url.map(|url| without_secrets(&url).to_string());
         let request = ServerRequest {
             id: ids::generate(),
             name: input::name("name", &new.name)?.to_owned(),
@@ -184,7 +187,9 @@ impl ControlPlane {
         )
         .execute(change.db())
         .await?;
-        Notice::server_requested(&request).queue(change.db(), actor.org).await?;
+        if !is_admins {
+            Notice::server_requested(&request).queue(change.db(), actor.org).await?;
+        }
         let deed = Deed::new(
             "server.requested",
             request.id.0,

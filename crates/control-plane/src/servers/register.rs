@@ -227,10 +227,11 @@ impl ControlPlane {
         actor.require(Action::ManageServers)?;
         let url = new.url.as_deref().map_or_else(|| Ok(Endpoint::local()?.url), parse_url)?;
         let candidates = sqlx::query!(
-            "select id, url, sealed_url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') = rtrim($1, '/') and (not $2 or name = $3) order by id",
+            "select id, url, sealed_url, sealed_headers from servers where deleted_at is null and rtrim(url, '/') in (rtrim($1, '/'), rtrim($4, '/')) and (not $2 or name = $3) order by id",
             masked_url(url.as_str()),
             new.local,
             new.name.trim(),
+            url.as_str(),
         );
         let given = new.credential.applied_to(&Default::default())?;
         for row in

@@ -67,9 +67,13 @@ impl ControlPlane {
         let (db, keys) = (self.database.across_tenants(), &self.settings.storage_keys);
         let plain = sqlx::query!("select id, url from servers where has_plain_url limit 100");
         let plain = plain.fetch_all(db).await?;
-        // What a replica with the wrong keys sealed would be lost to the others.
-        if plain.is_empty() || !self.tables_with_unreadable_secrets().await?.is_empty() {
+        if plain.is_empty() {
             return Ok(Next::Later);
+        }
+        // What a replica with the wrong keys sealed would be lost to the others.
+        let tried = self.try_storage_keys(&mut *db.acquire().await?).await?;
+        if !tried.opens_any && !tried.unreadable.is_empty() {
+            return Err(Error::internal("TOOLGATE_STORAGE_KEYS opens nothing that is stored"));
         }
         for row in plain {
             let StoredUrl { masked, sealed } = StoredUrl::seal(keys, row.id.into(), &row.url);

@@ -112,11 +112,15 @@ impl Entry {
             .filter(|value| value.len() >= SHORTEST_TABLE_SECRET && !is_reference(value))
     }
 
-    /// Hides the secrets in its arguments and its URL. What a shell would run is never hidden, since people agree to that.
+    /// Hides the secrets in its arguments, its URL and its headers. What a shell would run is never hidden, since people agree to that.
     pub fn masked(&self, text: &str) -> String {
         let words = self.words().unwrap_or_default();
         let url = self.url_key().and_then(|key| self.fields[key].as_str());
         let mut secrets = in_words(&Vec::from_iter(words.iter().map(String::as_str).chain(url)));
+        let headers = ["headers", "http_headers"].map(|key| self.fields[key].as_object());
+        let values = headers.into_iter().flatten().flat_map(|table| table.values());
+        let tokens = values.filter_map(|value| value.as_str()?.split_whitespace().next_back());
+        secrets.extend(tokens.filter(|token| looks_like_key(token)).map(str::to_owned));
         let is_code =
             |secret: &str| ["${", "$(", "`", "|", "&&"].iter().any(|mark| secret.contains(mark));
         let is_shell = words.iter().any(|word| word == "-c" || word == "/c");
