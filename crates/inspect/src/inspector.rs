@@ -167,6 +167,7 @@ impl<'s> Inspector<'s> {
         let mut tokens = json.tokens();
         let (mut key, mut earlier) = (None, None::<Cow<'_, str>>);
         let mut redacted_keys = 0;
+        let mut armour: Option<(Cow<'_, str>, Option<Cow<'_, str>>)> = None;
         let mut redacted_fields = Vec::new();
         while let Some(token) =
             tokens.next().filter(|_| effort::spend(TOKEN_STEPS * self.probes.len()))
@@ -195,19 +196,20 @@ impl<'s> Inspector<'s> {
                 Token::Value(value) => {
                     // An earlier string may say what this is: a pair's name, or the first of a key's lines.
                     let own = key.take();
-                    earlier.take_if(|_| value.raw().contains("-END "));
-                    let follows = |earlier: &&str| match own.as_deref() {
-                        Some(own) => own == "value",
-                        None => builtin::begins_key(earlier),
-                    };
-                    self.scalar(
-                        value,
-                        earlier.as_deref().filter(follows).or(own.as_deref()),
-                        edits,
-                    );
+                    // A key's lines have one name, or none but their numbers.
+                    let column = own.clone().filter(|own| own.parse::<u32>().is_err());
+                    armour.take_if(|_| value.raw().contains("-END "));
+                    let key_line = armour
+                        .as_ref()
+                        .filter(|(_, begun_in)| column.is_none() || *begun_in == column);
+                    let named = earlier.as_deref().filter(|_| own.as_deref() == Some("value"));
+                    let said = key_line.map(|(line, _)| &**line).or(named).or(own.as_deref());
+                    self.scalar(value, said, edits);
+                    if builtin::begins_key(value.raw()) {
+                        armour = value.as_str().map(|line| (line, column));
+                    }
                     match own.as_deref() {
                         Some("name" | "key") => earlier = value.as_str(),
-                        _ if builtin::begins_key(value.raw()) => earlier = value.as_str(),
                         None => {}
                         _ => earlier = None,
                     }

@@ -10,6 +10,8 @@ use super::regex;
 
 /// The search goes by a keyword's first three bytes, and those of `password` are too common.
 pub(super) const KEYWORDS: [&str; 6] = ["rd=", "wd=", "RD=", "WD=", "d =", "D ="];
+/// As in `user:password@tcp(host)/name`, which Go's driver for MySQL takes.
+pub(super) const AFTER_PASSWORD: &str = "@tcp(";
 const NAMES: [&str; 6] = ["Password", "password", "PASSWORD", "Pwd", "pwd", "PWD"];
 /// How far the string's other keys are looked for, each way.
 const NEAR_BYTES: usize = 200;
@@ -25,7 +27,7 @@ static VALUE: LazyLock<Regex> = LazyLock::new(|| {
 const IN_BRACES: usize = 3;
 static WITH_SEMICOLONS: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r#"(?i)(?:^|[;"'] ?)(?:server|data source|user id|uid|initial catalog|database|driver) ?="#,
+        r#"(?i)(?:^|[;"'] ?)(?:server|host|data source|user id|uid|initial catalog|database|driver) ?="#,
     )
 });
 /// As libpq has them.
@@ -45,6 +47,15 @@ fn is_variable(value: &str) -> bool {
     let is_word =
         |name: &str| name.starts_with(['{', '(']) || !name.contains(['!', '#', '%', '*', '@', '^']);
     value.strip_prefix('$').is_some_and(|name| is_word(name.split(' ').next().unwrap_or(name)))
+}
+
+pub(super) fn password_before(text: &str, end: usize) -> Option<Range<usize>> {
+    let near = &text[text.ceil_char_boundary(end.saturating_sub(NEAR_BYTES))..end];
+    let word = near.rsplit(|c: char| c.is_whitespace() || "\"'`".contains(c)).next()?;
+    // Any earlier colon may be that of a line's number, or of a scheme.
+    let (user, password) = word.rsplit_once(':')?;
+    let is_given = !user.is_empty() && !password.is_empty() && !password.starts_with("//");
+    is_given.then(|| end - password.len()..end)
 }
 
 pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<usize>> {
@@ -72,7 +83,11 @@ pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<
         _ if value.starts_with('=') || (form == IN_BRACES && !is_odbc()) => None,
         [.., b';'] if is_tight => Some(span),
         [.., b';', b' '] if is_tight && is_capitalized => Some(span),
-        [] | [.., b';' | b'"' | b'\'' | b'='] | [.., b';' | b':', b' ']
+        // A diff's mark or a line's number may come first.
+        []
+        | [b'+' | b'-']
+        | [.., b';' | b'"' | b'\'' | b'=' | b'\t' | b':']
+        | [.., b';' | b':', b' ']
             if WITH_SEMICOLONS.is_match(line) =>
         {
             Some(span)

@@ -33,10 +33,11 @@ static BARE: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// A long name or a path. Less than half of base64 is in lower case.
+/// A long name, a path or a hash. Less than half of base64 is in lower case.
 fn is_words(run: &[u8]) -> bool {
     let small = run.iter().filter(|byte| byte.is_ascii_lowercase()).count();
-    run.len() < 60 && small * 4 >= run.len() * 3 && !run.iter().any(u8::is_ascii_digit)
+    let may_be_name = run.len() < 60 || memchr::memchr_iter(b'/', run).count() >= 3;
+    may_be_name && small * 4 >= run.len() * 3 || run.iter().all(u8::is_ascii_hexdigit)
 }
 
 /// Whether it is a key's first line, with none of its body.
@@ -55,15 +56,10 @@ fn body(text: &[u8], within: Range<usize>) -> Vec<Range<usize>> {
 
 /// Whether a run of base64 is more of a key, with this between them. A key's last line is short, and may lie there.
 fn goes_on(gap: &[u8], run: &[u8]) -> bool {
-    let is_full_line = || {
-        run.len() >= 60
-            && run.iter().any(u8::is_ascii_uppercase)
-            && run.iter().any(u8::is_ascii_lowercase)
-    };
     let is_near = gap.len() <= LINE_BYTES * 2
         || gap.len() <= PREFIX_BYTES
             && memchr::memchr_iter(b'\n', gap).count() <= 2
-            && is_full_line();
+            && run.len() >= 60;
     // Past an armour line comes something else, such as a certificate.
     is_near && memchr::memmem::find(gap, b"-----").is_none()
 }
@@ -87,6 +83,19 @@ pub(super) fn bare(text: &str, keyword: usize) -> Option<Range<usize>> {
     (first.end >= 60).then(|| start..end_of_lines(text.as_bytes(), start + first.end))
 }
 
+/// Whether what lies between two armour lines is a key, and not prose or a program that names them.
+fn is_key(inside: &str) -> bool {
+    let unescaped = inside.replace("\\n", "\n");
+    let words = || unescaped.split_whitespace();
+    if words().all(|word| word.bytes().all(|byte| BASE64.0[usize::from(byte)])) {
+        let is_in_lines = unescaped.contains('\n') && !unescaped.trim().contains(' ');
+        return words().any(|word| word.len() >= 16 || is_in_lines);
+    }
+    // Besides its full lines it has a short one, what goes with each armour line, and perhaps a header.
+    let (full, all) = (body(inside.as_bytes(), 0..inside.len()).len(), inside.lines());
+    full > 0 && all.filter(|line| !line.trim().is_empty()).count() <= full * 2 + 3
+}
+
 /// The key whose armour line has the keyword at this place.
 pub(super) fn around(text: &str, keyword: usize) -> Option<Range<usize>> {
     effort::spend(MAX_KEY_BYTES * 2).then_some(())?;
@@ -106,14 +115,10 @@ pub(super) fn around(text: &str, keyword: usize) -> Option<Range<usize>> {
         return (start < line.start).then_some(start..line.end);
     }
     let farthest = (line.end + MAX_KEY_BYTES).min(text.len());
-    if let Some(end) = search(line.end..farthest).filter(is_end) {
-        let inside = text[line.end..end.start].replace("\\n", "");
-        let is_only_base64 = inside
-            .split_whitespace()
-            .all(|word| word.bytes().all(|byte| BASE64.0[usize::from(byte)]));
-        let has_body = (is_only_base64 && !inside.trim().is_empty())
-            || !body(bytes, line.end..end.start).is_empty();
-        return has_body.then_some(line.start..end.end);
+    if let Some(end) = search(line.end..farthest).filter(is_end)
+        && is_key(&text[line.end..end.start])
+    {
+        return Some(line.start..end.end);
     }
     let end = end_of_lines(bytes, line.end);
     (end > line.end).then_some(line.start..end)

@@ -16,17 +16,17 @@ const CANDIDATE_STEPS: usize = 50;
 const MAX_KEYED_BYTES: usize = 4096;
 
 /// What leads up to a secret, and a pattern for the rest. The group that matches is the secret.
-const INTRODUCED: [(&[&str], &str); 11] = [
+const INTRODUCED: [(&[&str], &str); 12] = [
     (&["://"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
     (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (
         &["uthorization", "UTHORIZATION"],
-        r#"\\*["']?(?:\]? ?[:=] *\\*["']?(?:[A-Za-z]{2,16} +(?:token=)?)?|, *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}=*)"#,
+        r#"\\*["']?(?:\]? ?(?:=>|[:=]) *\[?\\*["']?(?:[A-Za-z][A-Za-z-]{1,19} +(?:token=\\*"?)?|key=)?|[, ] *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}(?::[\w.~+/%|-]{8,})?=*)"#,
     ),
     (
         &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "WS_SECRET_KEY", "ws_secret_key"],
-        r#"[\\"'\]>:=, ]{1,80}([A-Za-z0-9/+]{40,})|["']?\s+value: *["']?([A-Za-z0-9/+]{40,})"#,
+        r#"[\\"'\]>:=,|\t -]{1,80}([A-Za-z0-9/+]{40,})|["']?(?:\s+|\r?\n[^\n]{0,200}? )value: *["']?([A-Za-z0-9/+]{40,})"#,
     ),
     // The file of keys that AWS's console gives.
     (&["AKIA"], r"[A-Z0-9]{16}[,:]([A-Za-z0-9/+]{40,})"),
@@ -37,6 +37,7 @@ const INTRODUCED: [(&[&str], &str); 11] = [
         &["hooks.slack.com/", "/api/webhooks/"],
         r"(?:(?:services|workflows|triggers)/)?(?:[A-Z0-9]{8,}/){1,3}([\w-]{20,})",
     ),
+    (&["oracle:thin:"], r#"[\w$#]{1,128}/([^\s@"'<>`]{1,256})@"#),
     (&[":AA"], r"([\w-]{33})(?:[^\w-]|$)"),
 ];
 
@@ -56,6 +57,7 @@ static INTRODUCTIONS: LazyLock<[Introductions; 2]> = LazyLock::new(|| {
     }
     let others = connection_strings::KEYWORDS
         .into_iter()
+        .chain([connection_strings::AFTER_PASSWORD])
         .chain([private_keys::KEYWORD])
         .chain(private_keys::BARE_KEYWORDS);
     all.extend(others.map(|keyword| (keyword, None)));
@@ -80,6 +82,8 @@ fn is_placeholder(value: &str) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with(['{', '('])
             || name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            || name.ends_with("Password") && name.bytes().all(|byte| byte.is_ascii_alphabetic())
+            || name.len() == 1
             || is_in_capitals(name)
     });
     is_variable
@@ -89,7 +93,7 @@ fn is_placeholder(value: &str) -> bool {
             .strip_prefix('%')
             .and_then(|name| name.strip_suffix('%'))
             .is_some_and(is_in_capitals)
-        || matches!(value, "%s" | "PASSWORD")
+        || matches!(value, "%s" | "%v" | "PASS" | "PASSWORD")
         || value.starts_with(['{', '[']) && value.ends_with(['}', ']'])
         || value.chars().all(|c| "*x•….".contains(c))
 }
@@ -194,6 +198,11 @@ pub(super) fn find(text: &str) -> Spans {
             }
             None if private_keys::BARE_KEYWORDS.contains(&&text[keyword.range()]) => {
                 private_keys::bare(text, keyword.start())
+            }
+            None if &text[keyword.range()] == connection_strings::AFTER_PASSWORD => {
+                connection_strings::password_before(text, keyword.start()).filter(|span| {
+                    !is_placeholder(&text[span.clone()]) && &text[span.clone()] != "password"
+                })
             }
             None => connection_strings::password_after(text, keyword.range())
                 .filter(|span| is_password(&text[span.clone()])),

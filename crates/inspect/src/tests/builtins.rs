@@ -93,6 +93,56 @@ fn a_private_key_is_found_in_what_a_search_prints() {
 }
 
 #[test]
+fn prose_and_programs_that_name_a_keys_armour_stay_whole() {
+    let (begin, end) = ("-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----");
+    let (hash, line) = ("0a".repeat(20), "Made0Up1".repeat(8));
+    let program = "def retry():\n    return 3\n".repeat(20);
+    assert_finds(
+        Builtin::Secrets,
+        &[
+            &format!("It starts with {begin} and ends with {end}."),
+            &format!("Look for {begin} and {end}."),
+            &format!("{begin}\nYOUR KEY HERE\n{end}"),
+            &format!("starts(\"{begin}\")\nPINNED = \"{hash}\"\nends(\"{end}\")"),
+            &format!("starts(\"{begin}\")\n{program}LOGO = \"{line}\"\n{program}ends(\"{end}\")"),
+            &format!(
+                "if (starts(\"{begin}\")) {{\n  return convertPkcs1ToPkcs8EncodedKeySpec(pem);"
+            ),
+            &format!("services/auth/src/test/resources/oauth2/k0.pem:1:{begin}\n").repeat(3),
+            &format!("«{begin}\nc2hvcnQ=\n{end}»"),
+            &format!(
+                "1\t«{begin}\n2\tProc-Type: 4,ENCRYPTED\n3\t\n4\t{line}\n5\t{line}\n6\tUp==\n7\t{end}»"
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_secret_is_found_under_more_spellings_and_behind_a_lines_prefix() {
+    let key = "Made0Up1".repeat(5);
+    let marked = [
+        "Authorization: Api-Key «KEY»",
+        "Authorization: Token token=\"«KEY»\"",
+        "Authorization: key=«KEY»",
+        "Authorization: Key «0123456789abcdef:KEY»",
+        "'Authorization' => 'Token «KEY»'",
+        "map[Authorization:[Token «KEY»]]",
+        "proxy_set_header Authorization \"Token «KEY»\";",
+        "+  - name: AWS_SECRET_ACCESS_KEY\n+    value: «KEY»",
+        "d.yaml:12:- name: AWS_SECRET_ACCESS_KEY\nd.yaml-13-  value: «KEY»",
+        "aws_secret_access_key\t= «KEY» ${AWS_SECRET_ACCESS_KEY:-«KEY»} | AWS_SECRET_ACCESS_KEY | «KEY» |",
+        "+Password=«made-up1»;Server=db\n     3\tPassword=«made-up1»;Server=db",
+        "Host=db; Username=a; password=«made-up1»",
+        "a.env:3:DSN=app:«made-up1»@tcp(db:3306)/x jdbc:oracle:thin:app/«made-up1»@db:1521/x",
+        "\"%s:%s@tcp(%s)/x\" user:password@tcp(db) mysql://app@tcp(db)",
+        "postgres://USER:PASS@HOST mysql://root:$dbPassword@db postgres://$1:$2@db host=%v password=%v dbname=%v",
+    ];
+    marked.iter().for_each(|text| {
+        assert_finds(Builtin::Secrets, &[&text.replace("KEY»", &format!("{key}»"))])
+    });
+}
+
+#[test]
 fn a_local_servers_usual_password_is_no_secret() {
     assert_finds(
         Builtin::Secrets,

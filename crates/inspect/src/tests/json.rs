@@ -61,10 +61,14 @@ fn a_string_is_read_with_the_one_that_says_what_it_is() {
     let message = |line: &str, key: &str| {
         json!({"structuredContent": {
             "lines": ["-----BEGIN PRIVATE KEY-----\n", line, line, "-----END PRIVATE KEY-----", "A".repeat(64)],
+            "matches": Value::from_iter(["-----BEGIN PRIVATE KEY-----", line, line, "-----END PRIVATE KEY-----"].map(
+                |text| json!({"file": "Kept0Id1".repeat(8), "line": 1, "text": text})
+            )),
+            "numbered": {"1": "-----BEGIN PRIVATE KEY-----", "2": line, "3": "-----END PRIVATE KEY-----"},
             "env": [{"name": "AWS_SECRET_ACCESS_KEY", "value": key}, {"name": "BUILD", "value": "A".repeat(40)}],
         }})
     };
-    let line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj";
+    let line = &"Made0Up1".repeat(8);
     let marker = "[redacted:secrets]";
     assert_eq!(
         redacted(&json!([{"builtin": "secrets"}]), &message(line, &line[..40])),
