@@ -1,7 +1,5 @@
 //! One request at a time over Streamable HTTP.
 
-use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +8,6 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
-use toolgate_core::masking::is_path_key;
 use toolgate_egress::{Egress, ResponseBody};
 
 use super::{Answer, Channel, DiscoveryError, answer, answer_to};
@@ -25,9 +22,6 @@ const RESUME_DELAY: Duration = Duration::from_millis(200);
 /// A server that is this slow may be waiting for an answer to a question on the standing stream.
 const LISTEN_AFTER: Duration = Duration::from_secs(1);
 const STANDING_BYTES: usize = 256 << 10;
-const SHORTEST_SECRET: usize = 5;
-/// Of a server's message. That holds any credential which starts in the part that is shown.
-const QUOTED_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(super) struct Connection<'a> {
@@ -203,20 +197,7 @@ impl Connection<'_> {
 
 impl Channel for Connection<'_> {
     fn without_credentials(&self, text: &str) -> String {
-        let query = self.uri.query().unwrap_or_default();
-        let written =
-            query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-        let decoded = url::form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value);
-        let in_path = self.uri.path().split('/').filter(|segment| is_path_key(segment));
-        let values = self.credentials.values().filter_map(|value| value.to_str().ok());
-        // A server may quote a token without its scheme, or one cookie of several.
-        let words = values.flat_map(|value| value.split([' ', ';']));
-        let words = words.filter(|word| !["Bearer", "Basic", "Token"].contains(word));
-        let all = written.chain(in_path).chain(words).map(Cow::from).chain(decoded);
-        let mut secrets = Vec::from_iter(all.filter(|secret| secret.len() >= SHORTEST_SECRET));
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
-        secrets.iter().fold(start.to_owned(), |text, secret| text.replace(&**secret, "…"))
+        crate::without_credentials(text, self.uri, self.credentials.values())
     }
 
     async fn exchange(&mut self, message: &Value) -> Result<Answer, DiscoveryError> {

@@ -4,6 +4,7 @@ mod http;
 pub mod link;
 mod linked;
 mod probe;
+mod quoting;
 mod standing_in;
 
 use std::collections::HashSet;
@@ -20,6 +21,7 @@ use toolgate_egress::{Egress, SendError};
 
 use self::http::Connection;
 pub use self::probe::{AuthPosture, get_json};
+pub use self::quoting::without_credentials;
 use crate::link::Link;
 use toolgate_mcp::challenge::Challenge;
 use toolgate_mcp::reply::{Reply, ReplyKind};
@@ -128,7 +130,6 @@ trait Channel {
     /// For a transport that repeats the revision outside the message.
     fn speak(&mut self, _version: Option<&str>) {}
     async fn close(&mut self);
-    /// For an error's text, which is stored and shown to people who may not have them.
     fn without_credentials(&self, text: &str) -> String {
         text.to_owned()
     }

@@ -30,6 +30,9 @@ async fn a_token_with_no_refresh_token_outlives_a_server_that_refuses_it_for_a_w
     let Connected { org, issuer, proxy, .. } = &connected;
     issuer.with(|issued| issued.wants_offline = true);
     connected.connect(org, json!({})).await;
+    let own_header = json!({"headers": {"X-Api-Key": "made-up"}});
+    org.patch(&format!("/servers/{}", connected.server), own_header).await.expect(200);
+    issuer.upstream.take();
     let good = issuer.with(|issued| std::mem::take(&mut issued.access_tokens));
     assert_contains(proxy.call("ok", json!({})).await.text, "/connect");
     assert_contains(connected.problem().await, "no way to renew it");
@@ -38,7 +41,11 @@ async fn a_token_with_no_refresh_token_outlives_a_server_that_refuses_it_for_a_w
     connected.hurry("1 minute").await;
     proxy.wait_until_it_runs("ok").await;
     assert_eq!(connected.problem().await, Value::Null);
-    assert!(issuer.upstream.take().iter().all(|seen| seen.target != "/revocation"));
+    let seen = issuer.upstream.take();
+    assert!(seen.iter().all(|seen| seen.target != "/revocation"));
+    // A server that wants its own header too would refuse any token without it.
+    let mut with_token = seen.iter().filter(|seen| seen.headers.contains_key("authorization"));
+    assert!(with_token.all(|seen| seen.headers.contains_key("x-api-key")));
 }
 
 #[tokio::test]

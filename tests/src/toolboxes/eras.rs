@@ -379,6 +379,18 @@ async fn a_server_of_both_eras_lists_no_output_schema_that_a_legacy_client_refus
 }
 
 #[tokio::test]
+async fn a_refusal_of_the_gateways_own_handshake_is_told_without_the_credential_that_it_quotes() {
+    let boxed = Boxed::new(&[allow()]).await;
+    boxed.members[0].upstream.on(|seen| {
+        let words = format!("Bad: {}", seen.headers["authorization"].to_str().unwrap());
+        let error = json!({"jsonrpc": "2.0", "id": seen.json["id"], "error": {"code": -32000, "message": words}});
+        seen.is("initialize").then(|| reply(error))
+    });
+    let answer = boxed.proxy.call("a_ok", json!({})).await;
+    assert_contains(answer.text, "refused `initialize`: Bad: Bearer …");
+}
+
+#[tokio::test]
 async fn a_probe_that_fails_says_nothing_of_a_servers_era() {
     let (boxed, [_, (proxy, tool)]) = both_ways(true).await;
     let Member { upstream, server, .. } = &boxed.members[0];

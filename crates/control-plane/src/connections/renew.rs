@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use tokio::task::JoinHandle;
 use toolgate_client::{DiscoveryError, discover};
-use toolgate_core::ids::{ConnectionId, Shard};
+use toolgate_core::ids::{ConnectionId, ServerId, Shard};
 use toolgate_ledger::Trouble;
 
 use super::client::{Denied, Lasts, Redemption};
@@ -24,12 +24,21 @@ const STORE_ATTEMPTS: usize = 8;
 
 impl ControlPlane {
     /// For a token that can't be renewed. One 401 may have been the server's own trouble.
-    async fn still_takes(&self, Tokens { source, access, .. }: &Tokens) -> Result<(), Denied> {
+    async fn still_takes(
+        &self,
+        server: ServerId,
+        Tokens { source, access, .. }: &Tokens,
+    ) -> Result<(), Denied> {
         // The server's own words are left out, since they may repeat the token.
         let unasked = || Denied::for_now("its server could not be asked about it".to_owned());
-        let uri = source.url.as_str().parse().map_err(|_| unasked())?;
+        let endpoint = self.stored_endpoint(server).await.ok();
+        let mut endpoint =
+            endpoint.filter(|endpoint| source.is_good_at(&endpoint.url)).ok_or_else(unasked)?;
+        let uri = endpoint.uri().map_err(|_| unasked())?;
         let bearer = format!("Bearer {access}").parse().map_err(|_| unasked())?;
-        let headers = HeaderMap::from_iter([(AUTHORIZATION, bearer)]);
+        endpoint.headers.remove(AUTHORIZATION);
+        let mut headers = endpoint.headers.clone();
+        headers.insert(AUTHORIZATION, bearer);
         let is_refused = async |headers: &HeaderMap| match discover(
             &self.settings.egress,
             &uri,
@@ -42,18 +51,18 @@ impl ControlPlane {
             found => found.map(|_| false).map_err(|_| unasked()),
         };
         // A server that lists its tools to anyone says nothing of a token that way.
-        if is_refused(&headers).await? || !is_refused(&HeaderMap::new()).await? {
+        if is_refused(&headers).await? || !is_refused(&endpoint.headers).await? {
             let why = "its token was refused, and it came with no way to renew it".to_owned();
             return Err(Denied { why, lasts: Lasts::UntilMended });
         }
         Ok(())
     }
 
-    async fn successor(&self, tokens: Tokens) -> Result<Tokens, Denied> {
+    async fn successor(&self, server: ServerId, tokens: Tokens) -> Result<Tokens, Denied> {
         let redemption = match &tokens.refresh {
             _ if tokens.source.is_client_only => Redemption::Credentials,
             Some(token) => Redemption::Refresh(token),
-            None => return self.still_takes(&tokens).await.map(|()| tokens),
+            None => return self.still_takes(server, &tokens).await.map(|()| tokens),
         };
         let answer = self.request_token(&tokens.source, redemption).await?;
         Ok(Tokens::new(tokens.source, answer, tokens.refresh))
@@ -139,7 +148,8 @@ impl ControlPlane {
         };
         let outcome = match self.throttle(&format!("renew {id}"), 60, RENEWALS_A_MINUTE).await {
             Ok(()) => {
-                self.successor(self.open_tokens(id.0, row.server_id, &row.sealed).await?).await
+                let tokens = self.open_tokens(id.0, row.server_id, &row.sealed).await?;
+                self.successor(row.server_id.into(), tokens).await
             }
             Err(_) => Err(Denied::for_now("it was renewed too often".to_owned())),
         };

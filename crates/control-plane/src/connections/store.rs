@@ -35,7 +35,7 @@ pub(super) struct Source {
 }
 
 impl Source {
-    fn is_good_at(&self, url: &Url) -> bool {
+    pub(super) fn is_good_at(&self, url: &Url) -> bool {
         self.url.origin() == url.origin()
             && (self.url.path() == url.path() || super::discovery::covers(&self.resource, url))
     }

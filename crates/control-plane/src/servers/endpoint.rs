@@ -12,7 +12,7 @@ use toolgate_ledger::{ServerEntry, header_lines};
 use url::Url;
 
 use super::stored_url::StoredUrl;
-use crate::{Error, Result};
+use crate::{ControlPlane, Error, Result};
 
 const MAX_URL_BYTES: usize = 4096;
 const MAX_HEADERS: usize = 32;
@@ -131,6 +131,25 @@ pub(crate) fn require_remote(stored_url: &str) -> Result<()> {
     match stored_url {
         ServerEntry::LOCAL_URL => Err(Error::Conflict("A local server has no address. `toolgate wrap` reports its tools whenever a client lists them.".to_owned())),
         _ => Ok(()),
+    }
+}
+
+impl ControlPlane {
+    /// For a job, which acts for nobody.
+    pub(crate) async fn stored_endpoint(&self, id: ServerId) -> Result<Endpoint> {
+        let finding = sqlx::query!(
+            "select org_id, url, sealed_url, sealed_headers from servers where id = $1",
+            id.0
+        );
+        let row = finding.fetch_one(self.database.across_tenants()).await?;
+        let url = StoredUrl { masked: row.url, sealed: row.sealed_url };
+        Endpoint::open(
+            &self.settings.storage_keys,
+            row.org_id.into(),
+            id,
+            &url,
+            row.sealed_headers.as_deref(),
+        )
     }
 }
 

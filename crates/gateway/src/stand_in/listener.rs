@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use toolgate_client::without_credentials;
 use toolgate_core::json::Json;
 use toolgate_core::text::printable;
 use toolgate_engine::ledger::NoAccess;
@@ -23,6 +24,7 @@ use super::party::Party;
 use super::reader::{Heard, Initiated, Reader};
 use super::sessions::{Stored, new_id};
 use crate::route::RedisLedger;
+use crate::route::Route;
 
 /// A server drops what it says while nobody listens, so a call waits this long for the stream to open.
 const OPENING_TIME: Duration = Duration::from_millis(250);
@@ -162,6 +164,10 @@ impl Party {
 
     /// The client is told the server's words, so they are inspected as its log messages are.
     pub async fn refusal_of(&self, method: &str, words: &str) -> Setback {
+        let Route { server, connection, .. } = &*self.ledger.route;
+        let token = connection.iter().flat_map(|connection| &connection.authorization);
+        let words =
+            without_credentials(words, &server.uri, server.credentials.values().chain(token));
         let params = json!({"data": words}).to_string();
         let said = Initiated { id: None, method: "notifications/message".to_owned(), params };
         let screened = self.screened(&said).await.unwrap_or_default();
