@@ -17,7 +17,7 @@ const MAX_KEYED_BYTES: usize = 4096;
 
 /// What leads up to a secret, and a pattern for the rest. The group that matches is the secret.
 const INTRODUCED: [(&[&str], &str); 12] = [
-    (&["://"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
+    (&["://", r":\/\/"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
     (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (
@@ -32,7 +32,7 @@ const INTRODUCED: [(&[&str], &str); 12] = [
     (&["AKIA"], r"[A-Z0-9]{16}[,:]([A-Za-z0-9/+]{40,})"),
     (&["ION_TOKEN", "ion_token", "ionToken"], r#"[\\"'\]>:=, ]{1,80}([A-Za-z0-9/+]{100,}=*)"#),
     (&["AccountKey=", "SharedAccessKey="], r"([A-Za-z0-9/+]{40,}=*)"),
-    (&["?password=", "&password="], r#"([^\s&#;"'<>`\\]{1,256})"#),
+    (&["?password=", "&password=", r"\u0026password="], r#"([^\s&#;"'<>`\\]{1,256})"#),
     (
         &["hooks.slack.com/", "/api/webhooks/"],
         r"(?:(?:services|workflows|triggers)/)?(?:[A-Z0-9]{8,}/){1,3}([\w-]{20,})",
@@ -170,7 +170,7 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
                 .then_some(secret)
         }
         "Basic " => is_user_and_password(value).then_some(secret),
-        "?password=" | "&password=" => {
+        "?password=" | "&password=" | r"\u0026password=" => {
             (is_password(value) && !value.starts_with('$')).then_some(secret)
         }
         "Bearer " | "bearer " => value.contains(|c: char| c.is_ascii_digit()).then_some(secret),

@@ -133,6 +133,7 @@ fn a_secret_is_found_under_more_spellings_and_behind_a_lines_prefix() {
         "aws_secret_access_key\t= «KEY» ${AWS_SECRET_ACCESS_KEY:-«KEY»} | AWS_SECRET_ACCESS_KEY | «KEY» |",
         "+Password=«made-up1»;Server=db\n     3\tPassword=«made-up1»;Server=db",
         "Host=db; Username=a; password=«made-up1»",
+        r#"12: "postgres:\/\/u:«made-up1»@db\/x", "jdbc:mysql://db/x?user=a\u0026password=«made-up1»""#,
         "a.env:3:DSN=app:«made-up1»@tcp(db:3306)/x jdbc:oracle:thin:app/«made-up1»@db:1521/x",
         "\"%s:%s@tcp(%s)/x\" user:password@tcp(db) mysql://app@tcp(db)",
         "postgres://USER:PASS@HOST mysql://root:$dbPassword@db postgres://$1:$2@db host=%v password=%v dbname=%v",
