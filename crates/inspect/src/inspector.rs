@@ -196,8 +196,9 @@ impl<'s> Inspector<'s> {
                 Token::Value(value) => {
                     // An earlier string may say what this is: a pair's name, or the first of a key's lines.
                     let own = key.take();
-                    // A key's lines have one name, or none but their numbers.
-                    let column = own.clone().filter(|own| own.parse::<u32>().is_err());
+                    // A key's lines have one name, or none that says anything.
+                    let column =
+                        own.clone().filter(|own| own != "value" && own.parse::<u32>().is_err());
                     armour.take_if(|_| value.raw().contains("-END "));
                     let key_line = armour
                         .as_ref()

@@ -27,7 +27,7 @@ static VALUE: LazyLock<Regex> = LazyLock::new(|| {
 const IN_BRACES: usize = 3;
 static WITH_SEMICOLONS: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r#"(?i)(?:^|[;"'] ?)(?:server|host|data source|user id|uid|initial catalog|database|driver) ?="#,
+        r#"(?i)(?:^|[;"'] ?)(?:(?:server|data source|user id|uid|initial catalog|database|driver) ?|host)="#,
     )
 });
 /// As libpq has them.
@@ -54,7 +54,14 @@ pub(super) fn password_before(text: &str, end: usize) -> Option<Range<usize>> {
     let word = near.rsplit(|c: char| c.is_whitespace() || "\"'`".contains(c)).next()?;
     // Any earlier colon may be that of a line's number, or of a scheme.
     let (user, password) = word.rsplit_once(':')?;
-    let is_given = !user.is_empty() && !password.is_empty() && !password.starts_with("//");
+    let user = user.rsplit([':', '=']).next()?;
+    let is_example = ["pass", "password", user].contains(&password)
+        || password.starts_with(['<', '%'])
+        || password.ends_with('}');
+    let is_given = !user.bytes().all(|byte| byte.is_ascii_digit())
+        && !password.is_empty()
+        && !password.starts_with("//")
+        && !is_example;
     is_given.then(|| end - password.len()..end)
 }
 
@@ -84,10 +91,10 @@ pub(super) fn password_after(text: &str, keyword: Range<usize>) -> Option<Range<
         [.., b';'] if is_tight => Some(span),
         [.., b';', b' '] if is_tight && is_capitalized => Some(span),
         // A diff's mark or a line's number may come first.
-        []
-        | [b'+' | b'-']
-        | [.., b';' | b'"' | b'\'' | b'=' | b'\t' | b':']
-        | [.., b';' | b':', b' ']
+        [b'+' | b'-'] | [.., b'\t' | b':'] if is_tight && WITH_SEMICOLONS.is_match(line) => {
+            Some(span)
+        }
+        [] | [.., b';' | b'"' | b'\'' | b'='] | [.., b';' | b':', b' ']
             if WITH_SEMICOLONS.is_match(line) =>
         {
             Some(span)

@@ -22,11 +22,11 @@ const INTRODUCED: [(&[&str], &str); 12] = [
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (
         &["uthorization", "UTHORIZATION"],
-        r#"\\*["']?(?:\]? ?(?:=>|[:=]) *\[?\\*["']?(?:[A-Za-z][A-Za-z-]{1,19} +(?:token=\\*"?)?|key=)?|[, ] *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}(?::[\w.~+/%|-]{8,})?=*)"#,
+        r#"\\*["']?(?:\]? ?(?:=>|[:=]) *\[?\\*["']?(?:(?:[A-Za-z]{2,16}|[A-Z][A-Za-z-]{2,19}) +(?:token=\\*"?)?|key=)?|[, ] *\\*["'][A-Za-z]{2,16} +)([\w.~+/%|-]{8,}(?::[\w+-]{20,})?=*)"#,
     ),
     (
         &["T_ACCESS_KEY", "t_access_key", "tAccessKey", "WS_SECRET_KEY", "ws_secret_key"],
-        r#"[\\"'\]>:=,|\t -]{1,80}([A-Za-z0-9/+]{40,})|["']?(?:\s+|\r?\n[^\n]{0,200}? )value: *["']?([A-Za-z0-9/+]{40,})"#,
+        r#"[\\"'\]>:=,|\t -]{1,80}([A-Za-z0-9/+]{40,})|["']?(?:\s+|\r?\n[^\n{,]{0,200}? )value: *["']?([A-Za-z0-9/+]{40,})"#,
     ),
     // The file of keys that AWS's console gives.
     (&["AKIA"], r"[A-Z0-9]{16}[,:]([A-Za-z0-9/+]{40,})"),
@@ -82,7 +82,6 @@ fn is_placeholder(value: &str) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with(['{', '('])
             || name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-            || name.ends_with("Password") && name.bytes().all(|byte| byte.is_ascii_alphabetic())
             || name.len() == 1
             || is_in_capitals(name)
     });
@@ -169,6 +168,9 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
             (!is_call && is_authorization(is_capitalized, &text[keyword.end..secret.start], value))
                 .then_some(secret)
         }
+        // A variable's default, or a table's next cell.
+        "T_ACCESS_KEY" if value.starts_with('/') && !value.contains(char::is_uppercase) => None,
+        "oracle:thin:" if value == "password" => None,
         "Basic " => is_user_and_password(value).then_some(secret),
         "?password=" | "&password=" | r"\u0026password=" => {
             (is_password(value) && !value.starts_with('$')).then_some(secret)
@@ -200,9 +202,8 @@ pub(super) fn find(text: &str) -> Spans {
                 private_keys::bare(text, keyword.start())
             }
             None if &text[keyword.range()] == connection_strings::AFTER_PASSWORD => {
-                connection_strings::password_before(text, keyword.start()).filter(|span| {
-                    !is_placeholder(&text[span.clone()]) && &text[span.clone()] != "password"
-                })
+                connection_strings::password_before(text, keyword.start())
+                    .filter(|span| !is_placeholder(&text[span.clone()]))
             }
             None => connection_strings::password_after(text, keyword.range())
                 .filter(|span| is_password(&text[span.clone()])),

@@ -103,13 +103,23 @@ fn prose_and_programs_that_name_a_keys_armour_stay_whole() {
             &format!("It starts with {begin} and ends with {end}."),
             &format!("Look for {begin} and {end}."),
             &format!("{begin}\nYOUR KEY HERE\n{end}"),
-            &format!("starts(\"{begin}\")\nPINNED = \"{hash}\"\nends(\"{end}\")"),
+            &format!("starts(\"{begin}\")\nPINNED = \"{hash}\"\n{program}ends(\"{end}\")"),
             &format!("starts(\"{begin}\")\n{program}LOGO = \"{line}\"\n{program}ends(\"{end}\")"),
             &format!(
                 "if (starts(\"{begin}\")) {{\n  return convertPkcs1ToPkcs8EncodedKeySpec(pem);"
             ),
             &format!("services/auth/src/test/resources/oauth2/k0.pem:1:{begin}\n").repeat(3),
-            &format!("«{begin}\nc2hvcnQ=\n{end}»"),
+            &format!(
+                "«{begin}\nc2hvcnQ=\n{end}» «{begin}\n  c2hv\n  cnQ=\n{end}» «{begin} MIIEvQ {end}»"
+            ),
+            &format!("«{begin}\n> {hash}\n> {hash}\n> {end}» «{begin}\n{}»", "A".repeat(64)),
+            &format!(
+                "«{begin}\r\nProc-Type: 4,ENCRYPTED\r\nDEK-Info: DES-EDE3-CBC,0A0A0A0A0A0A0A0A\r\nComment: made up\r\n\r\n{line}»"
+            ),
+            &format!(
+                "«{begin}{}Up==</td>{end}»",
+                format!("</td>\n</tr>\n+------+\n<tr>\n<td>{line}\n").repeat(3)
+            ),
             &format!(
                 "1\t«{begin}\n2\tProc-Type: 4,ENCRYPTED\n3\t\n4\t{line}\n5\t{line}\n6\tUp==\n7\t{end}»"
             ),
@@ -133,10 +143,15 @@ fn a_secret_is_found_under_more_spellings_and_behind_a_lines_prefix() {
         "aws_secret_access_key\t= «KEY» ${AWS_SECRET_ACCESS_KEY:-«KEY»} | AWS_SECRET_ACCESS_KEY | «KEY» |",
         "+Password=«made-up1»;Server=db\n     3\tPassword=«made-up1»;Server=db",
         "Host=db; Username=a; password=«made-up1»",
+        "Authorization: «KEY»:us-east/prod",
+        "host = cfg.host; password = cfg.password;\n12:password = cfg.pass; database = cfg.db",
+        "main.go:12:root@tcp(db) a.env:3:DSN=root@tcp(db) <user>:<password>@tcp(db) ${U}:${P:-x}@tcp(db)",
+        "${AWS_SECRET_ACCESS_KEY:-/run/secrets/production/aws/secretaccesskey}",
+        "Authorization: role-based docs/adr/0012-authorization.md",
         r#"12: "postgres:\/\/u:«made-up1»@db\/x", "jdbc:mysql://db/x?user=a\u0026password=«made-up1»""#,
         "a.env:3:DSN=app:«made-up1»@tcp(db:3306)/x jdbc:oracle:thin:app/«made-up1»@db:1521/x",
         "\"%s:%s@tcp(%s)/x\" user:password@tcp(db) mysql://app@tcp(db)",
-        "postgres://USER:PASS@HOST mysql://root:$dbPassword@db postgres://$1:$2@db host=%v password=%v dbname=%v",
+        "postgres://USER:PASS@HOST postgres://$1:$2@db host=%v password=%v dbname=%v",
     ];
     marked.iter().for_each(|text| {
         assert_finds(Builtin::Secrets, &[&text.replace("KEY»", &format!("{key}»"))])
