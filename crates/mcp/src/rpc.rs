@@ -16,6 +16,9 @@ pub const UNSUPPORTED_VERSION: i64 = -32022;
 /// Only in the legacy era.
 pub const NO_SUCH_RESOURCE: i64 = -32002;
 
+/// A key in an error's `data`.
+pub const UNANSWERED: &str = "toolgate/unanswered";
+
 /// Why a message is not passed on.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -28,6 +31,11 @@ pub struct Fault {
 impl Fault {
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }
+    }
+
+    /// Stands in for a response that never came. The tool reported nothing, so a gateway refunds nothing.
+    pub fn unanswered(message: impl Into<String>) -> Self {
+        Self::new(INTERNAL_ERROR, message).with_data(json!({UNANSWERED: true}))
     }
 
     pub fn with_data(self, data: Value) -> Self {

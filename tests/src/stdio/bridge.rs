@@ -61,6 +61,31 @@ async fn a_cancelled_request_for_json_gets_an_error_and_keeps_its_session() {
 }
 
 #[tokio::test]
+async fn a_call_whose_child_dies_stays_charged_and_one_whose_tool_fails_is_refunded() {
+    let ((_bridge, direct), org) = (start_bridge(&[], &rough()), stack().sign_up().await);
+    let server = org.register(&direct.url()).await.id();
+    let limit = json!({"counter": "calls", "window": "month", "max": 1, "refund_on_error": true});
+    let policy = json!({"default": "allow", "all_tools": {"limits": [limit]}});
+    let proxy = org.grant(&server, &org.policy(&server, policy).await).await;
+    let call = async |arguments| in_session(&proxy, &proxy.initialize().await, arguments).await;
+    let settled = async |count| {
+        eventually("the outcomes", async || {
+            let calls = org.calls("tool=get_message", count).await;
+            calls
+                .iter()
+                .all(|call| call["outcome"].as_str().is_some_and(|word| word.contains("error")))
+                .then_some(())
+        })
+        .await
+    };
+    assert_eq!(call(json!({"fails": true})).await["result"]["isError"], true);
+    settled(1).await;
+    assert_contains(call(json!({"exit": 1})).await.text, "may have acted");
+    settled(2).await;
+    assert_eq!(call(json!({})).await.decision()["code"], "limit");
+}
+
+#[tokio::test]
 async fn an_idle_session_ends_with_its_child() {
     let (_bridge, proxy) = start_bridge(&["--idle-seconds", "2"], &rough());
     let session = proxy.initialize().await;

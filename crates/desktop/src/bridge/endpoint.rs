@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use toolgate_core::text::byte_size;
 use toolgate_core::token::{TokenHash, bearer, random_secret};
-use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR, INVALID_REQUEST};
+use toolgate_mcp::rpc::{Fault, INVALID_REQUEST};
 use toolgate_mcp::{Message, Method, headers};
 
 use super::Backend;
@@ -158,7 +158,7 @@ impl Bridge {
                 [(CONTENT_TYPE, headers::JSON)],
                 messages.recv().await.unwrap_or_else(|| {
                     let id = message.id.map_or("null", |id| id.raw());
-                    Fault::new(INTERNAL_ERROR, "The request was cancelled.").reply(id, None)
+                    Fault::unanswered("The request was cancelled.").reply(id, None)
                 }),
             )
                 .into_response(),

@@ -252,7 +252,7 @@ impl Bridge {
                 None => call.next().await.unwrap_or_default(),
             };
             let Some(reply) = Reply::read_all(text.as_bytes()).pop() else {
-                return Fault::new(rpc::INTERNAL_ERROR, ended().1).reply(&round.id, None);
+                return Fault::unanswered(ended().1).reply(&round.id, None);
             };
             let is_logged = || {
                 round.level.is_some_and(|wanted| {

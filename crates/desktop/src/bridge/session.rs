@@ -8,7 +8,7 @@ use tokio::time::{Instant, interval};
 use toolgate_client::link::{Heard, Link, key_of};
 use toolgate_core::json::{Json, with_members};
 use toolgate_mcp::reply::Reply;
-use toolgate_mcp::rpc::{Fault, INTERNAL_ERROR, INVALID_REQUEST};
+use toolgate_mcp::rpc::{Fault, INVALID_REQUEST};
 use toolgate_mcp::{Message, meta};
 
 use super::endpoint::Bridge;
@@ -58,8 +58,8 @@ impl Order {
 }
 
 impl Open {
-    async fn fail(self, code: i64, why: &str) {
-        let _ = self.stream.send(Fault::new(code, why).reply(&self.id, None)).await;
+    async fn fail(self, fault: Fault) {
+        let _ = self.stream.send(fault.reply(&self.id, None)).await;
     }
 }
 
@@ -107,7 +107,7 @@ impl Streams {
 
     async fn fail_all(&mut self, why: &str) {
         for open in std::mem::take(&mut self.open) {
-            open.fail(INTERNAL_ERROR, why).await;
+            open.fail(Fault::unanswered(why)).await;
         }
     }
 
@@ -123,7 +123,8 @@ impl Streams {
     async fn obey(&mut self, order: Order, to_server: &mpsc::Sender<String>) -> Result<(), String> {
         let text = match order {
             Order::Request(_, open) if self.open.iter().any(|other| other.key == open.key) => {
-                open.fail(INVALID_REQUEST, "A request with this id is still open.").await;
+                open.fail(Fault::new(INVALID_REQUEST, "A request with this id is still open."))
+                    .await;
                 return Ok(());
             }
             Order::Request(text, open) => {

@@ -112,6 +112,11 @@ impl Ending {
             {
                 Self::REJECTED
             }
+            (ReplyKind::Error { .. }, _)
+                if result.get("data").is_some_and(|data| data.get(rpc::UNANSWERED).is_some()) =>
+            {
+                Self::FAILED
+            }
             (ReplyKind::Error { .. }, _) => Self(Outcome::Error, Refund::OnError),
             (_, Some("input_required")) => Self(Outcome::InputRequired, Refund::Nothing),
             (_, Some("task")) => Self(Outcome::Task, Refund::Nothing),

@@ -172,6 +172,10 @@ impl ReplyBody {
                 "The server answered HTTP {} with no response to this request.",
                 self.status
             ),
+            500.. => format!(
+                "The server answered HTTP {}, and may have acted on the request.",
+                self.status
+            ),
             _ => format!("The server answered HTTP {}.", self.status),
         })
     }
