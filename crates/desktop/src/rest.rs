@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolgate_core::text::printable;
 use toolgate_egress::Egress;
-use toolgate_mcp::headers;
+use toolgate_mcp::{headers, rpc};
 
 /// A replay of a long log takes a while.
 const TIMEOUT: Duration = Duration::from_secs(300);
+const PING_TIME: Duration = Duration::from_secs(10);
 
 pub struct Client {
     egress: Egress,
@@ -73,6 +74,23 @@ impl Client {
                     format!("{site} answered {status}, and not as a control plane does")
                 }),
         }
+    }
+
+    /// Whether the gateway turns this token away at a proxy URL.
+    pub async fn is_refused_at(&self, url: &str, token: &str) -> anyhow::Result<bool> {
+        let all = HeaderMap::from_iter([
+            (AUTHORIZATION, HeaderValue::try_from(format!("Bearer {token}"))?),
+            (CONTENT_TYPE, headers::JSON),
+            (ACCEPT, headers::ACCEPT_BOTH),
+        ]);
+        let pinging = self.egress.send(
+            Method::POST,
+            url.parse()?,
+            all,
+            rpc::request("0", "ping", "{}").into(),
+        );
+        let answer = tokio::time::timeout(PING_TIME, pinging).await;
+        Ok(matches!(answer, Ok(Ok(answer)) if answer.status() == StatusCode::UNAUTHORIZED))
     }
 
     /// Every page, oldest first.

@@ -257,6 +257,25 @@ async fn protecting_again_gets_a_teammate_the_token_that_a_shared_file_needs() {
 }
 
 #[tokio::test]
+async fn protecting_again_fails_on_an_entry_whose_url_was_revoked_and_not_on_another_organizations()
+{
+    let (home, upstream) = (Home::new(), Upstream::start(vec![tool("ok", "")]).await);
+    let (org, other) = (stack().sign_up().await, stack().sign_up().await);
+    let protect = async |org: &Org| {
+        home.run_with(&["protect", "--yes", "--url", &org.control, "--api-key", &org.key], "").await
+    };
+    let servers = json!({"mcpServers": {"notes": notes(), "remote": {"url": upstream.url}}});
+    home.write(".cursor/mcp.json", servers.to_string().as_bytes());
+    assert_eq!([protect(&org).await.0, protect(&other).await.0], [0, 0]);
+    for grant in org.get("/grants").await.items() {
+        org.delete(&format!("/grants/{}", grant["id"].as_str().unwrap())).await;
+    }
+    let (code, said) = protect(&other).await;
+    assert!(code == 1 && said.matches("no longer open to you").count() == 2, "{said}");
+    assert_eq!(protect(&org).await.0, 1);
+}
+
+#[tokio::test]
 async fn codex_fills_no_variable_in() {
     let home = Home::new();
     let script = format!("D={}; exec python ${{D}}", in_sdk("rough_server.py"));

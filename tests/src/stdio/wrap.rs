@@ -335,3 +335,32 @@ async fn a_modern_remote_server_gets_its_header_arguments_and_a_closed_connectio
     eventually("the connection to close", async || stream.send(":\n\n".to_owned()).err().map(drop))
         .await;
 }
+
+#[tokio::test]
+async fn an_outcome_reaches_a_gateway_that_was_away_when_the_call_ended() {
+    let (org, _, proxy) = local_server(json!({"default": "allow"})).await;
+    let mut gateway = stack().replica("gateway", &[]).ready();
+    let proxy = Proxy::new(proxy.id.clone(), proxy.token.clone(), vec![gateway.url.clone()]);
+    let wrapped = Wrapped::by_gateway(&proxy, &rough());
+    let mut running = wrapped.start();
+    running.initialize().await;
+    let says =
+        json!([{"method": "notifications/message", "params": {"level": "info", "data": "begun"}}]);
+    let arguments = json!({"mute": true, "says": says});
+    running
+        .write(request("tools/call", json!({"name": "get_message", "arguments": arguments})))
+        .await;
+    assert_contains(running.next().await.text, "begun");
+
+    gateway.process.stop(nix::sys::signal::Signal::SIGKILL);
+    running.write(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})).await;
+    eventually("the first try to fail", async || {
+        wrapped.said().contains("is sent again").then_some(())
+    })
+    .await;
+    gateway.restart(&stack().dir, nix::sys::signal::Signal::SIGKILL, &[]);
+    eventually("its outcome", async || {
+        (org.calls("tool=get_message", 1).await[0]["outcome"] == "cancelled").then_some(())
+    })
+    .await;
+}

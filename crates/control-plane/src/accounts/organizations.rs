@@ -31,6 +31,8 @@ pub struct Identity {
     pub email: String,
     pub role: Role,
     pub organization: Organization,
+    /// What every proxy URL starts with.
+    pub gateway_url: String,
 }
 
 /// An organization, and a person's role in it.
@@ -115,6 +117,7 @@ impl ControlPlane {
             email: actor.email.clone(),
             role: actor.role,
             organization,
+            gateway_url: self.settings.gateway_url.clone(),
         })
     }
 

@@ -13,10 +13,12 @@ use toolgate_risk::Preset;
 use super::plan::{Guard, Plan};
 use crate::configs::{Entry, Target, package_of};
 use crate::login::Credentials;
-use crate::rest::Client;
+use crate::rest::{Client, UnknownKey};
 
 pub struct Team {
     client: Client,
+    /// What the deployment's proxy URLs start with.
+    proxies: String,
     /// The key is an admin's, so it accepts its own requests.
     pub is_admin: bool,
 }
@@ -56,8 +58,15 @@ fn has_own_value(entry: &Entry) -> bool {
 
 impl Team {
     pub async fn of(client: Client) -> anyhow::Result<Self> {
-        let me: Value = client.send(Method::GET, "/me", None).await?;
-        Ok(Self { is_admin: me["role"] == "admin", client })
+        let me: Value = client.send(Method::GET, "/me", None).await.map_err(|error| {
+            if error.is::<UnknownKey>() {
+                error.context("run `toolgate login` again")
+            } else {
+                error
+            }
+        })?;
+        let proxies = format!("{}/mcp/", me["gateway_url"].as_str().unwrap_or_default());
+        Ok(Self { is_admin: me["role"] == "admin", proxies, client })
     }
 
     pub async fn find(&self, name: &str, target: &Target) -> anyhow::Result<Found> {
@@ -174,16 +183,31 @@ impl Team {
     pub async fn renew_token(&self, entry: &Entry, is_trial: bool) -> anyhow::Result<bool> {
         let wrapped = entry.wrapped_with("--url");
         let url = wrapped.as_deref().or_else(|| entry.fields[entry.url_key()?].as_str());
-        let Some(grant) = self.grant_at(url.unwrap_or_default()).await else { return Ok(false) };
+        let url = url.unwrap_or_default();
+        let grant = self.grant_at(url).await;
+        if grant.is_none() && !url.starts_with(&self.proxies) {
+            return Ok(false);
+        }
         let headers = entry.headers()?;
         let own = headers
             .iter()
             .filter_map(|(_, value)| value.strip_prefix("Bearer "))
             .find(|token| Token::pass_in(token).is_some());
+        let Some(grant) = grant else {
+            // It may be another organization's, so only the gateway can tell.
+            let saved = Credentials::load()?.tokens.remove(url);
+            if let Some(token) = own.or(saved.as_deref()) {
+                ensure!(
+                    !self.client.is_refused_at(url, token).await?,
+                    "its URL is no longer open to you; run `toolgate protect --undo`, and then this again"
+                );
+            }
+            return Ok(false);
+        };
         if let Some(token) = own {
             ensure!(
                 self.works(token).await?,
-                "its token no longer works; run `toolgate protect --undo`, and then this again"
+                "its token no longer works, or is someone else's; run `toolgate protect --undo`, and then this again"
             );
         }
         let Some(url) = wrapped else { return Ok(false) };

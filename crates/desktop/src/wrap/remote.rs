@@ -32,6 +32,7 @@ use url::Url;
 use super::judge::Judge;
 use super::pipes::{OpenRequest, Pipes, lock};
 
+const RETRY_SECONDS: [u64; 6] = [1, 2, 4, 8, 15, 30];
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 /// The gateway's streams are kept alive more often than this.
 const SILENCE: Duration = Duration::from_secs(25);
@@ -213,12 +214,22 @@ impl RemoteJudge {
         })
     }
 
+    /// The task ends after the first try. A permit is settled once, however often it is reported.
     fn report_in_background(&self, report: Report) -> tokio::task::JoinHandle<()> {
-        let gateway = self.gateway.clone();
+        let (gateway, retries) = (self.gateway.clone(), self.reports.clone());
         self.reports.spawn(async move {
-            if let Err(error) = gateway.report(&report).await {
-                say(format_args!("a call's outcome was not recorded: {error}"));
-            }
+            let Err(error) = gateway.report(&report).await else { return };
+            say(format_args!(
+                "a call's outcome was not recorded, and is sent again for a minute: {error}"
+            ));
+            retries.spawn(async move {
+                for seconds in RETRY_SECONDS {
+                    sleep(Duration::from_secs(seconds)).await;
+                    if gateway.report(&report).await.is_ok() {
+                        return;
+                    }
+                }
+            });
         })
     }
 
