@@ -20,13 +20,15 @@ pub fn without_credentials<'h>(
     let written =
         query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
     let decoded = url::form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value);
-    let in_path = uri.path().split('/').filter(|segment| is_path_key(segment));
+    let parts = uri.path().split(['/', '.', ';', '&', ',', '=']);
+    let in_path = uri.path().split('/').chain(parts).filter(|part| is_path_key(part));
     let mut secrets = Vec::from_iter(written.chain(in_path).map(Cow::from).chain(decoded));
     // It may quote a token without its scheme, or one cookie of several.
     let words =
         headers.filter_map(|value| value.to_str().ok()).flat_map(|value| value.split([' ', ';']));
     for word in words.filter(|word| !["Bearer", "Basic", "Token"].contains(word)) {
-        secrets.push(word.into());
+        let value = word.split_once('=').map(|(_, value)| value);
+        secrets.extend([word].into_iter().chain(value).map(Cow::from));
     }
     secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
     secrets.sort_by_key(|secret| Reverse(secret.len()));

@@ -193,6 +193,9 @@ async fn a_key_in_a_servers_url_is_in_no_backup_and_not_in_redis_and_reaches_the
     assert_contains(stack.command(&["doctor"], &only_new).await.1, "ok       Keys");
     let (code, said) = stack.command(&["restore", &path, "--replace"], &only_new).await;
     assert!(code == 1 && said.contains("TOOLGATE_STORAGE_KEYS lacks the key"), "{said}");
+    let other = stack.command(&["keys", "new", "3"], &[]).await.1;
+    let opens_neither = [("TOOLGATE_STORAGE_KEYS", other.trim())];
+    assert_eq!(stack.command(&["restore", &path, "--replace"], &opens_neither).await.0, 1);
     assert_contains(stack.command(&["doctor"], &only_new).await.1, "ok       Keys");
 }
 

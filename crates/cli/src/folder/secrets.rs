@@ -69,9 +69,8 @@ pub fn refuse_secrets<'h>(
     );
     for (name, value) in headers.chain(query.filter_map(|pair| pair.split_once('='))) {
         let is_named_so = is_secret_setting(name) || name.eq_ignore_ascii_case("cookie");
-        // One before the last may stand for the scheme.
-        let last = variables_in(value).last().and_then(|name| name.split_once(":-"));
-        let has_default = last.is_some_and(|(_, own)| !own.is_empty());
+        let mut defaults = variables_in(value).filter_map(|name| Some(name.split_once(":-")?.1));
+        let has_default = defaults.any(|own| !["", "Bearer", "Basic", "Token"].contains(&own));
         ensure!(
             (!is_named_so || has_variable(value) && !has_default) && is_clean(value),
             "`{name}` seems to hold a secret; name a variable instead, as ${{NAME}}"

@@ -11,6 +11,7 @@ use super::restraints::Restraints;
 use super::{BackupError, END_OF_ROWS, FORMAT, Manifest, Table, quoted};
 use crate::change::Deed;
 use crate::database::{connect, migrator};
+use crate::rotation::Sample;
 use crate::{Actor, ControlPlane};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -190,10 +191,11 @@ impl ControlPlane {
             rotating.put_back(&mut db).await?;
             restraints.put_back(&mut db).await?;
         }
-        let unreadable = self.try_storage_keys(&mut db).await?.unreadable;
-        if unreadable_before
-            .is_some_and(|before| unreadable.iter().any(|table| !before.contains(table)))
-        {
+        let Sample { opens_any, unreadable } = self.try_storage_keys(&mut db).await?;
+        // A leftover under a key that was lost long ago is no reason to refuse.
+        let is_loss =
+            |before: Vec<_>| unreadable.iter().any(|table| !opens_any || !before.contains(table));
+        if unreadable_before.is_some_and(is_loss) {
             return Err(BackupError::WrongStorageKeys(unreadable));
         }
         // Their tools may have changed since the backup.

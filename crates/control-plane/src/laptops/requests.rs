@@ -135,7 +135,7 @@ impl ControlPlane {
     ) -> Result<ServerRequest> {
         let mut change = self.change(actor, Action::ProtectMachine).await?;
         let url = new.url.as_deref().map(parse_url).transpose()?;
-        // An admin's own request is accepted at once.
+        // An admin's is `protect`'s, which accepts it next, and that deletes it.
         let is_admins = actor.can(Role::Admin);
         if !is_admins && url.as_ref().is_some_and(has_unnamed_key) {
             let why = "`url` seems to hold a key, and a request is not encrypted. Ask an admin to add the server.";
