@@ -16,8 +16,10 @@ const CANDIDATE_STEPS: usize = 50;
 const MAX_KEYED_BYTES: usize = 4096;
 
 /// What leads up to a secret, and a pattern for the rest. The group that matches is the secret.
-const INTRODUCED: [(&[&str], &str); 12] = [
-    (&["://", r":\/\/"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
+const INTRODUCED: [(&[&str], &str); 13] = [
+    // As PHP writes JSON. A regex for URLs looks much the same.
+    (&[r":\/\/"], r#"[\w.%+-]{0,128}:([^\s/"'<>`\[(\\]{1,256})@\w"#),
+    (&["://"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
     (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (

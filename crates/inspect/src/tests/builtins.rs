@@ -147,6 +147,7 @@ fn a_secret_is_found_under_more_spellings_and_behind_a_lines_prefix() {
         "host = cfg.host; password = cfg.password;\n12:password = cfg.pass; database = cfg.db",
         "main.go:12:root@tcp(db) a.env:3:DSN=root@tcp(db) <user>:<password>@tcp(db) ${U}:${P:-x}@tcp(db)",
         "${AWS_SECRET_ACCESS_KEY:-/run/secrets/production/aws/secretaccesskey}",
+        r"url.replace(/:\/\/([^:]+):([^@]+)@/, mask) /https?:\/\/[^:]+:[^@]+@[^/]+/",
         "Authorization: role-based docs/adr/0012-authorization.md",
         r#"12: "postgres:\/\/u:«made-up1»@db\/x", "jdbc:mysql://db/x?user=a\u0026password=«made-up1»""#,
         "a.env:3:DSN=app:«made-up1»@tcp(db:3306)/x jdbc:oracle:thin:app/«made-up1»@db:1521/x",
