@@ -1,7 +1,12 @@
 //! What the admit script leaves unread or uncounted to save time must change no answer.
 
+use futures_util::future::join_all;
+use serde_json::json;
 use toolgate_core::ids::{self, GrantId, OrgId};
-use toolgate_engine::ledger::{Admission, Admitted, Effect, Ending, Unavailable};
+use toolgate_core::token::hex;
+use toolgate_engine::ledger::{
+    Admission, Admitted, Effect, Ending, Settle, Settlement, Unavailable,
+};
 use toolgate_ledger::{Batch, Fact, Position, Publication};
 use toolgate_policy::{Amount, CounterCharge, Window};
 
@@ -84,17 +89,25 @@ impl Redis {
         self.ledger.read_batch(self.org.shard()).await.unwrap()
     }
 
-    /// By the stream itself.
-    async fn bytes_waiting(&self) -> usize {
+    fn stream(&self) -> String {
+        format!("tg:{{{}}}:calls", self.org.shard())
+    }
+
+    /// Each entry's headings and bodies.
+    async fn entries(&self) -> Vec<Vec<Vec<u8>>> {
         let mut range = redis::cmd("XRANGE");
-        range.arg(format!("tg:{{{}}}:calls", self.org.shard())).arg(&["-", "+"]);
+        range.arg(self.stream()).arg(&["-", "+"]);
         let entries: Vec<redis::Value> =
             range.query_async(&mut self.connection.clone()).await.unwrap();
-        let bytes = |entry| {
-            let (_, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(entry).unwrap();
-            fields[2..].iter().map(Vec::len).sum::<usize>()
+        let fields = |entry| {
+            redis::from_redis_value::<(String, Vec<Vec<u8>>)>(entry).unwrap().1.split_off(2)
         };
-        entries.into_iter().map(bytes).sum()
+        entries.into_iter().map(fields).collect()
+    }
+
+    /// By the stream itself.
+    async fn bytes_waiting(&self) -> usize {
+        self.entries().await.iter().flatten().map(Vec::len).sum()
     }
 }
 
@@ -126,4 +139,135 @@ async fn a_backlog_fills_to_its_bound_whether_or_not_its_start_was_itemized() {
     let (orgs, logged): (Vec<_>, Vec<_>) = logged.unzip();
     assert_eq!(logged, made);
     assert_eq!(orgs.iter().filter(|org| **org != redis.org).count(), 50);
+}
+
+#[tokio::test]
+async fn calls_taken_together_get_the_answers_and_records_that_each_would() {
+    let redis = Redis::start(1 << 30).await;
+    let Redis { ledger, admitter, org, .. } = &redis;
+    let grants = [(); 2].map(|()| GrantId::generate_for(*org));
+    let admitters = grants.map(|grant| admitter.for_grant(*org, grant, 0, &[]));
+    let (key, window) = (format!("o:{org}:60:calls"), Window::Seconds(60));
+    // When, each grant's limit and amount for the count that they share, who gets in, and whether together.
+    let rounds = [
+        (61_000, [(9, 1), (9, 1)], [true, true], false),
+        (62_000, [(9, 2), (9, 1)], [true, true], true),
+        (63_000, [(6, 1), (9, 1)], [true, true], false),
+        (64_000, [(9, 2), (9, 1)], [true, false], false),
+        (120_000, [(9, 4), (9, 5)], [true, true], true),
+        (119_000, [(9, 1), (10, 1)], [false, true], false),
+        (999_000, [(3, 1), (2, 1)], [true, true], true),
+    ];
+    let mut memory = toolgate_policy::Counters::default();
+    for (now_ms, terms, gets_in, is_whole) in rounds {
+        redis.set_clock(now_ms).await;
+        let charges = terms.map(|(max, amount)| {
+            [CounterCharge { key: key.clone(), window, max: Amount(max), amount: Amount(amount) }]
+        });
+        let calls = [0, 1].map(|place| call(grants[place], &charges[place]));
+        let answers =
+            join_all(admitters.iter().zip(&calls).map(|(own, call)| own.admit(call))).await;
+        assert_eq!(redis.entries().await[0][0] == b"whole", is_whole, "at {now_ms}");
+        let records = redis.oldest().await.records_after(Position::default()).0;
+        for (place, answer) in answers.into_iter().enumerate() {
+            let logged = records.iter().filter_map(|record| match &record.fact {
+                Fact::Decision(own) if own.id == calls[place].record.id => {
+                    Some(own.charges[0].since_ms)
+                }
+                _ => None,
+            });
+            let periods = memory.charge(&charges[place], now_ms).unwrap_or_default();
+            assert_eq!((&Vec::from_iter(logged), !periods.is_empty()), (&periods, gets_in[place]));
+            match answer.unwrap() {
+                Admitted::Permitted(permit) => {
+                    assert_eq!(periods, [permit.ticket().charges[0].refund.since_ms]);
+                    permit.settle(Ending::OK);
+                }
+                other => assert!(matches!(other, Admitted::Full(_)) && !gets_in[place]),
+            }
+        }
+        let counts = ledger.read_counters(*org, &[(key.clone(), window)]).await.unwrap();
+        assert_eq!(counts, [memory.count(&key, window, now_ms)]);
+        admitter.flush().await;
+        ledger.release(&redis.oldest().await).await.unwrap();
+    }
+}
+
+/// Every field has a value.
+fn full_decision() -> serde_json::Value {
+    let id = |digit: u8| format!("{digit}1234567-89ab-7cde-8f01-23456789abc0");
+    json!({
+        "id": id(1), "grant": id(2), "server": id(3), "user": id(4), "email": "a@example.com", "client": "é\n",
+        "address": "2001:db8::1", "policy": [id(5), 2], "method": "tools/call", "tool": "pay_refund",
+        "server_tool": "refund", "arguments": ["amount"], "decision": "deny", "code": "limit", "rule": "/tools/refund",
+        "continues": id(6), "session": "s", "values": "sealed", "is_shadow": true,
+        "objection": {"code": "no_policy", "rule": "/default", "policy": [id(7), 3]},
+        "marks": [{"name": "private", "seconds": 60, "by_baseline": true}],
+        "finds": [{"kind": "secret", "count": 2, "action": "redact", "rule": "/inspect/0", "shadow": true}],
+        "charges": [
+            {"key": format!("g:{}:0:calls", id(2)), "window": 0, "amount": 1, "rule": "/tools/refund/limits/0", "max": 9},
+            {"key": "o:1:60:spent", "window": 60, "amount": 2, "rule": "/limits/1", "policy": [id(7), 3], "max": 8},
+        ],
+    })
+}
+
+/// The two above and below, as they have been packed. Users' Redis holds such bytes, so these never change.
+const PACKED: [&str; 2] = [
+    "101123456789ab7cde8f0123456789abc0102123456789ab7cde8f0123456789abc0103123456789ab7cde8f0123\
+     456789abc001104123456789ab7cde8f0123456789abc0010d61406578616d706c652e636f6d0103c3a90a010120\
+     010db800000000000000000000000101105123456789ab7cde8f0123456789abc0040a746f6f6c732f63616c6c01\
+     0a7061795f726566756e640106726566756e640106616d6f756e740464656e7901056c696d6974010d2f746f6f6c\
+     732f726566756e6401106123456789ab7cde8f0123456789abc00201083a303a63616c6c73000101092f6c696d69\
+     74732f300009000c6f3a313a36303a7370656e743c0200092f6c696d6974732f3101107123456789ab7cde8f0123\
+     456789abc006080107707269766174653c01010673656372657402067265646163740a2f696e73706563742f3001\
+     01017301067365616c65640101096e6f5f706f6c69637901082f64656661756c7401107123456789ab7cde8f0123\
+     456789abc006",
+    "101123456789ab7cde8f0123456789abc00a0a746f6f6c5f6572726f72ac020101c801010c6f3a313a36303a7370\
+     656e743c0002010673656372657402067265646163740a2f696e73706563742f3001",
+];
+
+fn full_outcome() -> serde_json::Value {
+    json!({
+        "id": full_decision()["id"], "call_at_ms": 5, "outcome": "tool_error", "duration_us": 300, "is_tool_call": true,
+        "status": 200, "finds": full_decision()["finds"],
+        "refunds": [{"key": "o:1:60:spent", "window": 60, "since_ms": 0, "amount": 2}],
+    })
+}
+
+#[tokio::test]
+async fn records_that_wait_in_redis_read_the_same_whichever_release_left_them() {
+    let mut redis = Redis::start(1 << 30).await;
+    let own = redis.admitter.for_grant(redis.org, GrantId::generate_for(redis.org), 0, &[]);
+    let decision = serde_json::from_value(full_decision()).unwrap();
+    let Ok(Admitted::Permitted(permit)) =
+        own.admit(&Admission::new(decision, Effect::Forward)).await
+    else {
+        panic!()
+    };
+    own.settle(Settlement {
+        record: serde_json::from_value(full_outcome()).unwrap(),
+        epoch: "another".into(),
+        unspent_token: None,
+        unspent_approval: None,
+        may_repeat: false,
+    });
+    redis.admitter.flush().await;
+    std::mem::forget(permit);
+    let written = redis.entries().await.concat();
+    // Past the kind and the organization.
+    assert_eq!([1, 3].map(|place| hex(&written[place][18..])), PACKED);
+
+    let (admitted, outcome) = (&written[0], format!("{} outcome", redis.org));
+    let twice = |json: serde_json::Value| format!("{json}\n{json}");
+    let mut adding = redis::cmd("XADD");
+    adding.arg(redis.stream()).arg(&["*", "at", "0"]);
+    adding.arg(admitted).arg(twice(full_decision())).arg(&outcome).arg(twice(full_outcome()));
+    // One that is cut short costs none of those before it.
+    adding.arg(&outcome).arg([&written[3][..], &written[3][..40]].concat());
+    adding.exec_async(&mut redis.connection).await.unwrap();
+    let (records, unreadable) = redis.oldest().await.records_after(Position::default());
+    let shown = Vec::from_iter(records.iter().map(|record| format!("{record:?}")));
+    assert_eq!((shown.len(), &shown[2], &shown[3]), (7, &shown[0], &shown[0]));
+    assert_eq!((&shown[4], &shown[5]), (&shown[6], &shown[6]));
+    assert_eq!(unreadable, [[outcome.as_bytes(), b"\n", &written[3][..40]].concat()]);
 }

@@ -76,7 +76,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    async fn set_clock(&self, now_ms: i64) {
+    pub async fn set_clock(&self, now_ms: i64) {
         redis::cmd("SET")
             .arg("tg:clock")
             .arg(now_ms)

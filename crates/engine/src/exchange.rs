@@ -120,6 +120,9 @@ impl<L: Ledger> Exchange<L> {
             Box::pin(self.send(upstream)).await?;
         }
         self.plan.request.forget_headers();
+        if self.is_standing() {
+            self.plan.request.copy_body();
+        }
         Ok(())
     }
 

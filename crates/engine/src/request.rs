@@ -157,6 +157,11 @@ impl Request {
         }
     }
 
+    /// So is the body.
+    pub(crate) fn copy_body(&mut self) {
+        self.body = self.body.as_deref().map(Bytes::copy_from_slice);
+    }
+
     pub(crate) fn may_be_read(&self) -> bool {
         self.body.as_deref().is_none_or(may_be_read)
     }

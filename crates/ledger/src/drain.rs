@@ -28,7 +28,7 @@ impl fmt::Display for Position {
     }
 }
 
-/// An entry's id, and its fields: whether it is itemized and the time, then a heading and a body for each record.
+/// An entry's id, and its fields: whether it is itemized and the time, then headings, each with its records.
 type RawEntry = (String, Vec<Vec<u8>>);
 
 /// The oldest entries of a stream.
@@ -73,11 +73,19 @@ impl Batch {
                 .get(1)
                 .and_then(|at| str::from_utf8(at).ok()?.parse().ok())
                 .unwrap_or(position.millis);
-            for (heading, body) in pairs(fields).flat_map(bodies) {
-                let read = |heading| Record::read(at_ms, heading, body);
-                match str::from_utf8(heading).ok().and_then(read) {
-                    Some(record) => records.push(record),
-                    None => unreadable.push([heading, &b"\n"[..], body].concat()),
+            for [heading, bodies] in pairs(fields) {
+                // An empty body is a record too.
+                let mut left = Some(&bodies[..]);
+                while let Some(before) = left {
+                    let mut rest = before;
+                    match Record::take(at_ms, heading, &mut rest) {
+                        Some(record) => records.push(record),
+                        None => {
+                            let body = &before[..before.len() - rest.len()];
+                            unreadable.push([heading, &b"\n"[..], body].concat());
+                        }
+                    }
+                    left = Some(rest).filter(|rest| !rest.is_empty());
                 }
             }
         }
@@ -98,14 +106,6 @@ impl Batch {
 
 fn pairs(fields: &[Vec<u8>]) -> impl Iterator<Item = &[Vec<u8>; 2]> {
     fields.as_chunks().0.iter().skip(1)
-}
-
-/// Lines of JSON may share a heading.
-fn bodies([heading, body]: &[Vec<u8>; 2]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let searched = if body.starts_with(b"{") { &body[..] } else { &[] };
-    memchr::memchr_iter(b'\n', searched)
-        .chain([body.len()])
-        .scan(0, |start, end| Some((&heading[..], &body[std::mem::replace(start, end + 1)..end])))
 }
 
 impl Ledger {

@@ -34,6 +34,7 @@ mod holds;
 mod marks;
 mod nodes;
 mod organization;
+mod packed;
 mod records;
 mod recovery;
 mod scripts;

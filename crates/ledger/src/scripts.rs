@@ -1,4 +1,4 @@
-//! The Lua scripts, each put together from a clock, the common part and its own body.
+//! The Lua scripts, each put together from a clock, the shared parts and its own body.
 
 /// Windows follow Redis's clock, so that replicas agree on them.
 pub(crate) const REDIS_CLOCK: &str =
@@ -30,12 +30,20 @@ pub(crate) struct Scripts {
 
 impl Scripts {
     pub fn new(clock: &str) -> Self {
-        let script = |body: &str| {
-            let source = [clock, include_str!("scripts/common.lua"), body].concat();
+        let joined = |parts: &[&str]| {
+            let source = [clock, include_str!("scripts/shard.lua"), &parts.concat()].concat();
             Script { sha1: redis::Script::new(&source).get_hash().to_owned(), source }
         };
+        let common = include_str!("scripts/common.lua");
+        let script = |body| joined(&[common, body]);
         Self {
-            admit: script(include_str!("scripts/admit.lua")),
+            admit: joined(&[
+                "local function define_admit_each(...)\n",
+                common,
+                include_str!("scripts/admit_each.lua"),
+                "end\n",
+                include_str!("scripts/admit.lua"),
+            ]),
             approvals: script(include_str!("scripts/approvals.lua")),
             changes: script(include_str!("scripts/changes.lua")),
             trouble: script(include_str!("scripts/trouble.lua")),

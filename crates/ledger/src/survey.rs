@@ -6,7 +6,7 @@ use toolgate_core::ids::Shard;
 use crate::connection::{Error, Ledger, PATIENT, key};
 use crate::nodes::Link;
 
-/// As in `common.lua`.
+/// As in `shard.lua`.
 const LASTING_KEYS: [&str; 5] = ["versions", "entries", "expiring", "calls", "approvals"];
 const STREAMS: [(&str, Chore); 3] =
     [("calls", Chore::Drain), ("approvals", Chore::Approvals), ("troubles", Chore::Troubles)];

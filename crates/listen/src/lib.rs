@@ -1,20 +1,23 @@
 //! Serving HTTP/1.1 with the time limits that a public listener needs, and stopping without loss.
 
 mod socket;
+mod standing;
 mod upload;
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::body::Body;
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Method, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -25,7 +28,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
-use self::socket::GuardedSocket;
+use self::socket::{GuardedSocket, Progress};
+pub use self::standing::Standing;
+use self::standing::{Handover, is_standing};
 use self::upload::Upload;
 
 /// Finds clients that vanished from a quiet stream.
@@ -142,11 +147,33 @@ async fn connection(
 ) {
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-    let (socket, heads) = GuardedSocket::new(stream, timeouts);
+    // Boxed, so that a standing reply doesn't keep the room for it.
+    let serving = Box::pin(serve_requests(stream, handler, timeouts, is_closing, closing));
+    if let Some((socket, body)) = serving.await {
+        Box::pin(standing::send(socket, body)).await;
+    }
+}
+
+/// Until the connection ends, or has sent the head of a standing reply.
+async fn serve_requests(
+    stream: TcpStream,
+    handler: impl Handler,
+    timeouts: Timeouts,
+    is_closing: Arc<AtomicBool>,
+    closing: CancellationToken,
+) -> Option<(GuardedSocket, Body)> {
+    let progress = &Arc::<Progress>::default();
+    let socket = GuardedSocket::new(stream, timeouts, progress.clone());
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-        heads.arrived();
-        let is_last = is_closing.load(Relaxed);
+        progress.note_head();
+        let mut is_last = is_closing.load(Relaxed);
+        let takes_chunks =
+            request.version() == Version::HTTP_11 && request.method() != Method::HEAD;
         handler.clone().call(Upload::wrap(request, timeouts.body)).map_ok(move |mut response| {
+            if takes_chunks && is_standing(&response) {
+                is_last = true;
+                response = response.map(|body| Body::new(Handover(Some(body), progress.clone())));
+            }
             if is_last {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -155,9 +182,17 @@ async fn connection(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(timeouts.idle);
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
-    if closing.run_until_cancelled(serving.as_mut()).await.is_none() {
-        serving.as_mut().graceful_shutdown();
-        let _ = serving.await;
-    }
+    let mut serving = builder.serve_connection(TokioIo::new(socket), service);
+    let mut closed = pin!(closing.cancelled().fuse());
+    let body = poll_fn(|context| {
+        if closed.as_mut().poll(context).is_ready() {
+            Pin::new(&mut serving).graceful_shutdown();
+        }
+        match Pin::new(&mut serving).poll(context) {
+            Poll::Ready(_) => Poll::Ready(None),
+            Poll::Pending => progress.take_body().map_or(Poll::Pending, |body| Some(body).into()),
+        }
+    });
+    let body = body.await?;
+    Some((serving.into_parts().io.into_inner(), body))
 }

@@ -3,23 +3,42 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use axum::body::Body;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
 use super::Timeouts;
 
-/// Tells the socket that a request's headers are complete.
-pub struct Heads(Arc<AtomicBool>);
+/// Of what a client sends during its connection's last reply.
+const DISCARDED_BYTES: usize = 64 << 10;
 
-impl Heads {
-    pub fn arrived(&self) {
-        self.0.store(true, Relaxed);
+/// What the socket and its requests tell each other, past hyper.
+#[derive(Default)]
+pub struct Progress {
+    head_arrived: AtomicBool,
+    is_flushed: AtomicBool,
+    handed_over: Mutex<Option<Body>>,
+}
+
+impl Progress {
+    pub fn note_head(&self) {
+        self.head_arrived.store(true, Relaxed);
+    }
+
+    pub fn hand_over_after_flush(&self, body: Body) {
+        self.is_flushed.store(false, Relaxed);
+        _ = self.handed_over.lock().map(|mut slot| *slot = Some(body));
+    }
+
+    /// A standing reply's body, once its head has been sent.
+    pub fn take_body(&self) -> Option<Body> {
+        self.is_flushed.load(Relaxed).then(|| self.handed_over.lock().ok()?.take())?
     }
 }
 
@@ -41,32 +60,39 @@ fn has_run_out(timer: &mut Timer, limit: Duration, context: &mut Context<'_>) ->
 pub struct GuardedSocket {
     stream: TcpStream,
     timeouts: Timeouts,
-    head_arrived: Arc<AtomicBool>,
+    progress: Arc<Progress>,
     reading: Reading,
     head_timer: Timer,
     write_timer: Timer,
 }
 
 impl GuardedSocket {
-    pub fn new(stream: TcpStream, timeouts: Timeouts) -> (Self, Heads) {
-        let head_arrived = Arc::<AtomicBool>::default();
-        let heads = Heads(head_arrived.clone());
-        (
-            Self {
-                stream,
-                timeouts,
-                head_arrived,
-                reading: Reading::Head,
-                head_timer: None,
-                write_timer: None,
-            },
-            heads,
-        )
+    pub fn new(stream: TcpStream, timeouts: Timeouts, progress: Arc<Progress>) -> Self {
+        Self {
+            stream,
+            timeouts,
+            progress,
+            reading: Reading::Head,
+            head_timer: None,
+            write_timer: None,
+        }
+    }
+
+    /// Waits until the client leaves, or sends more at once than a request that crossed the reply.
+    pub async fn hung_up(&self) {
+        let mut discarded = 0;
+        while discarded < DISCARDED_BYTES && self.stream.readable().await.is_ok() {
+            match self.stream.try_read(&mut [0; 4096]) {
+                Ok(bytes @ 1..) => discarded += bytes,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => return,
+            }
+        }
     }
 
     fn note_head(&mut self) {
-        if self.head_arrived.load(Relaxed) {
-            self.head_arrived.store(false, Relaxed);
+        if self.progress.head_arrived.load(Relaxed) {
+            self.progress.head_arrived.store(false, Relaxed);
             (self.reading, self.head_timer) = (Reading::Body, None);
         }
     }
@@ -142,6 +168,8 @@ impl AsyncWrite for GuardedSocket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes the socket only once its own buffer is empty.
+        self.progress.is_flushed.store(true, Relaxed);
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

@@ -3,6 +3,8 @@
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::harness::*;
 
@@ -162,6 +164,39 @@ async fn streams_whose_clients_vanish_or_stop_reading_leave_nothing_behind() {
     join_all(servers.iter().map(|server| server.closed())).await;
     eventually("the sockets to close", async || (descriptors() <= before + 2).then_some(())).await;
     assert!(proxy.call("ok", json!({})).await.ran());
+}
+
+#[tokio::test]
+async fn a_standing_stream_is_framed_for_its_client_and_is_the_last_on_its_connection() {
+    let Setup { proxy, upstream, .. } = &Setup::new(json!({"default": "allow"})).await;
+    let mut streams = upstream.streaming(|seen| seen.method == Method::GET);
+    let host = proxy.gateways[0].trim_start_matches("http://");
+    let line =
+        json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": "é"}});
+    let event = format!("data: {line}\n\n");
+    let chunked = format!("{:X}\r\n{event}\r\n0\r\n\r\n", event.len());
+    for (version, expected) in [("1.1", &chunked), ("1.0", &event)] {
+        let get = format!(
+            "GET /mcp/{} HTTP/{version}\r\nHost: {host}\r\nAccept: text/event-stream\r\nAuthorization: Bearer {}\r\n\r\n",
+            proxy.id, proxy.token
+        );
+        let mut client = TcpStream::connect(host).await.unwrap();
+        client.write_all(get.as_bytes()).await.unwrap();
+        let (server, mut head) = (streams.recv().await.unwrap(), String::new());
+        while !head.ends_with("\r\n\r\n") {
+            head.push(client.read_u8().await.unwrap().into());
+        }
+        assert_eq!(head.contains("connection: close\r\n"), version == "1.1", "{head}");
+        if version == "1.1" {
+            client.write_all(get.as_bytes()).await.unwrap();
+        }
+        server.send(event.clone()).unwrap();
+        drop(server);
+        let mut body = String::new();
+        client.read_to_string(&mut body).await.unwrap();
+        assert_eq!(&body, expected);
+    }
+    assert!(streams.try_recv().is_err());
 }
 
 #[tokio::test]

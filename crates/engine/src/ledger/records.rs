@@ -1,4 +1,5 @@
-//! What is recorded of a call: its decision, and later its outcome.
+//! What is recorded of a call: its decision, and later its outcome. The ledger packs these for Redis,
+//! and reads them as JSON where format version 1 left them there.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -12,59 +13,46 @@ pub const NAME_LOGGED: usize = 200;
 /// How many of a call's arguments it names.
 pub const ARGUMENTS_LOGGED: usize = 32;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 pub struct DecisionRecord {
     pub id: CallId,
     pub grant: GrantId,
     pub server: ServerId,
     /// The member, on a team's grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<UserId>,
     /// Their address, and their client's or token's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub email: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<std::net::IpAddr>,
     /// The policy and its version.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<(PolicyId, i64)>,
     pub method: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// Through a toolbox, the server's own name for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_tool: Option<String>,
     /// Their names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub arguments: Vec<String>,
     pub decision: Ruling,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// For a later round of a call, the first round's id.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub continues: Option<CallId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub charges: Vec<ChargeRecord>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub marks: Vec<NewMark>,
     /// In its arguments.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub finds: Vec<Find>,
     /// Names the protocol session, so that limits of that scope can be replayed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     /// `Values`, sealed with the publish keys to the call's id, where its server records them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub values: Option<String>,
     /// It was forwarded, whatever the decision.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub is_shadow: bool,
     /// For a call that asks for approval, what a layer in shadow mode has against it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objection: Option<Box<Objection>>,
     /// Redis decides this, so it travels beside the record.
     #[serde(skip)]
@@ -77,7 +65,7 @@ pub struct DecisionRecord {
     pub is_covered: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct Objection {
     pub code: Code,
     pub rule: Option<String>,
@@ -143,7 +131,7 @@ impl DecisionRecord {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 pub struct ChargeRecord {
     pub key: String,
     /// See `Window::code`.
@@ -152,7 +140,6 @@ pub struct ChargeRecord {
     /// The limit, which becomes the call's rule if the counter is full.
     pub rule: String,
     /// The limit's policy and its version, where the call has several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<(PolicyId, i64)>,
     pub max: Amount,
     /// The place of the limit's policy among the call's layers.
@@ -193,7 +180,7 @@ word_enum! {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 pub struct OutcomeRecord {
     pub id: CallId,
     /// When the call was admitted, by Redis's clock.
@@ -203,12 +190,11 @@ pub struct OutcomeRecord {
     /// Only these count toward latency: a stream may stay open for hours.
     pub is_tool_call: bool,
     /// The server's HTTP status.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub refunds: Vec<RefundRecord>,
     /// In what the server sent for it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub finds: Vec<Find>,
 }
 

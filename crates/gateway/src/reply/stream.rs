@@ -72,7 +72,11 @@ impl Relay {
         let chunks = stream::unfold(events, async |mut events| {
             Some((Ok::<_, Infallible>(events.next_chunk().await?), events))
         });
-        responses::events(status, Body::from_stream(chunks))
+        let mut response = responses::events(status, Body::from_stream(chunks));
+        if is_standing {
+            response.extensions_mut().insert(toolgate_listen::Standing);
+        }
+        response
     }
 }
 

@@ -15,9 +15,12 @@ use toolgate_core::text::cause_chain;
 use toolgate_core::token::{hex, random_bytes};
 use toolgate_engine::ledger::{SingleUse, Unavailable};
 
-use super::batch::{Part, Request};
+use super::part::Part;
+use super::request::Request;
+use super::terms::Terms;
 use super::{Admitter, Bounds};
 use crate::connection::{Error, QUICK, key};
+use crate::records::WHOLE;
 
 /// Redis keeps a lane's last batch for a week, so that one resent after a long outage isn't settled twice.
 const SURELY_REMEMBERED: Duration = Duration::from_secs(6 * 86_400);
@@ -124,23 +127,23 @@ impl Lane {
         let is_remembered = !is_forgotten && self.redis_clock.0.elapsed() < SURELY_REMEMBERED;
         ledger
             .call(&ledger.scripts().admit, self.home, QUICK, |command| {
-                command.arg(&self.id).arg(self.sequence + 1).arg(u8::from(is_remembered));
-                command.arg(if is_forgotten { self.epochs.len() } else { 0 });
+                let mut batch = Terms::with_capacity(160);
+                batch.text(&self.id).number(self.sequence + 1).flag(is_remembered);
+                batch.size(if is_forgotten { self.epochs.len() } else { 0 });
                 for (shard, epoch) in self.epochs.iter().filter(|_| is_forgotten) {
                     command.arg(key(*shard, "")).arg(&**epoch);
                 }
-                command
-                    .arg(deadline_ms)
-                    .arg(org_backlog_bytes)
-                    .arg(shard_backlog_bytes)
-                    .arg(refusals_stored_per_minute);
+                batch.number(deadline_ms.try_into().unwrap_or_default());
+                for bound in [org_backlog_bytes, shard_backlog_bytes, refusals_stored_per_minute] {
+                    batch.number(bound as u64);
+                }
                 // Twice the lifetime, so that no difference between clocks revives a used token.
-                command.arg(SingleUse::LIFETIME.as_secs() * 2);
-                let ends = Vec::from_iter(parts.iter().map(|part| {
+                batch.number(SingleUse::LIFETIME.as_secs() * 2);
+                for part in parts {
                     part.write(command);
-                    command.args_iter().len() - BEFORE_ARGV
-                }));
-                command.arg(ends).arg(parts.len());
+                    batch.size(command.args_iter().len() - BEFORE_ARGV);
+                }
+                command.arg(batch.0);
             })
             .await
     }
@@ -176,10 +179,13 @@ impl Lane {
             *epoch = current.into();
         }
         let edition = said.next().and_then(|edition| edition.parse().ok()).unwrap_or_default();
-        // A run has one answer for all of it, or one for each.
-        let runs = requests.chunk_by(Request::runs_with).zip(said);
-        let answers =
-            Vec::from_iter(runs.flat_map(|(run, said)| said.split(';').cycle().take(run.len())));
+        let answers = if said.clone().eq([WHOLE]) {
+            vec![WHOLE; requests.len()]
+        } else {
+            // A run has one answer for all of it, or one for each.
+            let runs = requests.chunk_by(Request::runs_with).zip(said);
+            Vec::from_iter(runs.flat_map(|(run, said)| said.split(';').cycle().take(run.len())))
+        };
         for (request, said) in requests.into_iter().zip(answers) {
             if said != "late" {
                 request.conclude(said, at_ms, epoch, edition);

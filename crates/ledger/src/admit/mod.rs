@@ -1,8 +1,11 @@
 //! The one step between a decision and its effect: confirm, charge and record, all or nothing.
 
-mod batch;
 mod lane;
+mod part;
 mod queues;
+mod request;
+mod settlement;
+mod terms;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,9 +16,10 @@ use toolgate_core::ids::{GrantId, OrgId, Shard};
 use toolgate_engine::ledger::{Admission, Admitted, Settle, Settlement, Unavailable};
 use uuid::Uuid;
 
-use self::batch::{QueuedSettlement, Request};
 use self::lane::Lane;
 use self::queues::Queues;
+use self::request::Request;
+use self::settlement::QueuedSettlement;
 use crate::connection::{Ledger, QUICK};
 
 #[derive(Debug, Clone, Copy)]
@@ -64,8 +68,8 @@ impl Admitter {
         version: i64,
         others: &[(Uuid, i64)],
     ) -> Arc<GrantAdmitter> {
-        let mut basis = format!("{grant}={version}");
-        basis.extend(others.iter().map(|(id, version)| format!(" {id}={version}")));
+        let mut basis = format!("{grant}={version} ");
+        basis.extend(others.iter().map(|(id, version)| format!("{id}={version} ")));
         Arc::new(GrantAdmitter {
             admitter: self.clone(),
             org,

@@ -9,7 +9,9 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
 use toolgate_core::ids::Shard;
 
-use super::batch::{Part, QueuedSettlement, Request};
+use super::part::Part;
+use super::request::Request;
+use super::settlement::QueuedSettlement;
 use crate::connection::lock;
 
 const MAX_REQUESTS_PER_PART: usize = 256;

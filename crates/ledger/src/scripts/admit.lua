@@ -1,19 +1,23 @@
 -- Settles finished calls and admits new ones, for one gateway's batch, which has a part for each of
--- its shards. `admit/lane.rs` and `admit/batch.rs` write the arguments and read the answer.
-local lane_key, sequence = prefix .. 'lane:' .. take(), take()
+-- its shards. `admit/lane.rs` and `admit/part.rs` write the arguments, and the last is about the batch.
+local batch = ARGV[#ARGV]
+local lane, sequence, is_remembered, voided, deadline, org_bound, shard_bound, refusals_stored, once_seconds, ends_at =
+  struct.unpack('>sdBI4ddddd', batch)
 
 -- A lane has one batch under way at a time, so remembering its last one makes a resend harmless.
-local last_sequence, last_answer = string.match(redis.call('GET', lane_key) or '0 ', '^(%d+) (.*)$')
-if tonumber(last_sequence) >= tonumber(sequence) then
-  return last_answer
+local lane_key = prefix .. 'lane:' .. lane
+local last_batch = redis.call('GET', lane_key) or '0 '
+local last_sequence = tonumber(string.match(last_batch, '^%d+'))
+if last_sequence >= sequence then
+  return string.match(last_batch, ' (.*)$')
 end
 
 -- If the lane's last batch is missing, this instance may have been given an old copy of its own
 -- data. The lane then names the publications that it has used, and any that is still here is void.
-if take() == '1' and tonumber(last_sequence) < sequence - 1 then
+if is_remembered == 1 and last_sequence < sequence - 1 then
   return false
 end
-for _ = 1, tonumber(take()) do
+for _ = 1, voided do
   enter(take())
   -- Whichever instance it names: that one may take over again, with this data.
   if string.match(redis.call('GET', prefix .. 'ready') or '', '/(.*)$') == take() then
@@ -21,70 +25,14 @@ for _ = 1, tonumber(take()) do
   end
 end
 
--- Of the shard that is being worked on. The count that ARGV[n] names is stored as found[n - found_from].
-local epoch, edition, shard_backlog, tallies, found, found_from, next_name
-
--- Of the run that is being worked on, with an item in each list for each of its charges.
-local org, basis, effect, objection, once, ask, marking, size, new_counts
-local charged, kinds, maxes, amounts, are_new = { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 }
-
-local is_late = now > tonumber(take())
-local org_bound, shard_bound, refusals_stored = tonumber(take()), tonumber(take()), tonumber(take())
+local is_late = now > deadline
 -- A backlog this short isn't itemized, so an organization may have this much more than it is seen to.
 local short_backlog = org_bound / 64
-local once_ends = now + take() * 1000
-
--- False if it had been used already.
-local function use_once(name)
-  if recall('once:' .. name) then
-    return false
-  end
-  remember('once:' .. name, '', once_ends)
-  return true
-end
-
-local function refund(count, since, amount)
-  local given_back = count.since == since and math.min(amount, used_lately(count)) or 0
-  for _, part in ipairs(count.earlier or NONE) do
-    if part.since == since then
-      given_back = math.min(amount, part.used)
-      part.used = part.used - given_back
-    end
-  end
-  count.used, count.changed = count.used - given_back, count.changed or given_back > 0
-end
-
-local function settle()
-  local owner, body, charged_in, unspent_token, call = take(), take(), take(), take(), take()
-  local unspent_digest, unspent_id = take(), take()
-  if call ~= '' and not use_once('settled:' .. call) then
-    for _ = 1, tonumber(take()) * 4 do
-      take()
-    end
-    return
-  end
-  -- A charge from before a recovery may have been lost with its record, so it isn't given back.
-  local is_current = charged_in == epoch
-  for _ = 1, tonumber(take()) do
-    local key, window, since, amount = take(), tonumber(take()), take(), tonumber(take())
-    if is_current then
-      refund(count_of(key, window), since, amount)
-    end
-  end
-  if unspent_token ~= '' then
-    redis.call('HDEL', expiring, 'once:' .. unspent_token)
-  end
-  local approval = unspent_id ~= '' and approval_under(unspent_digest, epoch) or {}
-  if approval.id == unspent_id and approval.state == 'used' then
-    move_approval(owner, unspent_digest, approval, 'approved')
-  end
-  record(owner, is_current and 'outcome' or 'late_outcome', body)
-end
 
 -- A basis is all that a decision rests on: some entries' ids, the grant's first, each with its version.
-local function is_stale()
+local function is_stale(bases)
   local ids, versions = {}, {}
-  for id, version in string.gmatch(basis, '(%S+)=(%S+)') do
+  for id, version in string.gmatch(bases, '(%S+)=(%S+)') do
     ids[#ids + 1], versions[#versions + 1] = id, version
   end
   for index, current in ipairs(redis.call('HMGET', prefix .. 'versions', unpack(ids))) do
@@ -94,268 +42,77 @@ local function is_stale()
   end
 end
 
-local function is_backlogged()
-  local bound = org_bound - short_backlog
-  return shard_backlog >= shard_bound
-    or shard_backlog >= org_bound and tonumber(redis.call('HGET', prefix .. 'backlog', org) or 0) >= bound
-end
+-- How the text of a count in its current period starts, by its window.
+local heads = {}
+local changes = { '', '', '', '' }
 
-local function grant_id()
-  return string.match(basis, '^[^=]+')
-end
-
-local function record_refusal(answer, body)
-  local grant = grant_id()
-  local count = count_of('refusals:' .. grant, 60)
-  if count.used < refusals_stored then
-    count.used, count.changed = count.used + 1, true
-    record(org, answer, body)
-  else
-    tallies = tallies or {}
-    local tally = tallies[grant] or { org = org, refusals = 0 }
-    tallies[grant], tally.refusals = tally, tally.refusals + 1
-  end
-  return answer
-end
-
--- Opens, joins or uses up an approval. Gives the answer, and whether the call may go on.
-local function approve()
-  local approval = approval_under(ask.digest, epoch)
-  local id, state = approval.state ~= 'used' and approval.id or nil, approval.state
-  local covered_in, covering = string.match(ask.cover ~= '' and recall('cover:' .. ask.cover) or '', '^(%S+) (%S+)$')
-  if covered_in == epoch and state ~= 'approved' and state ~= 'rejected' then
-    if state == 'pending' then
-      move_approval(org, ask.digest, approval, 'used')
-      redis.call('ZREM', prefix .. 'asking:' .. grant_id(), ask.digest)
+-- Fills `changes` with every count as the part's totals would leave it. False if one has no room, or
+-- needs more than adding to: it is new, was reset, or has several parts.
+local function add_totals(terms, at, names, found, names_from)
+  for place = 1, names do
+    local name, stored, window, max, total = ARGV[names_from + place], found[2 + place] or ''
+    window, max, total, at = struct.unpack('>I4dd', terms, at)
+    local head = heads[window]
+    if not head then
+      local start, ends = period(window, now)
+      head = string.format('%d %d ', ends + KEPT_LONGER, start)
+      heads[window] = head
     end
-    if state then
-      -- Or this call, if it isn't sent, would bring an identical one's approval back.
-      redis.call('HDEL', expiring, 'approval:' .. ask.digest)
+    local used = string.sub(stored, 1, #head) == head and tonumber(string.sub(stored, #head + 1))
+    -- A count for one value, which has a `#`, may have to be paid for as a new one.
+    if not used and not string.find(name, '#', 1, true) then
+      local since = string.match(stored, '^%d+ (%d+) %d+$')
+      used = since and select(2, period(window, tonumber(since))) <= now and 0
     end
-    return 'covered ' .. covering, true
-  elseif ask.event == '' and id ~= ask.id then
-    return 'gone'
-  elseif state == 'rejected' and approval.by_caller then
-    -- Whoever said no is at the client, so they may be asked again.
-    redis.call('HDEL', expiring, 'approval:' .. ask.digest)
-    return 'rejected ' .. id
-  elseif state == 'approved' then
-    -- A request that was reopened after a recovery doesn't know its cover.
-    approval.cover, approval.cover_seconds = approval.cover or ask.cover, ask.cover_seconds
-    start_cover(approval)
-    move_approval(org, ask.digest, approval, 'used')
-    return 'approved ' .. id, true
-  elseif id then
-    if state == 'pending' and approval.cover and approval.cover ~= ask.cover then
-      -- The policy has a new version, and the call is asked about under that.
-      approval.cover = ask.cover
-      save_approval(ask.digest, approval)
+    if not used or total > max - used then
+      return false
     end
-    return (state == 'pending' and 'joined' or state) .. ' ' .. id
+    changes[2 * place - 1], changes[2 * place] = name, string.format('%s%d', head, used + total)
   end
-  local asking, budget = prefix .. 'asking:' .. grant_id(), count_of('asked:' .. org, 3600)
-  if redis.call('ZCOUNT', asking, string.format('(%d', now), '+inf') >= ask.most_open or budget.used >= org_bound then
-    return 'crowded'
-  end
-  local expires = string.format('%d', now + ask.timeout)
-  redis.call('XADD', prefix .. 'approvals', '*', 'opened ' .. expires, ask.event)
-  redis.call('ZREMRANGEBYSCORE', asking, 0, string.format('%d', now))
-  open_approval(ask.digest, epoch, ask.id, grant_id(), expires, ask.cover, ask.cover_seconds)
-  budget.used, budget.changed = budget.used + #ask.event, true
-  return 'pending ' .. ask.id
-end
-
--- The places of the first real charge and the first shadow charge that have no room.
-local function first_full()
-  local full, shadow_full
-  for index = size, 1, -1 do
-    -- Subtracting keeps every term exact in a double.
-    if amounts[index] > maxes[index] - charged[index].used then
-      if kinds[index] == 'real' then
-        full = index
-      else
-        shadow_full = index
-      end
-    end
-  end
-  return full, shadow_full
-end
-
--- When enough of a charge's count will have ended for it to fit.
-local function room_at(index)
-  local count = charged[index]
-  local used = count.used
-  for _, part in ipairs(count.earlier or NONE) do
-    used = used - part.used
-    if amounts[index] <= maxes[index] - used then
-      return part.ends
-    end
-  end
-  return count.ends
-end
-
--- `read` has `+name` for each mark that the decision took the caller to have, and `-name` for each other.
-local function marks_objection(marks, read, set)
-  for sign, name in string.gmatch(read, '(%S)(%S+)') do
-    if (sign == '+') ~= (marks[name] ~= nil) then
-      local answer = 'marks'
-      for own in pairs(marks) do
-        answer = answer .. ' ' .. own
-      end
-      return answer
-    end
-  end
-  for name in string.gmatch(set, '(%S+)=') do
-    if not has_room_for(marks, name) then
-      return 'overmarked'
-    end
-  end
-end
-
--- Callers choose the values that `per` counts for, so there has to be an end to new counts.
-local NEW_COUNTS_A_DAY = 200000
-
-local function charge_new_counts()
-  local budget = count_of('new:' .. org, 86400)
-  if budget.used + new_counts > NEW_COUNTS_A_DAY then
-    return false
-  end
-  budget.used, budget.changed, new_counts = budget.used + new_counts, true, 0
   return true
 end
 
--- What is only tried out has a budget of its own, and never refuses a call.
-local function charge_new_shadow_count()
-  local budget = count_of('new-shadow:' .. org, 86400)
-  if budget.used >= NEW_COUNTS_A_DAY then
-    return false
-  end
-  budget.used, budget.changed = budget.used + 1, true
-  return true
-end
+local admit_each
 
-local function admit(body, full, shadow_full)
-  if is_late then
-    return 'late'
-  elseif objection then
-    return objection
-  elseif full then
-    return record_refusal(string.format('full %d %d', full - 1, math.ceil((room_at(full) - now) / 1000)), body)
-  elseif effect == 'refuse' then
-    return record_refusal('refused', body)
-  elseif new_counts > 0 and not charge_new_counts() then
-    return 'counts'
-  elseif once and (once.epoch ~= epoch or not use_once(once.name)) then
-    return record_refusal('used', body)
-  end
-
-  local answer, may_go = 'admitted', true
-  if ask then
-    answer, may_go = approve()
-  end
-  if not may_go then
-    return answer == 'gone' and answer or record_refusal(answer, body)
-  end
-  for index = 1, size do
-    local count, kind = charged[index], kinds[index]
-    if kind == 'spared' or kind == 'shadow' and (shadow_full or are_new[index] and not charge_new_shadow_count()) then
-      answer = answer .. (index == shadow_full and ' full' or ' -')
-    else
-      count.used, count.changed, are_new[index] = count.used + amounts[index], true, false
-      answer = answer .. ' ' .. count.since
-    end
-  end
-  if marking then
-    local call = string.match(body, '^{"id":"([^"]+)') .. ' ' .. now_text .. ' ' .. marking.subject
-    for name, seconds in string.gmatch(marking.set, '(%S+)=(%d+)') do
-      set_mark(marking.marks, name, now + seconds * 1000, marking.tool, call)
-    end
-  end
-  record(org, answer, body)
-  return answer
-end
-
--- A run is calls that charge the same counters. If they all fit, they cost no more than one does.
-local function admit_run()
-  local bodies, terms = take(), take()
-  local confirmed_in, has_marking, at
-  org, effect, confirmed_in, has_marking, size, at = struct.unpack('>ssdBI4', terms)
-  basis, new_counts = take(), 0
-  objection = confirmed_in ~= edition and is_stale() and 'stale' or is_backlogged() and 'backlog'
-  once = effect == 'continue' and { name = take(), epoch = take() }
-  ask = effect == 'ask' and {
-    digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()),
-    cover = take(), cover_seconds = tonumber(take()),
-  }
-  marking = has_marking == 1 and { marks = marks_of(org, take()), set = take(), tool = take(), subject = take() }
-  if marking then
-    local read = take()
-    objection = objection or marks_objection(marking.marks, read, marking.set)
-  end
-  for index = 1, size do
-    local name, window = ARGV[next_name]
-    kinds[index], window, maxes[index], amounts[index], at = struct.unpack('>sddd', terms, at)
-    local count = count_named(name, window, found[next_name - found_from])
-    charged[index], next_name = count, next_name + 1
-    are_new[index] = count.is_new and not count.changed and string.find(name, '^c:[^:]*:[^:]*:%d+#')
-    if are_new[index] and kinds[index] == 'real' then
-      new_counts = new_counts + 1
-    end
-  end
-  local full, shadow_full = first_full()
-  if not full and not shadow_full then
-    return admit(bodies)
-  end
-  local answers = {}
-  for body in string.gmatch(bodies, '[^\n]+') do
-    for index = 1, size do
-      amounts[index], at = struct.unpack('>d', terms, at)
-    end
-    answers[#answers + 1] = admit(body, first_full())
-  end
-  return table.concat(answers, ';')
-end
-
--- Gives the epoch, the edition and each run's answer, or nothing for a shard that isn't ready.
+-- Gives the epoch, the edition and the calls' answers, or nothing for a shard that isn't ready.
 local function admit_part()
-  enter(take())
-  epoch, tallies = epoch_in('ready'), nil
+  local terms, records, bases = take(), take(), take()
+  local shard_prefix, is_plain, confirmed_in, names, totals_at = struct.unpack('>sBdI4', terms)
+  enter(shard_prefix)
+  local epoch, names_from = epoch_in('ready'), position
   if not epoch then
     return ''
   end
-  local names, outcomes, settlements, runs = struct.unpack('>I4I4I4I4', take())
-  local last_read = position + math.min(names, MOST_ARGUMENTS)
-  found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, position + 1, last_read))
-  found_from, next_name, position = position - 2, position + 1, position + names
-  edition, shard_backlog = tonumber(found[1]), tonumber(found[2]) or 0
-  for _ = 1, outcomes do
-    record(take(), 'outcome', take())
+  position = position + names
+  local last_read = math.min(position, names_from + MOST_ARGUMENTS)
+  local found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, names_from + 1, last_read))
+  local edition, backlog = tonumber(found[1]), tonumber(found[2]) or 0
+
+  -- Most parts are taken whole: every call is charged to its current periods, and all share one heading.
+  local longer_backlog = backlog + #'whole' + #records
+  if is_plain == 1 and not is_late and longer_backlog < math.min(short_backlog, shard_bound)
+    and (confirmed_in == edition or bases == '' or not is_stale(bases))
+    and add_totals(terms, totals_at, names, found, names_from)
+  then
+    redis.call('XADD', calls_key, '*', 'at', now_text, 'whole', records)
+    redis.call('HSET', expiring, 'backlog', string.format('%d', longer_backlog), unpack(changes, 1, 2 * names))
+    return epoch .. ',' .. (found[1] or '') .. ',whole'
   end
-  for _ = 1, settlements do
-    settle()
-  end
-  local answer = epoch .. ',' .. (found[1] or '')
-  for _ = 1, runs do
-    answer = answer .. ',' .. admit_run()
-  end
-  for grant, tally in next, tallies or NONE do
-    record(tally.org, 'tally ' .. tally.refusals, grant)
-  end
-  -- If Redis is out of memory, it refuses the script's first write, and then nothing has changed.
-  save_records(short_backlog - shard_backlog)
-  save_counts()
-  save_marks()
-  return answer
+
+  admit_each = admit_each or define_admit_each(
+    is_stale, is_late, org_bound, short_backlog, shard_bound, refusals_stored, now + once_seconds * 1000
+  )
+  local answers = admit_each(epoch, edition, backlog, found, names_from, terms, totals_at + 20 * names, records, bases)
+  return epoch .. ',' .. (found[1] or '') .. answers
 end
 
--- The last arguments say where each part ends, and how many there are.
-local answers = { now_text }
-for place = #ARGV - ARGV[#ARGV], #ARGV - 1 do
+local answer = now_text
+-- The rest of it says where each part's arguments end.
+for at = ends_at, #batch, 4 do
   -- A shard that fails must not have the parts before it sent again.
-  local has_run, answer = pcall(admit_part)
-  answers[#answers + 1] = has_run and answer or '!' .. string.gsub(tostring(answer.err or answer), '\n', ' ')
-  position = tonumber(ARGV[place])
+  local has_run, said = pcall(admit_part)
+  answer = answer .. '\n' .. (has_run and said or '!' .. string.gsub(tostring(said.err or said), '\n', ' '))
+  position = struct.unpack('>I4', batch, at)
 end
-local answer = table.concat(answers, '\n')
-redis.call('SET', lane_key, sequence .. ' ' .. answer, 'EX', '604800')
+redis.call('SET', lane_key, string.format('%d ', sequence) .. answer, 'EX', '604800')
 return answer

@@ -1,34 +1,12 @@
--- Opens every script, after the clock. KEYS[1] is the shard's prefix and ARGV[1] the instance's run_id.
-local run_id, now_text = ARGV[1], string.format('%d', now)
-local marker_start = run_id .. '/'
+-- What the scripts read and change in a shard: versions, counts, marks, records and approvals.
 
--- The shard that is being worked on, and what has been read of it or is still to be written. Growing
--- a table costs as much as a command, so the two lists serve one shard after another.
-local prefix, expiring, calls_key, counts, holders
+-- What has been read of the shard, or is still to be written. Growing a table costs as much as a
+-- command, so the two lists serve one shard after another.
+local counts, holders = {}, nil
 local fields, fields_used, changes = { '', '', '', '', '', '' }, 2, { '', '', '', '' }
 
-local function enter(shard_prefix)
-  prefix, expiring, calls_key = shard_prefix, shard_prefix .. 'expiring', shard_prefix .. 'calls'
+local function forget_last_shard()
   counts, holders, fields_used = {}, nil, 2
-end
-
-enter(KEYS[1])
-
--- Five keys always exist and never expire, so a Redis that evicts either leaves them alone or is noticed.
--- If one is missing, the shard has to be published afresh.
-local function is_intact()
-  local versions, entries = prefix .. 'versions', prefix .. 'entries'
-  if redis.call('EXISTS', versions, entries, expiring, calls_key, prefix .. 'approvals') == 5 then
-    return true
-  end
-  redis.call('DEL', prefix .. 'ready', prefix .. 'recovering')
-  return false
-end
-
--- The epoch in a marker, if the marker is there and names this instance.
-local function epoch_in(marker_key)
-  local marker = redis.call('GET', prefix .. marker_key) or ''
-  return string.sub(marker, 1, #marker_start) == marker_start and is_intact() and string.sub(marker, #run_id + 2) or nil
 end
 
 -- Nil removes it. The edition moves on with every version, so that admitting can compare one number
@@ -65,39 +43,6 @@ local function remember(name, value, ends)
   if redis.call('HSET', expiring, name, string.format('%d ', ends) .. value) == 1 then
     sweep()
   end
-end
-
-local DAY = 86400000
-
--- Days from 1970-01-01 to the first of a month, counted in months since March of the year 0.
-local function first_day(months)
-  local year = math.floor(months / 12)
-  local leap_days = math.floor(year / 4) - math.floor(year / 100) + math.floor(year / 400)
-  return year * 365 + leap_days + math.floor((153 * (months % 12) + 2) / 5) - 719468
-end
-
-local SLIDING = 1000000000
--- Than its period: a count in steady use is then never taken for a new one.
-local KEPT_LONGER = 60000
-
--- The start of the period that holds `at`, and when a charge in it stops counting. A window is in
--- seconds, with 0 for a month. One that slides has SLIDING added, and is counted in thirtieths.
-local function period(window, at)
-  if window >= SLIDING then
-    local length = (window - SLIDING) * 1000
-    local part = math.floor(length / 30)
-    return at - at % part, at - at % part + part + length
-  elseif window > 0 then
-    local length = window * 1000
-    local origin = length % (7 * DAY) == 0 and 4 * DAY or 0
-    local start = at - (at - origin) % length
-    return start, start + length
-  end
-  local months = math.floor((at / DAY + 719468) / 30.436875) + 1
-  while first_day(months) * DAY > at do
-    months = months - 1
-  end
-  return first_day(months) * DAY, first_day(months + 1) * DAY
 end
 
 -- Fills in a count from its stored parts, where they aren't just the current one.
@@ -165,9 +110,6 @@ local function used_lately(count)
   end
   return used
 end
-
--- Lua can pass only a few thousand arguments.
-local MOST_ARGUMENTS = 2000
 
 local function count_text(count)
   if count.since == last_since and count.ends == last_ends and not count.earlier then
@@ -253,7 +195,7 @@ local function save_marks()
   end
 end
 
--- A record is a heading, `<organization> <kind> <details>`, and a body. Lines of JSON may share a heading.
+-- A record is a heading, `<organization> <kind> <details>`, and a body. Packed ones may share a heading.
 local function record(org, what, body)
   fields[fields_used + 1], fields[fields_used + 2], fields_used = org .. ' ' .. what, body, fields_used + 2
 end
@@ -315,11 +257,4 @@ local function open_approval(digest, epoch, id, grant, expires, cover, cover_sec
   save_approval(digest, approval)
   redis.call('ZADD', asking, expires, digest)
   redis.call('PEXPIREAT', asking, redis.call('ZRANGE', asking, -1, -1, 'WITHSCORES')[2])
-end
-
-local position = 1
-
-local function take()
-  position = position + 1
-  return ARGV[position]
 end

@@ -1,82 +1,29 @@
-//! The arguments of `admit.lua`, and its answer.
+//! A call that waits to be admitted: what the script is told of it, and what its answer means.
 
 use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use redis::{Cmd, RedisWrite};
+use redis::Cmd;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use toolgate_core::ids::{OrgId, Shard};
 use toolgate_engine::ledger::{
-    Admission, Admitted, Ask, CoverClaim, Effect, RefundRecord, Settlement, Ticket, Unavailable,
+    Admission, Admitted, Ask, Charged, CoverClaim, Effect, Ticket, Unavailable,
 };
-use toolgate_policy::{Amount, Full, Owners};
+use toolgate_policy::{Amount, Full, Owners, Window};
 
 use super::GrantAdmitter;
-use crate::connection::key;
+use super::part::{Total, Totals};
+use super::terms::{Terms, write_id};
 use crate::entries::to_json;
 use crate::marks::short_label;
+use crate::packed;
+use crate::records::WHOLE;
 
-pub(super) type Answer = Result<Admitted, Unavailable>;
+type Answer = Result<Admitted, Unavailable>;
 
-/// What a batch has for one shard.
-pub(super) struct Part {
-    pub shard: Shard,
-    pub settlements: Vec<QueuedSettlement>,
-    pub requests: Vec<Request>,
-}
-
-fn write_id(id: uuid::Uuid, command: &mut Cmd) {
-    command.write_arg(id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()).as_bytes());
-}
-
-/// As one argument, with a record on each line.
-fn write_lines<'a>(bodies: impl Iterator<Item = &'a [u8]>, command: &mut Cmd) {
-    let lines = bodies.flat_map(|body| [&b"\n"[..], body]).skip(1);
-    write_packed(lines, &mut command.writer_for_next_arg());
-}
-
-/// Parts of one argument, since Lua pays for each argument and for each number that it has to parse.
-fn write_packed(parts: impl IntoIterator<Item: AsRef<[u8]>>, argument: &mut impl std::io::Write) {
-    // Writing to memory can't fail.
-    parts.into_iter().for_each(|part| _ = argument.write_all(part.as_ref()));
-}
-
-/// As Lua holds it. That is exact for every amount that a limit has room for.
-fn number(value: u64) -> [u8; 8] {
-    (value as f64).to_be_bytes()
-}
-
-impl Part {
-    pub fn write(&self, command: &mut Cmd) {
-        // Most outcomes need only recording.
-        let (plain, others): (Vec<_>, Vec<_>) =
-            self.settlements.iter().partition(|settlement| settlement.is_plain());
-        let by_organization = || plain.chunk_by(|one, next| one.org == next.org);
-        let runs = Vec::from_iter(self.requests.chunk_by(Request::runs_with));
-        let counters = || runs.iter().flat_map(|run| run[0].counters());
-        let sizes = [counters().count(), by_organization().count(), others.len(), runs.len()];
-        command.arg(key(self.shard, ""));
-        write_packed(
-            sizes.map(|size| (size as u32).to_be_bytes()),
-            &mut command.writer_for_next_arg(),
-        );
-        for (key, ..) in counters() {
-            write_packed(["c:", key], &mut command.writer_for_next_arg());
-        }
-        for own in by_organization() {
-            write_id(own[0].org.0, command);
-            write_lines(own.iter().map(|settlement| &settlement.body[..]), command);
-        }
-        others.iter().for_each(|settlement| settlement.write(command));
-        runs.iter().for_each(|run| run[0].write(run, command));
-    }
-}
-
-/// A call waiting to be admitted.
 pub(super) struct Request {
-    admitter: Arc<GrantAdmitter>,
+    pub admitter: Arc<GrantAdmitter>,
     ticket: Ticket,
     /// For each of the ticket's charges.
     maxes: Vec<Amount>,
@@ -84,7 +31,7 @@ pub(super) struct Request {
     effect: Effect,
     cover: Option<CoverClaim>,
     marking: Option<Marking>,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
     pub deadline: Instant,
     pub caller: Option<oneshot::Sender<Answer>>,
 }
@@ -119,50 +66,6 @@ impl Marking {
     }
 }
 
-/// A finished call waiting to be recorded.
-pub(super) struct QueuedSettlement {
-    org: OrgId,
-    body: Vec<u8>,
-    settlement: Settlement,
-}
-
-impl QueuedSettlement {
-    pub fn new(org: OrgId, settlement: Settlement) -> Self {
-        Self { org, body: to_json(&settlement.record), settlement }
-    }
-
-    /// Roughly what it adds to a batch.
-    pub fn bytes(&self) -> usize {
-        self.body.len()
-    }
-
-    /// Someone may be about to ask for what this gives back.
-    pub fn is_urgent(&self) -> bool {
-        let Settlement { record, unspent_token, unspent_approval, .. } = &self.settlement;
-        !record.refunds.is_empty() || unspent_token.is_some() || unspent_approval.is_some()
-    }
-
-    fn is_plain(&self) -> bool {
-        !self.is_urgent() && !self.settlement.may_repeat
-    }
-
-    fn write(&self, command: &mut Cmd) {
-        let Settlement { record, epoch, unspent_token, unspent_approval, may_repeat } =
-            &self.settlement;
-        write_id(self.org.0, command);
-        command.arg(&self.body).arg(&**epoch).arg(unspent_token.as_deref().unwrap_or_default());
-        command.arg(may_repeat.then(|| record.id.to_string()).unwrap_or_default());
-        match unspent_approval {
-            Some(approval) => command.arg(&approval.digest).arg(approval.id.to_string()),
-            None => command.arg("").arg(""),
-        };
-        command.arg(record.refunds.len());
-        for RefundRecord { key, window, since_ms, amount } in &record.refunds {
-            command.arg(key).arg(window).arg(since_ms).arg(amount.0);
-        }
-    }
-}
-
 impl Request {
     pub fn new(
         admitter: Arc<GrantAdmitter>,
@@ -171,14 +74,14 @@ impl Request {
     ) -> (Self, oneshot::Receiver<Answer>) {
         let (caller, answer) = oneshot::channel();
         let request = Self {
-            admitter,
             ticket: Ticket::new(admission),
             maxes: admission.record.charges.iter().map(|charge| charge.max).collect(),
             counts_in_shadow: admission.counts_in_shadow,
             effect: admission.effect.clone(),
             cover: admission.cover.clone(),
             marking: Marking::of(admission),
-            body: to_json(&admission.record),
+            body: packed::decision(admitter.org, &admission.record),
+            admitter,
             deadline,
             caller: Some(caller),
         };
@@ -217,43 +120,52 @@ impl Request {
             && self.ticket.new_marks.is_empty()
     }
 
-    /// What the script's `admit_run` unpacks: each charge's terms and total, then each call's own amounts.
-    fn write_terms(&self, run: &[Self], command: &mut Cmd) {
-        let argument = &mut command.writer_for_next_arg();
-        let org = &mut uuid::Uuid::encode_buffer();
-        let effect = match &self.effect {
+    /// Whether all that it asks for is to be charged and recorded.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.effect, Effect::Forward)
+            && self.marking.is_none()
+            && self.counters().all(|(key, ..)| self.kind_of_charge(key) != "spared")
+    }
+
+    fn kind_of_charge(&self, key: &str) -> &'static str {
+        match (Owners::is_shadow_key(key), self.counts_in_shadow) {
+            (false, _) => "real",
+            (true, true) => "shadow",
+            (true, false) => "spared",
+        }
+    }
+
+    /// What the script's `admit_run` unpacks: each charge's terms and total, then each call's own length
+    /// and amounts. `run` is this request and those that run with it.
+    pub fn write_terms<'a>(&'a self, run: &[Self], totals: &mut Totals<'a>, terms: &mut Terms) {
+        terms.id(self.admitter.org.0).text(match &self.effect {
             Effect::Forward => "forward",
             Effect::Continue(_) => "continue",
             Effect::Ask(_) => "ask",
             Effect::Refuse => "refuse",
-        };
-        let org = &*self.admitter.org.0.hyphenated().encode_lower(org);
-        write_packed([org, "\0", effect, "\0"], argument);
-        let confirmed_in = number(self.admitter.confirmed_in.load(Relaxed));
-        let size = (self.maxes.len() as u32).to_be_bytes();
-        write_packed([&confirmed_in[..], &[self.marking.is_some().into()], &size], argument);
+        });
+        terms.number(self.admitter.confirmed_in.load(Relaxed)).flag(self.marking.is_some());
+        terms.size(self.admitter.basis.len()).size(self.maxes.len()).size(run.len());
+        terms.size(run.iter().map(|request| request.body.len()).sum());
         for (index, (key, window, max)) in self.counters().enumerate() {
             let amounts = run.iter().map(|request| request.ticket.charges[index].refund.amount.0);
-            let kind = match (Owners::is_shadow_key(key), self.counts_in_shadow) {
-                (false, _) => "real",
-                (true, true) => "shadow",
-                (true, false) => "spared",
-            };
-            write_packed([kind, "\0"], argument);
-            write_packed(
-                [window.into(), max.0, amounts.fold(0, u64::saturating_add)].map(number),
-                argument,
-            );
+            let amount = amounts.fold(0, u64::saturating_add);
+            let place = totals.add(Total { key, window, max: max.0, amount });
+            terms.size(place + 1).text(self.kind_of_charge(key)).size(window as usize);
+            terms.number(max.0).number(amount);
         }
-        let charges = run.iter().flat_map(|request| &request.ticket.charges);
-        write_packed(charges.map(|charge| number(charge.refund.amount.0)), argument);
+        for request in run {
+            terms.size(request.body.len());
+            request
+                .ticket
+                .charges
+                .iter()
+                .for_each(|charge| _ = terms.number(charge.refund.amount.0));
+        }
     }
 
-    /// `run` is this request and those that run with it.
-    fn write(&self, run: &[Self], command: &mut Cmd) {
-        write_lines(run.iter().map(|request| &request.body[..]), command);
-        self.write_terms(run, command);
-        command.arg(&*self.admitter.basis);
+    /// What `admit_run` takes as arguments of their own.
+    pub fn write_extras(&self, command: &mut Cmd) {
         match &self.effect {
             Effect::Continue(once) => _ = command.arg(once.name.as_str()).arg(once.epoch.as_str()),
             Effect::Ask(Ask::Open { request, timeout_seconds, most_open }) => {
@@ -298,6 +210,19 @@ impl Request {
             Some("admitted" | "approved" | "covered") => Ok(Admitted::Permitted(
                 self.ticket.into_permit((at_ms, epoch.clone()), approval, numbers, self.admitter),
             )),
+            Some(WHOLE) => {
+                let start = |charge: &Charged| {
+                    Some(Window::from_code(charge.refund.window).period(at_ms).start)
+                };
+                let periods = Vec::from_iter(self.ticket.charges.iter().map(start)).into_iter();
+                let moment = (at_ms, epoch.clone());
+                Ok(Admitted::Permitted(self.ticket.into_permit(
+                    moment,
+                    None,
+                    periods,
+                    self.admitter,
+                )))
+            }
             Some("full") => {
                 let mut number = || numbers.next().flatten().unwrap_or_default();
                 Ok(Admitted::Full(Full {
