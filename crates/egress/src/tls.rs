@@ -39,7 +39,9 @@ fn trusted_roots(ca_file: Option<&Path>) -> Result<rustls::RootCertStore, SetupE
 const ORIGINS_REMEMBERED: u64 = 10_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
-pub(crate) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+type Connected = Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+/// Boxed, since TLS makes it over a kilobyte, and a dial would have room for it many times over.
+pub(crate) type Stream = Box<MaybeHttpsStream<TokioIo<TcpStream>>>;
 
 /// HTTP/2 is only for a server that doesn't agree to HTTP/1.1. Its one connection takes about a
 /// hundred streams, so some callers' standing streams would keep every other's call waiting.
@@ -51,7 +53,7 @@ pub(crate) struct TlsConnector {
 }
 
 /// A server may say so with an alert, or by choosing no protocol.
-fn has_declined(outcome: &Result<Stream, BoxError>) -> bool {
+fn has_declined(outcome: &Connected) -> bool {
     match outcome {
         Ok(MaybeHttpsStream::Https(stream)) => stream.inner().get_ref().1.alpn_protocol().is_none(),
         Ok(MaybeHttpsStream::Http(_)) => false,
@@ -86,10 +88,10 @@ impl TlsConnector {
         if !self.declining.contains_key(origin) {
             let outcome = self.http1.clone().call(origin.clone()).await;
             if !has_declined(&outcome) {
-                return outcome;
+                return outcome.map(Box::new);
             }
             self.declining.insert(origin.clone(), ()).await;
         }
-        self.either.clone().call(origin.clone()).await
+        self.either.clone().call(origin.clone()).await.map(Box::new)
     }
 }

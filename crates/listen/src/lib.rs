@@ -40,6 +40,11 @@ const KEEPALIVE: TcpKeepalive =
 /// cross a request that a load balancer has just sent, and can't safely send again.
 const LAST_CALL: Duration = Duration::from_secs(3);
 const BACKLOG: u32 = 4096;
+/// The most that a connection reads at once, and so about the limit on a request's headers.
+const BUFFER_BYTES: usize = 128 << 10;
+/// hyper gives up its turn after each part of a body. A large one is cheaper to read in one go, on
+/// one core and while it is in that core's cache.
+const PARTS_A_TURN: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Timeouts {
@@ -150,7 +155,7 @@ async fn connection(
     // Boxed, so that a standing reply doesn't keep the room for it.
     let serving = Box::pin(serve_requests(stream, handler, timeouts, is_closing, closing));
     if let Some((socket, body)) = serving.await {
-        Box::pin(standing::send(socket, body)).await;
+        standing::send(socket, body).await;
     }
 }
 
@@ -181,17 +186,21 @@ async fn serve_requests(
         })
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(timeouts.idle);
+    builder.timer(TokioTimer::new()).header_read_timeout(timeouts.idle).max_buf_size(BUFFER_BYTES);
     let mut serving = builder.serve_connection(TokioIo::new(socket), service);
     let mut closed = pin!(closing.cancelled().fuse());
     let body = poll_fn(|context| {
         if closed.as_mut().poll(context).is_ready() {
             Pin::new(&mut serving).graceful_shutdown();
         }
-        match Pin::new(&mut serving).poll(context) {
-            Poll::Ready(_) => Poll::Ready(None),
-            Poll::Pending => progress.take_body().map_or(Poll::Pending, |body| Some(body).into()),
+        for _ in 0..PARTS_A_TURN {
+            if Pin::new(&mut serving).poll(context).is_ready() {
+                return Poll::Ready(None);
+            } else if !progress.has_read_much() {
+                break;
+            }
         }
+        progress.take_body().map_or(Poll::Pending, |body| Some(body).into())
     });
     let body = body.await?;
     Some((serving.into_parts().io.into_inner(), body))

@@ -18,10 +18,14 @@ use super::Timeouts;
 /// Of what a client sends during its connection's last reply.
 const DISCARDED_BYTES: usize = 64 << 10;
 
+/// A read of this much is part of a large body, and the rest is probably there too.
+const LARGE_READ: usize = 32 << 10;
+
 /// What the socket and its requests tell each other, past hyper.
 #[derive(Default)]
 pub struct Progress {
     head_arrived: AtomicBool,
+    has_read_much: AtomicBool,
     is_flushed: AtomicBool,
     handed_over: Mutex<Option<Body>>,
 }
@@ -29,6 +33,11 @@ pub struct Progress {
 impl Progress {
     pub fn note_head(&self) {
         self.head_arrived.store(true, Relaxed);
+    }
+
+    /// Since this was last asked.
+    pub fn has_read_much(&self) -> bool {
+        self.has_read_much.swap(false, Relaxed)
     }
 
     pub fn hand_over_after_flush(&self, body: Body) {
@@ -120,6 +129,9 @@ impl AsyncRead for GuardedSocket {
         let this = self.get_mut();
         this.note_head();
         let read = Pin::new(&mut this.stream).poll_read(context, buffer);
+        if buffer.filled().len() >= LARGE_READ {
+            this.progress.has_read_much.store(true, Relaxed);
+        }
         match (&this.reading, read.is_ready()) {
             (Reading::Nothing, true) => this.reading = Reading::Head,
             (Reading::Head, false)
