@@ -12,6 +12,7 @@ use toolgate_core::effort;
 use super::{Spans, connection_strings, private_keys, regex, shapes};
 
 const CANDIDATE_STEPS: usize = 50;
+const SCHEME_BYTES: usize = 32;
 /// Of a value that is read together with its key.
 const MAX_KEYED_BYTES: usize = 4096;
 
@@ -19,7 +20,10 @@ const MAX_KEYED_BYTES: usize = 4096;
 const INTRODUCED: [(&[&str], &str); 13] = [
     // As PHP writes JSON. A regex for URLs looks much the same.
     (&[r":\/\/"], r#"[\w.%+-]{0,128}:([^\s/"'<>`\[(\\]{1,256})@\w"#),
-    (&["://"], r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]"#),
+    (
+        &["://"],
+        r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]|[\w.%+-]{0,128}:([\w+/=]{8,256})@[\w\[]"#,
+    ),
     (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
     (
@@ -115,6 +119,14 @@ fn is_local_default(authority: &str, password: &str) -> bool {
         .is_some_and(|after| !after.starts_with(|c: char| c.is_alphanumeric() || "-.@".contains(c)))
 }
 
+/// Base64 has slashes, and people paste it unescaped. In other URLs a slash starts the path.
+fn may_have_slashes(before: &str, password: &str) -> bool {
+    let scheme = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '+').next();
+    let stores = ["postgres", "mysql", "mariadb", "mssql", "mongodb", "redis", "amqp"];
+    let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+    !is_port && scheme.is_some_and(|scheme| stores.iter().any(|store| scheme.starts_with(store)))
+}
+
 fn is_user_and_password(encoded: &str) -> bool {
     let decoded = BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('='));
     decoded.is_ok_and(|pair| {
@@ -155,6 +167,10 @@ fn introduced_at(text: &str, keyword: Range<usize>, rest: &Regex) -> Option<Rang
             ) || text[secret.end..].starts_with("@sha256:") =>
         {
             None
+        }
+        "://" if value.contains('/') => {
+            let near = text.ceil_char_boundary(keyword.start.saturating_sub(SCHEME_BYTES));
+            may_have_slashes(&text[near..keyword.start], value).then_some(secret)
         }
         "://" if is_local_default(&text[keyword.end..], value) => None,
         // A port, and then a query or a table's next cell that holds a mail address.
