@@ -63,6 +63,12 @@ fn in_words(words: &[&str]) -> Vec<String> {
         });
         let own = (follows_flag || looks_like_key(word) && named.is_none()).then_some(*word);
         let value = named.and_then(|(_, value)| value.split_whitespace().next_back());
+        // As curl has it. Docker's `-u` takes a user and a group, mostly by their numbers.
+        let is_user = flag.is_some_and(|flag| ["-u", "--user"].contains(&flag));
+        let user = word.strip_prefix("--user=").or(is_user.then_some(word));
+        let after_user = user
+            .and_then(|user| Some(user.split_once(':')?.1))
+            .filter(|own| own.parse::<u16>().is_err());
         // As Go's MySQL driver has it.
         let in_dsn = ["@tcp(", "@unix("]
             .iter()
@@ -71,6 +77,7 @@ fn in_words(words: &[&str]) -> Vec<String> {
             .into_iter()
             .chain(value)
             .chain(in_dsn)
+            .chain(after_user)
             .chain(word.split_whitespace().flat_map(in_url))
             .chain(secrets_in(word));
         found.extend(all.map(str::to_owned));
@@ -167,4 +174,12 @@ impl Config {
             .filter(|secret| !secret.contains(['"', '<']))
             .fold(text.clone(), |text, secret| text.replace(secret, HIDDEN))
     }
+}
+
+#[test]
+fn a_password_after_a_user_is_masked_and_a_group_is_not() {
+    let line = "run -u 1000:1000 -u me:made-up --user=you:also-made";
+    let words = Vec::from_iter(line.split(' ').map(str::to_owned));
+    let shown = Secrets::of_child(&words, &BTreeMap::new()).masked(line);
+    assert!(shown.contains("1000:1000 -u me:") && !shown.contains("made"), "{shown}");
 }
