@@ -82,7 +82,18 @@ async fn a_request_for_a_server_holds_no_key_and_an_admins_own_tells_nobody() {
     channel(&org, "webhook", &receiver.url).await;
     let member = org.member("member").await.signed_in().await;
     let keyed = json!({"name": "Keyed", "url": format!("{}/made0up1path2key3here4", receiver.url)});
-    assert_contains(member.post("/server-requests", keyed).await.expect(422).text, "hold a key");
+    assert_contains(
+        org.post("/server-requests", keyed.clone()).await.expect(422).text,
+        "hold a key",
+    );
+    let server = org.post("/servers", keyed.clone()).await.id();
+    assert_contains(
+        member.post("/server-requests", keyed.clone()).await.expect(422).text,
+        "hold a key",
+    );
+    org.post("/server-requests", keyed).await.id();
+    let listed = org.get("/server-requests").await.text;
+    assert!(listed.contains(&server) && !listed.contains("made0up"), "{listed}");
     org.post("/server-requests", json!({"name": "Own"})).await.id();
     member.post("/server-requests", json!({"name": "Wanted"})).await.id();
     delivered(&org, 1).await;

@@ -84,6 +84,21 @@ pub fn has_unnamed_key(url: &url::Url) -> bool {
         || without_secrets(url).query_pairs().any(|(name, value)| is_key(&name) || is_key(&value))
 }
 
+/// With a fingerprint in place of each key in its path and each value in its query, by which it can still be matched.
+pub fn with_fingerprints(url: &url::Url) -> url::Url {
+    let hidden = |text: &str| crate::token::fingerprint(text.as_bytes());
+    let mut url = with_path_keys(&without_secrets(url), hidden);
+    let pair = |(name, value): (&str, &str)| {
+        let name = if is_path_key(name) { hidden(name) } else { name.to_owned() };
+        format!("{name}={}", hidden(value))
+    };
+    let query = url.query().map(|query| {
+        Vec::from_iter(query.split('&').filter_map(|own| own.split_once('=')).map(pair)).join("&")
+    });
+    url.set_query(query.as_deref());
+    url
+}
+
 pub fn with_path_keys(url: &url::Url, instead: impl Fn(&str) -> String) -> url::Url {
     let shown = |part: &str| if is_path_key(part) { instead(part) } else { part.to_owned() };
     let mut changed = url.clone();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use toolgate_core::clock::DateTime;
 use toolgate_core::ids::{self, ServerId, ServerRequestId, UserId};
-use toolgate_core::masking::{has_unnamed_key, without_secrets};
+use toolgate_core::masking::{has_unnamed_key, with_fingerprints, without_secrets};
 use toolgate_core::text::byte_size;
 use toolgate_core::tool::ToolDefinition;
 use toolgate_risk::Preset;
@@ -135,13 +135,10 @@ impl ControlPlane {
     ) -> Result<ServerRequest> {
         let mut change = self.change(actor, Action::ProtectMachine).await?;
         let url = new.url.as_deref().map(parse_url).transpose()?;
-        // An admin's is `protect`'s, which accepts it next, and that deletes it.
-        let is_admins = actor.can(Role::Admin);
-        if !is_admins && url.as_ref().is_some_and(has_unnamed_key) {
-            let why = "`url` seems to hold a key, and a request is not encrypted. Ask an admin to add the server.";
-            return Err(Error::invalid("url", why));
-        }
-        let url = url.map(|url| without_secrets(&url).to_string());
+        let (is_admins, has_key) =
+            (actor.can(Role::Admin), url.as_ref().is_some_and(has_unnamed_key));
+        let shown = if has_key { with_fingerprints } else { without_secrets };
+        let url = url.as_ref().map(shown).map(String::from);
         let request = ServerRequest {
             id: ids::generate(),
             name: input::name("name", &new.name)?.to_owned(),
@@ -155,6 +152,18 @@ impl ControlPlane {
             server_id: None,
             effect: None,
         };
+        // An admin's `protect` registers the server first, and a fingerprint is enough to find it by.
+        if has_key
+            && (!is_admins
+                || request
+                    .wanted()
+                    .matches(change.db(), &self.settings.storage_keys)
+                    .await?
+                    .is_empty())
+        {
+            let why = "`url` seems to hold a key, and a request is not encrypted. An admin has to add the server.";
+            return Err(Error::invalid("url", why));
+        }
         let tools = new
             .tools
             .filter(|_| request.url.is_none())

@@ -5,8 +5,10 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolgate_core::ids::GrantId;
-use toolgate_core::masking::{has_unnamed_key, is_secret_setting, with_path_keys, without_secrets};
-use toolgate_core::token::{Token, fingerprint};
+use toolgate_core::masking::{
+    has_unnamed_key, is_secret_setting, with_fingerprints, without_secrets,
+};
+use toolgate_core::token::Token;
 use toolgate_host::user;
 use toolgate_risk::Preset;
 
@@ -73,15 +75,7 @@ impl Team {
         let mut wanted = described(name, target);
         if let Target::Remote { url, .. } = target {
             // The control plane can match a key without being told it.
-            let mut url = with_path_keys(&without_secrets(url), |key| fingerprint(key.as_bytes()));
-            let query = url.query().map(|query| {
-                let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-                let pairs =
-                    pairs.map(|(name, value)| format!("{name}={}", fingerprint(value.as_bytes())));
-                Vec::from_iter(pairs).join("&")
-            });
-            url.set_query(query.as_deref());
-            wanted["url"] = json!(url);
+            wanted["url"] = json!(with_fingerprints(url));
         }
         self.client.send(Method::POST, "/servers/find", Some(wanted)).await
     }
