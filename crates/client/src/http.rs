@@ -197,7 +197,7 @@ impl Connection<'_> {
 
 impl Channel for Connection<'_> {
     fn without_credentials(&self, text: &str) -> String {
-        crate::without_credentials(text, self.uri, self.credentials.values())
+        crate::without_credentials(text, self.uri, self.credentials.iter())
     }
 
     async fn exchange(&mut self, message: &Value) -> Result<Answer, DiscoveryError> {

@@ -21,7 +21,7 @@ use toolgate_egress::{Egress, SendError};
 
 use self::http::Connection;
 pub use self::probe::{AuthPosture, get_json};
-pub use self::quoting::without_credentials;
+pub use self::quoting::{evident_credentials, without_credentials};
 use crate::link::Link;
 use toolgate_mcp::challenge::Challenge;
 use toolgate_mcp::reply::{Reply, ReplyKind};

@@ -14,7 +14,7 @@ use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::{TrySendError, http2};
-use hyper_util::client::legacy::connect::Connection;
+
 use hyper_util::rt::TokioExecutor;
 use tokio::runtime::Handle;
 use tokio::task::coop;
@@ -93,8 +93,11 @@ impl Origin {
         Some(Link::Http1(connection, self.clone()))
     }
 
-    pub async fn link_over(self: &Arc<Self>, stream: Stream) -> hyper::Result<Link> {
-        if !stream.connected().is_negotiated_h2() {
+    pub async fn link_over(
+        self: &Arc<Self>,
+        (stream, is_http2): (Stream, bool),
+    ) -> hyper::Result<Link> {
+        if !is_http2 {
             return Ok(Link::Http1(Http1::over(stream).await?, self.clone()));
         }
         let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;

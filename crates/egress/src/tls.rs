@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Uri;
+use hyper::rt::{Read, Write};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy::connect::Connection;
 use hyper_util::rt::TokioIo;
 use moka::future::Cache;
 use rustls::pki_types::CertificateDer;
@@ -40,8 +42,22 @@ const ORIGINS_REMEMBERED: u64 = 10_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
 type Connected = Result<MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
-/// Boxed, since TLS makes it over a kilobyte, and a dial would have room for it many times over.
-pub(crate) type Stream = Box<MaybeHttpsStream<TokioIo<TcpStream>>>;
+
+pub(crate) trait Transport: Read + Write + Send + Sync + Unpin {}
+
+impl<T: Read + Write + Send + Sync + Unpin> Transport for T {}
+
+/// Boxed, since TLS takes over a kilobyte, which a plain connection has no use for.
+pub(crate) type Stream = Box<dyn Transport>;
+
+/// With whether it speaks HTTP/2.
+fn boxed(stream: MaybeHttpsStream<TokioIo<TcpStream>>) -> (Stream, bool) {
+    let is_http2 = stream.connected().is_negotiated_h2();
+    match stream {
+        MaybeHttpsStream::Http(plain) => (Box::new(plain), is_http2),
+        MaybeHttpsStream::Https(secure) => (Box::new(secure), is_http2),
+    }
+}
 
 /// HTTP/2 is only for a server that doesn't agree to HTTP/1.1. Its one connection takes about a
 /// hundred streams, so some callers' standing streams would keep every other's call waiting.
@@ -84,14 +100,14 @@ impl TlsConnector {
         })
     }
 
-    pub async fn connect(&self, origin: &Uri) -> Result<Stream, BoxError> {
+    pub async fn connect(&self, origin: &Uri) -> Result<(Stream, bool), BoxError> {
         if !self.declining.contains_key(origin) {
             let outcome = self.http1.clone().call(origin.clone()).await;
             if !has_declined(&outcome) {
-                return outcome.map(Box::new);
+                return outcome.map(boxed);
             }
             self.declining.insert(origin.clone(), ()).await;
         }
-        self.either.clone().call(origin.clone()).await.map(Box::new)
+        self.either.clone().call(origin.clone()).await.map(boxed)
     }
 }

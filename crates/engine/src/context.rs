@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use secrecy::SecretString;
 use toolgate_core::ids::{GrantId, OrgId, PolicyId, ServerId, UserId};
 use toolgate_core::pin::{Pinned, ServerTools};
 use toolgate_core::seal::Keyring;
@@ -84,6 +85,8 @@ pub struct Target {
     pub not_connected: Option<String>,
     /// Likewise, while the grant, the server, the person or the organization is paused.
     pub paused: Option<String>,
+    /// What the server is sent and the caller may not see, the longest first.
+    pub credentials: Arc<[SecretString]>,
     pub eras: Eras,
     pub placement: Placement,
 }

@@ -125,6 +125,7 @@ fn ledger(layers: &[&str], transport: &Transport) -> Memory {
         layers: layers.iter().map(layer).collect(),
         not_connected: None,
         paused: None,
+        credentials: Default::default(),
         eras: Default::default(),
         placement: Default::default(),
     };

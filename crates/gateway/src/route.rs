@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use tokio::time::{sleep, timeout};
 use toolgate_core::clock::{self, DateTime};
 use toolgate_core::ids::{CallId, ConnectionId, ServerId};
@@ -45,8 +45,8 @@ pub(crate) struct Server {
     pub uri: Uri,
     pub origin: String,
     pub credentials: HeaderMap,
-    pub pass_headers: Vec<http::HeaderName>,
-    pub user_header: Option<http::HeaderName>,
+    pub pass_headers: Vec<HeaderName>,
+    pub user_header: Option<HeaderName>,
     pub connections: Option<ConnectionMode>,
     pub definitions: Arc<Definitions>,
     pub eras: Eras,
@@ -109,6 +109,18 @@ impl Organization {
         Some(format!(
             "{subject} paused until an administrator resumes them. Tell your user.{reason}"
         ))
+    }
+}
+
+impl Server {
+    /// Its credentials, and that of the account.
+    pub fn headers_with<'a>(
+        &'a self,
+        connection: Option<&'a Connection>,
+    ) -> impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)> {
+        static NAME: HeaderName = http::header::AUTHORIZATION;
+        let token = connection.and_then(|connection| connection.authorization.as_ref());
+        self.credentials.iter().chain(token.map(|token| (&NAME, token)))
     }
 }
 

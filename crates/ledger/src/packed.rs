@@ -1,7 +1,8 @@
 //! Decisions and outcomes as they wait in Redis, where every byte is hashed, copied and written to disk.
 //!
 //! Records outlast an upgrade there, and fields are known only by their order. So a variant never
-//! changes: a new field takes a new variant.
+//! changes: a new field takes a new variant. Control planes must know it before gateways write it,
+//! since nothing can be read past an unknown one.
 
 use std::net::IpAddr;
 

@@ -157,7 +157,7 @@ impl Record {
         Self::of_text(at_ms, heading, &all[..line_end.unwrap_or(all.len())])
     }
 
-    /// Decisions and outcomes are JSON, a line each, where format version 1 left them in Redis.
+    /// Decisions and outcomes are JSON, a line each, where the first release left them in Redis.
     fn of_text(at_ms: i64, heading: &str, body: &[u8]) -> Option<Self> {
         let mut words = heading.split(' ');
         let (org, kind) = (words.next()?.parse().ok()?, words.next()?);

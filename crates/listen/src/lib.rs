@@ -154,7 +154,7 @@ async fn connection(
     let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
     // Boxed, so that a standing reply doesn't keep the room for it.
     let serving = Box::pin(serve_requests(stream, handler, timeouts, is_closing, closing));
-    if let Some((socket, body)) = serving.await {
+    if let Some((socket, body)) = &mut serving.await {
         standing::send(socket, body).await;
     }
 }

@@ -45,7 +45,7 @@ impl http_body::Body for Handover {
 }
 
 /// Until the body ends or fails, or the client leaves.
-pub(crate) async fn send(mut socket: GuardedSocket, mut body: Body) -> Option<()> {
+pub(crate) async fn send(socket: &mut GuardedSocket, body: &mut Body) -> Option<()> {
     loop {
         let frame = tokio::select! {
             frame = body.frame() => frame,

@@ -391,6 +391,32 @@ async fn a_refusal_of_the_gateways_own_handshake_is_told_without_the_credential_
 }
 
 #[tokio::test]
+async fn a_calls_error_is_relayed_without_the_credential_that_it_quotes() {
+    for key in ["error", "result"] {
+        let (boxed, ways) = both_ways(true).await;
+        let headers = json!({"headers": {"Authorization": "Bearer made/up-1"}});
+        boxed
+            .org
+            .patch(&format!("/servers/{}", boxed.members[0].server), headers)
+            .await
+            .expect(200);
+        boxed.members[0].upstream.on(move |seen| {
+            let words = format!("Bad: {}.", seen.headers["authorization"].to_str().unwrap());
+            let body = match key {
+                "error" => json!({"code": -32000, "message": "No", "data": {"sent": [words]}}),
+                _ => json!({"isError": true, "content": [{"type": "text", "text": words}]}),
+            };
+            let answer = json!({"jsonrpc": "2.0", "id": seen.json["id"], key: body});
+            seen.is("tools/call").then(|| reply(answer))
+        });
+        for (proxy, name) in &ways {
+            let answer = send(posting_modern(proxy, "tools/call", json!({"name": name}))).await;
+            assert_contains(answer.text, "Bad: Bearer ….");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_probe_that_fails_says_nothing_of_a_servers_era() {
     let (boxed, [_, (proxy, tool)]) = both_ways(true).await;
     let Member { upstream, server, .. } = &boxed.members[0];

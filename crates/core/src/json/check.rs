@@ -353,6 +353,7 @@ fn is_special(byte: u8) -> bool {
 }
 
 /// No early exit inside a block, so that the compiler tests it with vector instructions.
+#[inline(always)]
 fn plain_blocks<const SIZE: usize>(bytes: &[u8]) -> usize {
     let is_plain = |block: &&[u8; SIZE]| {
         let least =
@@ -363,13 +364,19 @@ fn plain_blocks<const SIZE: usize>(bytes: &[u8]) -> usize {
     bytes.as_chunks::<SIZE>().0.iter().take_while(is_plain).count() * SIZE
 }
 
+/// Most runs end with their line, and only longer ones gain from long blocks.
+const LONG: usize = 256;
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn plain_long_blocks(bytes: &[u8]) -> usize {
+    plain_blocks::<LONG>(bytes)
+}
+
 /// How many leading bytes of a string's contents need no attention.
 fn plain_run(bytes: &[u8]) -> usize {
-    // Most runs end with their line, and only longer ones gain from long blocks.
-    const LONG: usize = 256;
     let mut skipped = plain_blocks::<16>(&bytes[..bytes.len().min(LONG)]);
     if skipped == LONG {
-        skipped += plain_blocks::<LONG>(&bytes[skipped..]);
+        skipped += plain_long_blocks(&bytes[skipped..]);
         skipped += plain_blocks::<16>(&bytes[skipped..]);
     }
     skipped + bytes[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()

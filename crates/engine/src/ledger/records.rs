@@ -1,5 +1,5 @@
 //! What is recorded of a call: its decision, and later its outcome. The ledger packs these for Redis,
-//! and reads them as JSON where format version 1 left them there.
+//! and reads them as JSON where the first release left them there.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

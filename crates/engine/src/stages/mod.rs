@@ -1,6 +1,7 @@
 //! The chain that every message from a server goes through. It is pure, so it can run on any thread.
 
 mod audience;
+mod credentials;
 mod inspection;
 mod lists;
 mod pins;
@@ -309,6 +310,7 @@ pub(crate) fn run(plan: &Plan, messages: &Bytes) -> Result<Staged, Failure> {
             }
             _ => edited.map_or_else(|| messages.slice_ref(reply.text.as_bytes()), Bytes::from),
         };
+        let data = credentials::hide(&plan.context.target.credentials, reply, data);
         staged.released.push(Released { frame: Frame::message(data), is_response: is_own });
         staged.ending = staged.ending.or(ending);
     }

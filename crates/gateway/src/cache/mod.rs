@@ -349,6 +349,11 @@ impl Routes {
                 .filter(|connection| connection.authorization.is_none())
                 .map(|_| self.advice.connect(caller, server, toolbox, "isn't connected")),
             paused: None,
+            credentials: toolgate_client::evident_credentials(
+                &server.uri,
+                server.headers_with(connection),
+            )
+            .into(),
             eras: server.eras,
             placement,
         }

@@ -5,6 +5,7 @@ mod stream;
 mod whole;
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use http::header::{ALLOW, RETRY_AFTER};
 use http::{HeaderMap, Method, StatusCode};
@@ -49,6 +50,10 @@ pub(crate) async fn forward(
     };
     if let Err(failure) = sent {
         return relay.fail(failure);
+    }
+    // The account's token was renewed, so it is the new one that an error may quote.
+    if !Arc::ptr_eq(&relay.upstream.ledger.route, &relay.exchange.ledger().route) {
+        relay.exchange.retarget(relay.upstream.ledger.clone());
     }
     let passed = relay.passed_headers();
     if let Some((client, offers_forms)) =

@@ -165,9 +165,8 @@ impl Party {
     /// The client is told the server's words, so they are inspected as its log messages are.
     pub async fn refusal_of(&self, method: &str, words: &str) -> Setback {
         let Route { server, connection, .. } = &*self.ledger.route;
-        let token = connection.iter().flat_map(|connection| &connection.authorization);
         let words =
-            without_credentials(words, &server.uri, server.credentials.values().chain(token));
+            without_credentials(words, &server.uri, server.headers_with(connection.as_ref()));
         let params = json!({"data": words}).to_string();
         let said = Initiated { id: None, method: "notifications/message".to_owned(), params };
         let screened = self.screened(&said).await.unwrap_or_default();

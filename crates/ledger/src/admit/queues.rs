@@ -23,6 +23,9 @@ const MAX_WAITING_SETTLEMENTS: usize = 100_000;
 /// How long outcomes wait for a request of their shard to travel with.
 const SETTLE_DELAY: Duration = Duration::from_millis(20);
 
+/// Many round trips' worth. Turns take this long when messages are large, and those gain nothing by waiting.
+const LONGEST_GATHERING: Duration = Duration::from_micros(500);
+
 /// How many of the first go into one batch: one at least, whatever its size.
 fn fitting(sizes: impl Iterator<Item = usize>, most: usize) -> usize {
     let mut total = 0;
@@ -134,12 +137,12 @@ impl Queues {
     /// Lets the calls that are already on their sockets join this batch instead of making the next.
     async fn gather(&self) {
         // A lone call waits for one turn only.
-        let mut gathered = 1;
+        let (mut gathered, began) = (1, Instant::now());
         while gathered < MAX_REQUESTS_PER_PART {
             tokio::task::yield_now().await;
             let waiting =
                 lock(&self.state).by_shard.values().map(|queue| queue.requests.len()).sum();
-            if waiting <= gathered {
+            if waiting <= gathered || began.elapsed() > LONGEST_GATHERING {
                 return;
             }
             gathered = waiting;

@@ -59,7 +59,7 @@ local function add_totals(terms, at, names, found, names_from)
       heads[window] = head
     end
     local used = string.sub(stored, 1, #head) == head and tonumber(string.sub(stored, #head + 1))
-    -- A count for one value, which has a `#`, may have to be paid for as a new one.
+    -- A count whose period has ended starts again. One with a `#` is for one value, and may count as new.
     if not used and not string.find(name, '#', 1, true) then
       local since = string.match(stored, '^%d+ (%d+) %d+$')
       used = since and select(2, period(window, tonumber(since))) <= now and 0
@@ -89,6 +89,7 @@ local function admit_part()
   local edition, backlog = tonumber(found[1]), tonumber(found[2]) or 0
 
   -- Most parts are taken whole: every call is charged to its current periods, and all share one heading.
+  -- That names no organization, so it serves only while the backlog isn't itemized.
   local longer_backlog = backlog + #'whole' + #records
   if is_plain == 1 and not is_late and longer_backlog < math.min(short_backlog, shard_bound)
     and (confirmed_in == edition or bases == '' or not is_stale(bases))

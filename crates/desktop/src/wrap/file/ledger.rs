@@ -112,6 +112,7 @@ impl Folder {
             layers: layers(checked.policy),
             not_connected: None,
             paused: None,
+            credentials: Default::default(),
             eras: Default::default(),
             placement: Default::default(),
         };
