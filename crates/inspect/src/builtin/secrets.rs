@@ -22,7 +22,7 @@ const INTRODUCED: [(&[&str], &str); 13] = [
     (&[r":\/\/"], r#"[\w.%+-]{0,128}:([^\s/"'<>`\[(\\]{1,256})@\w"#),
     (
         &["://"],
-        r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]|[\w.%+-]{0,128}:([\w+/=]{8,256})@[\w\[]"#,
+        r#"[^\s/:"'<>,|?#]{0,128}:([^\s/"'<>`]{1,256})@[\w\[/${]|[\w.%+-]{0,128}:([\w+/=%!*.~-]{8,256})@[\w\[]"#,
     ),
     (&["Bearer ", "bearer "], r" *((?:\d+\|)?[\w.~+/%-]{20,}=*)"),
     (&["Basic "], r"([A-Za-z0-9+/]{8,1024}=*)"),
@@ -122,9 +122,26 @@ fn is_local_default(authority: &str, password: &str) -> bool {
 /// Base64 has slashes, and people paste it unescaped. In other URLs a slash starts the path.
 fn may_have_slashes(before: &str, password: &str) -> bool {
     let scheme = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '+').next();
-    let stores = ["postgres", "mysql", "mariadb", "mssql", "mongodb", "redis", "amqp"];
+    let stores = [
+        "postgres",
+        "mysql",
+        "mariadb",
+        "mssql",
+        "sqlserver",
+        "clickhouse",
+        "mongodb",
+        "redis",
+        "amqp",
+    ];
     let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
-    !is_port && scheme.is_some_and(|scheme| stores.iter().any(|store| scheme.starts_with(store)))
+    // As in a manual's `host:PORT/database@replica`.
+    let is_word = |part: &str| {
+        part.bytes().all(|byte| byte.is_ascii_lowercase())
+            || part.bytes().all(|byte| byte.is_ascii_uppercase())
+    };
+    !is_port
+        && !password.split(['/', '_', '-']).all(is_word)
+        && scheme.is_some_and(|scheme| stores.iter().any(|store| scheme.contains(store)))
 }
 
 fn is_user_and_password(encoded: &str) -> bool {

@@ -318,13 +318,17 @@ proptest! {
 fn a_key_in_a_kubeconfig_and_a_password_with_a_slash_are_found() {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let encoded =
-        |kind| BASE64_STANDARD.encode(format!("-----BEGIN {kind}-----\n{}", "made-up".repeat(9)));
+        |kind| BASE64_STANDARD.encode(format!("-----BEGIN {kind}-----\n{}", "made-up".repeat(19)));
     for kind in ["", "RSA ", "EC ", "OPENSSH "].map(|kind| format!("{kind}PRIVATE KEY")) {
         assert_finds(Builtin::Secrets, &[&format!("  client-key-data: «{}»\n", encoded(kind))]);
     }
+    let mut wrapped = encoded("EC PARAMETERS".to_owned());
+    [152, 76].into_iter().for_each(|at| wrapped.insert(at, '\n'));
     assert_finds(
         Builtin::Secrets,
         &[
+            &format!("«{wrapped}»\n$ ls"),
+            "clickhouse://app:«ab/cd!EF12%3D»@db mysql://host:PORT/database@replica",
             &format!("client-certificate-data: {}", encoded("CERTIFICATE".to_owned())),
             "URL=postgresql+psycopg://app:«made/up+1=»@db:5432/shop rediss://:«1x/made0up»@cache",
             "postgres://db:5432/reports@2024 https://example.com:owner/project@main",
