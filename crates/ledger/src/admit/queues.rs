@@ -66,8 +66,21 @@ impl Queue {
 struct State {
     by_shard: BTreeMap<Shard, Queue>,
     is_sending: bool,
+    /// The last batch had one call at most.
+    was_lone: bool,
     /// When the lane will next look of its own accord.
     wakes_at: Option<Instant>,
+}
+
+impl State {
+    fn requests(&self) -> usize {
+        self.by_shard.values().map(|queue| queue.requests.len()).sum()
+    }
+
+    /// No other call came with the last, or during its round trip, so none is likely to join the next.
+    fn is_quiet(&self) -> bool {
+        self.was_lone && self.requests() == 0
+    }
 }
 
 #[derive(Default)]
@@ -140,8 +153,7 @@ impl Queues {
         let (mut gathered, began) = (1, Instant::now());
         while gathered < MAX_REQUESTS_PER_PART {
             tokio::task::yield_now().await;
-            let waiting =
-                lock(&self.state).by_shard.values().map(|queue| queue.requests.len()).sum();
+            let waiting = lock(&self.state).requests();
             if waiting <= gathered || began.elapsed() > LONGEST_GATHERING {
                 return;
             }
@@ -151,9 +163,11 @@ impl Queues {
 
     /// The timer is the lane's own, and is left running while calls come, so that an outcome seldom has to wake it.
     pub async fn next_batch(&self, mut timer: Pin<&mut Sleep>) -> Vec<Part> {
-        let mut is_first_look = true;
+        let (mut is_first_look, is_quiet) = (true, lock(&self.state).is_quiet());
         loop {
-            self.gather().await;
+            if !is_quiet {
+                self.gather().await;
+            }
             let wakes_at = {
                 let (mut state, now) = (lock(&self.state), Instant::now());
                 let parts = Vec::from_iter(
@@ -164,6 +178,8 @@ impl Queues {
                 );
                 state.is_sending = !parts.is_empty();
                 if state.is_sending {
+                    state.was_lone =
+                        parts.iter().map(|part| part.requests.len()).sum::<usize>() <= 1;
                     return parts;
                 }
                 let due = state.by_shard.values().filter_map(|queue| queue.settle_at);
