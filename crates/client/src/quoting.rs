@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderName, HeaderValue, Uri};
 use secrecy::SecretString;
 use toolgate_core::masking::{is_path_key, is_secret_setting};
@@ -15,33 +16,75 @@ const QUOTED_BYTES: usize = 32 << 10;
 
 type Header<'h> = (&'h HeaderName, &'h HeaderValue);
 
-/// Each value from the query or the headers, and each key from the path, with whether its name says
-/// that it is a secret. The longest come first.
+/// The last words of names whose values say where a request belongs, and open nothing.
+const PLACES: [&str; 12] = [
+    "id",
+    "ref",
+    "name",
+    "mode",
+    "type",
+    "project",
+    "tenant",
+    "workspace",
+    "org",
+    "organization",
+    "region",
+    "version",
+];
+
+/// A word of a header, and each part of it that may be quoted alone, with the name that it goes under.
+fn parts_of<'h>(header: &'h str, word: &'h str) -> Vec<(Cow<'h, str>, &'h str)> {
+    let (name, value) = word.split_once('=').unwrap_or_default();
+    // Most cookies hold a setting.
+    let is_setting = header == "cookie" && value.len() < 16 && !value.contains(char::is_numeric);
+    let name = if is_setting { name } else { header };
+    let mut parts = vec![(word.into(), name), (value.into(), name)];
+    let decoded = BASE64_STANDARD.decode(word).ok().and_then(|pair| String::from_utf8(pair).ok());
+    let password = match url::Url::parse(word).ok().filter(|url| url.has_host()) {
+        Some(url) => url.password().map(str::to_owned),
+        None => {
+            let pair = decoded.as_deref().unwrap_or(word).split_once(':');
+            parts.extend(pair.map(|(one, other)| {
+                (if other.is_empty() { one } else { other }.to_owned().into(), name)
+            }));
+            None
+        }
+    };
+    parts.extend(password.map(|password| (password.into(), "password")));
+    parts
+}
+
+/// Each value from the query or the headers, and each key from the path, with its name. The longest come first.
 fn values<'h>(
     uri: &'h Uri,
     headers: impl Iterator<Item = Header<'h>>,
-) -> Vec<(Cow<'h, str>, bool)> {
+) -> Vec<(Cow<'h, str>, Cow<'h, str>)> {
     let query = uri.query().unwrap_or_default();
     let written = query.split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
     let written = written.map(|(name, value)| (Cow::from(name), Cow::from(value)));
     let in_query = written.chain(url::form_urlencoded::parse(query.as_bytes()));
-    let mut values =
-        Vec::from_iter(in_query.map(|(name, value)| (value, is_secret_setting(&name))));
+    let mut values = Vec::from_iter(in_query.map(|(name, value)| (value, name)));
     let parts = uri.path().split(['/', '.', ';', '&', ',', '=']);
     let in_path = uri.path().split('/').chain(parts).filter(|part| is_path_key(part));
-    values.extend(in_path.map(|key| (key.into(), true)));
-    for (name, value) in headers {
+    values.extend(in_path.map(|key| (key.into(), "key".into())));
+    for (header, value) in headers {
         // It may quote a token without its scheme, or one cookie of several.
-        let words = value.to_str().unwrap_or_default().split([' ', ';']);
-        let is_secret = is_secret_setting(name.as_str());
-        for word in words.filter(|word| !["Bearer", "Basic", "Token"].contains(word)) {
-            let value = word.split_once('=').map(|(_, value)| value);
-            values.extend([word].into_iter().chain(value).map(|own| (own.into(), is_secret)));
-        }
+        let words = value.to_str().unwrap_or_default().split([' ', ';', '"']);
+        let words = words.filter(|word| !["Bearer", "Basic", "Token"].contains(word));
+        let parts = words.flat_map(|word| parts_of(header.as_str(), word));
+        values.extend(parts.map(|(value, name)| (value, name.into())));
     }
     values.retain(|(value, _)| value.len() >= SHORTEST_SECRET);
     values.sort_by_key(|(value, _)| Reverse(value.len()));
     values
+}
+
+fn is_evident(value: &str, name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_named = is_secret_setting(&name) || name.contains("auth") || name.contains("session");
+    value.len() >= SHORTEST_EVIDENT
+        && !PLACES.contains(&name.rsplit(['-', '_']).next().unwrap_or_default())
+        && (is_named || !value.contains("://") && is_path_key(&value.replace('/', "")))
 }
 
 /// The start of the text, with no value from the query or the headers, and no key from the path.
@@ -63,26 +106,35 @@ pub fn evident_credentials<'h>(
     headers: impl Iterator<Item = Header<'h>>,
 ) -> Vec<SecretString> {
     let mut values = values(uri, headers);
-    values.retain(|(value, is_named)| {
-        value.len() >= SHORTEST_EVIDENT && (*is_named || is_path_key(value))
-    });
-    values.dedup();
+    values.retain(|(value, name)| is_evident(value, name));
+    values.dedup_by(|next, kept| next.0 == kept.0);
     values.into_iter().map(|(value, _)| value.into_owned().into()).collect()
 }
 
 #[test]
-fn a_project_or_a_region_is_no_evident_credential() {
+fn a_credential_is_evident_in_each_of_its_parts_and_a_project_or_a_setting_is_not() {
     use secrecy::ExposeSecret;
-    let uri =
-        "https://example.com/v1/k9f2Lx7Qp4Zr8Tw1a5Bc?project=quarterly-plans&api_key=made%2Fup-1";
-    let headers = [("x-region", "eu-central-1"), ("authorization", "Bearer made-up-2")]
+    let uri = "https://example.com/v1/k9f2Lx7Qp4Zr8Tw1a5Bc?project_ref=abcdefghij12klmnopqr&api_key=made%2Fup-1";
+    let headers = [
+        ("x-goog-user-project", "acme-production-482910"),
+        ("x-authorization-mode", "required"),
+        ("x-auth-header", r#"Token token="made-up-2""#),
+        ("authorization", "Basic bWU6bWFkZS11cC0z"),
+        ("x-database-url", "postgres://app:made-up-4@db/shop"),
+        ("x-figma", "made/up5AbCdEfGh1jKlMn0pQr"),
+        ("cookie", "s=made-up-6; env=production"),
+    ];
+    let headers = headers
         .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     let found = evident_credentials(
         &Uri::from_static(uri),
         headers.iter().map(|(name, value)| (name, value)),
     );
+    let mut found = Vec::from_iter(found.iter().map(ExposeSecret::expose_secret));
+    found.sort_unstable();
     assert_eq!(
-        Vec::from_iter(found.iter().map(ExposeSecret::expose_secret)),
-        ["k9f2Lx7Qp4Zr8Tw1a5Bc", "made%2Fup-1", "made/up-1", "made-up-2"]
+        found.join(" "),
+        "bWU6bWFkZS11cC0z k9f2Lx7Qp4Zr8Tw1a5Bc made%2Fup-1 made-up-2 made-up-3 made-up-4 made-up-6 \
+         made/up-1 made/up5AbCdEfGh1jKlMn0pQr s=made-up-6"
     );
 }
