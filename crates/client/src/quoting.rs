@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderName, HeaderValue, Uri};
 use secrecy::SecretString;
-use toolgate_core::masking::{is_path_key, is_secret_setting};
+use toolgate_core::masking::{decode_basic, is_path_key, is_secret_setting};
 
 const SHORTEST_SECRET: usize = 5;
 /// A shorter one is too likely to be a word of the error too.
@@ -39,7 +38,7 @@ fn parts_of<'h>(header: &'h str, word: &'h str) -> Vec<(Cow<'h, str>, &'h str)> 
     let is_setting = header == "cookie" && value.len() < 16 && !value.contains(char::is_numeric);
     let name = if is_setting { name } else { header };
     let mut parts = vec![(word.into(), name), (value.into(), name)];
-    let decoded = BASE64_STANDARD.decode(word).ok().and_then(|pair| String::from_utf8(pair).ok());
+    let decoded = decode_basic(word);
     let password = match url::Url::parse(word).ok().filter(|url| url.has_host()) {
         Some(url) => url.password().map(str::to_owned),
         None => {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 
 use crate::json::{Json, Kind, quote};
@@ -104,6 +105,11 @@ pub fn with_path_keys(url: &url::Url, instead: impl Fn(&str) -> String) -> url::
     let mut changed = url.clone();
     changed.set_path(&Vec::from_iter(url.path().split('/').map(shown)).join("/"));
     changed
+}
+
+/// The `user:password` of HTTP's Basic scheme, if the word is base64 of a text.
+pub fn decode_basic(word: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(word).ok()?).ok()
 }
 
 /// The parts of a text that have a secret's shape.

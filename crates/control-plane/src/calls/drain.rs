@@ -26,7 +26,7 @@ const STORE_TIME: Duration = Duration::from_secs(60);
 const CATCH_UP_TIME: Duration = Duration::from_secs(2);
 /// After a batch of this many entries the next is left to grow, since much of the cost is for each batch.
 const BUSY_ENTRIES: usize = 20;
-const BUSY_PAUSE: Duration = Duration::from_millis(1300);
+const BUSY_PAUSE: Duration = Duration::from_millis(1200);
 
 /// What storing a shard's records takes, besides a connection.
 #[derive(Clone, Copy)]
