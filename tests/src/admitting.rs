@@ -1,6 +1,7 @@
 //! What the admit script leaves unread or uncounted to save time must change no answer.
 
 use futures_util::future::join_all;
+use redis::AsyncCommands;
 use serde_json::json;
 use toolgate_core::ids::{self, GrantId, OrgId};
 use toolgate_core::token::hex;
@@ -190,6 +191,48 @@ async fn calls_taken_together_get_the_answers_and_records_that_each_would() {
         assert_eq!(counts, [memory.count(&key, window, now_ms)]);
         admitter.flush().await;
         ledger.release(&redis.oldest().await).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_would_be_taken_whole_notices_each_key_that_it_needs_being_gone() {
+    for lost in ["ready", "calls", "expiring", "versions"] {
+        let redis = Redis::start(1 << 30).await;
+        let Redis { ledger, admitter, org, .. } = &redis;
+        let publish = async |id| {
+            ledger.publish(org.shard(), &[Publication { id, version: 1, entry: None }]).await
+        };
+        let grant = GrantId::generate_for(*org);
+        publish(grant.0).await.unwrap();
+        let own = admitter.for_grant(*org, grant, 1, &[]);
+        let _permit = own.admit(&call(grant, &[])).await.unwrap();
+        assert_eq!(redis.entries().await[0][0], b"whole");
+        publish(ids::generate::<ids::PolicyId>().0).await.unwrap();
+
+        let key = format!("tg:{{{}}}:{lost}", org.shard());
+        redis.connection.clone().del::<_, ()>(key).await.unwrap();
+        let answer = own.admit(&call(grant, &[])).await;
+        assert!(matches!(answer, Err(Unavailable::NotReady)), "{lost}: {answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_lanes_last_batch_is_always_kept_for_six_days_more() {
+    const DAY: i64 = 86_400;
+    let redis = Redis::start(1 << 30).await;
+    let mut connection = redis.connection.clone();
+    for (now_ms, has_aged) in [(1000, false), (2000, false), (DAY * 1000, true)] {
+        let lanes = async |connection: &mut redis::aio::MultiplexedConnection| {
+            connection.keys::<_, Vec<String>>("*:lane:*").await.unwrap()
+        };
+        for lane in lanes(&mut connection).await.iter().filter(|_| has_aged) {
+            connection.expire::<_, ()>(lane, 6 * DAY).await.unwrap();
+        }
+        redis.set_clock(now_ms).await;
+        redis.make_calls(redis.org, 1).await;
+        let lane = lanes(&mut connection).await.pop().unwrap();
+        let left: i64 = connection.ttl(lane).await.unwrap();
+        assert!((6 * DAY + 1..=7 * DAY).contains(&left), "{left} s at {now_ms}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The connection to Redis, which reconnects by itself and knows which instance it has reached.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
@@ -60,8 +60,15 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// How each of the shard's keys starts.
+pub(crate) fn prefix(shard: Shard) -> &'static str {
+    static ALL: LazyLock<Vec<String>> =
+        LazyLock::new(|| Shard::all().map(|shard| format!("tg:{{{shard}}}:")).collect());
+    &ALL[usize::from(shard.index())]
+}
+
 pub(crate) fn key(shard: Shard, name: &str) -> String {
-    format!("tg:{{{shard}}}:{name}")
+    [prefix(shard), name].concat()
 }
 
 impl Ledger {
@@ -184,7 +191,7 @@ async fn evaluate<T: FromRedisValue>(
     arguments: &impl Fn(&mut Cmd),
 ) -> RedisResult<T> {
     let mut command = Cmd::with_capacity(128, 4 << 10);
-    arguments(command.arg("EVALSHA").arg(&script.sha1).arg(1).arg(key(shard, "")).arg(&*run_id));
+    arguments(command.arg("EVALSHA").arg(&script.sha1).arg(1).arg(prefix(shard)).arg(&*run_id));
     match command.query_async(&mut connection).await {
         Err(error) if error.code() == Some("NOSCRIPT") => {
             redis::cmd("SCRIPT")

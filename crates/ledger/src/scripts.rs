@@ -31,10 +31,10 @@ pub(crate) struct Scripts {
 impl Scripts {
     pub fn new(clock: &str) -> Self {
         let joined = |parts: &[&str]| {
-            let source = [clock, include_str!("scripts/shard.lua"), &parts.concat()].concat();
+            let source = [clock, include_str!("scripts/periods.lua"), &parts.concat()].concat();
             Script { sha1: redis::Script::new(&source).get_hash().to_owned(), source }
         };
-        let common = include_str!("scripts/common.lua");
+        let common = concat!(include_str!("scripts/shard.lua"), include_str!("scripts/common.lua"));
         let script = |body| joined(&[common, body]);
         Self {
             admit: joined(&[

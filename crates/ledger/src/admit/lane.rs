@@ -17,12 +17,12 @@ use toolgate_engine::ledger::{SingleUse, Unavailable};
 
 use super::part::Part;
 use super::request::Request;
-use super::terms::Terms;
+use super::terms::{Terms, write_joined};
 use super::{Admitter, Bounds};
-use crate::connection::{Error, QUICK, key};
+use crate::connection::{Error, QUICK, key, prefix};
 use crate::records::WHOLE;
 
-/// Redis keeps a lane's last batch for a week, so that one resent after a long outage isn't settled twice.
+/// Redis keeps a lane's last batch for about a week, so that one resent after a long outage isn't settled twice.
 const SURELY_REMEMBERED: Duration = Duration::from_secs(6 * 86_400);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ pub(super) struct Lane {
     /// Whose queues it takes from, and under whose prefix Redis remembers it.
     home: Shard,
     bounds: Bounds,
-    id: String,
+    key: String,
     sequence: u64,
     /// An instant, and Redis's time at or just before it, to state deadlines in Redis's terms.
     redis_clock: (Instant, i64),
@@ -49,7 +49,7 @@ impl Lane {
             admitter,
             home,
             bounds,
-            id: hex(&random_bytes::<8>()),
+            key: key(home, &format!("lane:{}", hex(&random_bytes::<8>()))),
             sequence: 0,
             redis_clock: (Instant::now(), clock::now().timestamp_millis()),
             epochs: BTreeMap::new(),
@@ -127,11 +127,15 @@ impl Lane {
         let is_remembered = !is_forgotten && self.redis_clock.0.elapsed() < SURELY_REMEMBERED;
         ledger
             .call(&ledger.scripts().admit, self.home, QUICK, |command| {
+                command.arg(&self.key);
+                for name in ["ready", "calls"] {
+                    parts.iter().for_each(|part| write_joined([prefix(part.shard), name], command));
+                }
                 let mut batch = Terms::with_capacity(160);
-                batch.text(&self.id).number(self.sequence + 1).flag(is_remembered);
+                batch.number(self.sequence + 1).flag(is_remembered).size(parts.len());
                 batch.size(if is_forgotten { self.epochs.len() } else { 0 });
                 for (shard, epoch) in self.epochs.iter().filter(|_| is_forgotten) {
-                    command.arg(key(*shard, "")).arg(&**epoch);
+                    command.arg(key(*shard, "ready")).arg(&**epoch);
                 }
                 batch.number(deadline_ms.try_into().unwrap_or_default());
                 for bound in [org_backlog_bytes, shard_backlog_bytes, refusals_stored_per_minute] {
@@ -140,8 +144,8 @@ impl Lane {
                 // Twice the lifetime, so that no difference between clocks revives a used token.
                 batch.number(SingleUse::LIFETIME.as_secs() * 2);
                 for part in parts {
-                    part.write(command);
-                    batch.size(command.args_iter().len() - BEFORE_ARGV);
+                    let first = command.args_iter().len() - BEFORE_ARGV + 1;
+                    batch.size(first).flag(part.write(command));
                 }
                 command.arg(batch.0);
             })

@@ -9,7 +9,7 @@ use toolgate_core::ids::Shard;
 use super::request::Request;
 use super::settlement::QueuedSettlement;
 use super::terms::{Terms, write_joined};
-use crate::connection::key;
+use crate::connection::prefix;
 
 /// A part is taken whole with one command for all its counts and one for all its versions, and Lua
 /// can pass only a few thousand arguments.
@@ -59,7 +59,8 @@ impl Part {
     }
 
     /// Its terms, its records, its runs' bases and its counts' names. Then come the rarer things.
-    pub fn write(&self, command: &mut Cmd) {
+    /// Gives whether the script may try to take it whole.
+    pub fn write(&self, command: &mut Cmd) -> bool {
         let (outcomes, others): (Vec<_>, Vec<_>) =
             self.settlements.iter().partition(|settlement| settlement.is_plain());
         let by_organization = || outcomes.chunk_by(|one, next| one.org == next.org);
@@ -80,8 +81,7 @@ impl Part {
             && totals.all.len() <= MOST_COUNTS_AT_ONCE
             && bases().map(str::len).sum::<usize>() <= MOST_BASIS_BYTES_AT_ONCE;
         let mut whole = Terms::with_capacity(256);
-        whole.text(&key(self.shard, "")).flag(is_plain).number(self.confirmed_in());
-        whole.size(totals.all.len());
+        whole.text(prefix(self.shard)).digits(self.confirmed_in()).size(totals.all.len());
         for total in &totals.all {
             whole.size(total.window as usize).number(total.max).number(total.amount);
         }
@@ -93,5 +93,6 @@ impl Part {
         totals.all.iter().for_each(|total| write_joined(["c:", total.key], command));
         others.iter().for_each(|settlement| settlement.write(command));
         runs.iter().for_each(|run| run[0].write_extras(command));
+        is_plain
     }
 }

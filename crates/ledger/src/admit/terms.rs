@@ -1,5 +1,7 @@
 //! Many values as one argument, since Lua pays for each argument and for each number that it has to parse.
 
+use std::io::Write;
+
 use redis::{Cmd, RedisWrite};
 use uuid::Uuid;
 
@@ -26,6 +28,13 @@ impl Terms {
         self.text(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
     }
 
+    /// `s`, to compare with a number as Redis has it.
+    pub fn digits(&mut self, number: u64) -> &mut Self {
+        // Writing to memory can't fail.
+        _ = write!(self.0, "{number}\0");
+        self
+    }
+
     /// `B`
     pub fn flag(&mut self, flag: bool) -> &mut Self {
         self.bytes(&[flag.into()])
@@ -50,7 +59,5 @@ pub(super) fn write_id(id: Uuid, command: &mut Cmd) {
 pub(super) fn write_joined(pieces: impl IntoIterator<Item: AsRef<[u8]>>, command: &mut Cmd) {
     let mut argument = command.writer_for_next_arg();
     // Writing to memory can't fail.
-    pieces
-        .into_iter()
-        .for_each(|piece| _ = std::io::Write::write_all(&mut argument, piece.as_ref()));
+    pieces.into_iter().for_each(|piece| _ = argument.write_all(piece.as_ref()));
 }

@@ -1,15 +1,18 @@
 -- Settles finished calls and admits new ones, for one gateway's batch, which has a part for each of
--- its shards. `admit/lane.rs` and `admit/part.rs` write the arguments, and the last is about the batch.
+-- its shards. `admit/lane.rs` and `admit/part.rs` write the arguments: after the run_id, the keys of
+-- the lane, of each part's marker and of each part's stream, then the parts, and last the batch's terms.
 local batch = ARGV[#ARGV]
-local lane, sequence, is_remembered, voided, deadline, org_bound, shard_bound, refusals_stored, once_seconds, ends_at =
-  struct.unpack('>sdBI4ddddd', batch)
+local sequence, is_remembered, parts, voided, deadline, org_bound, shard_bound, refusals_stored, once_seconds,
+  parts_at = struct.unpack('>dBI4I4ddddd', batch)
 
 -- A lane has one batch under way at a time, so remembering its last one makes a resend harmless.
-local lane_key = prefix .. 'lane:' .. lane
-local last_batch = redis.call('GET', lane_key) or '0 '
-local last_sequence = tonumber(string.match(last_batch, '^%d+'))
+local held = redis.call('MGET', unpack(ARGV, 2, 2 + parts))
+local last_sequence, renewed, answer_at = 0, nil, nil
+if held[1] then
+  last_sequence, renewed, answer_at = struct.unpack('>dd', held[1])
+end
 if last_sequence >= sequence then
-  return string.match(last_batch, ' (.*)$')
+  return string.sub(held[1], answer_at)
 end
 
 -- If the lane's last batch is missing, this instance may have been given an old copy of its own
@@ -17,11 +20,10 @@ end
 if is_remembered == 1 and last_sequence < sequence - 1 then
   return false
 end
-for _ = 1, voided do
-  enter(take())
+for place = 3 + 2 * parts, 2 + 2 * parts + 2 * voided, 2 do
   -- Whichever instance it names: that one may take over again, with this data.
-  if string.match(redis.call('GET', prefix .. 'ready') or '', '/(.*)$') == take() then
-    redis.call('DEL', prefix .. 'ready')
+  if string.match(redis.call('GET', ARGV[place]) or '', '/(.*)$') == ARGV[place + 1] then
+    redis.call('DEL', ARGV[place])
   end
 end
 
@@ -30,7 +32,7 @@ local is_late = now > deadline
 local short_backlog = org_bound / 64
 
 -- A basis is all that a decision rests on: some entries' ids, the grant's first, each with its version.
-local function is_stale(bases)
+local function is_stale(prefix, bases)
   local ids, versions = {}, {}
   for id, version in string.gmatch(bases, '(%S+)=(%S+)') do
     ids[#ids + 1], versions[#versions + 1] = id, version
@@ -46,11 +48,21 @@ end
 local heads = {}
 local changes = { '', '', '', '' }
 
--- Fills `changes` with every count as the part's totals would leave it. False if one has no room, or
--- needs more than adding to: it is new, was reset, or has several parts.
-local function add_totals(terms, at, names, found, names_from)
+-- Most parts are taken whole: every call is charged to its current periods, and all share one heading.
+-- That names no organization, so it serves only while the backlog is under `room`, and isn't itemized.
+-- Gives the edition, or nothing if the part's calls have to be taken one by one.
+local function admit_whole(first, calls_key, room)
+  local terms, records, bases = ARGV[first], ARGV[first + 1], ARGV[first + 2]
+  local prefix, confirmed_in, names, at = struct.unpack('>ssI4', terms)
+  local expiring = prefix .. 'expiring'
+  local found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, first + 3, first + 2 + names))
+  local edition, backlog = found[1], (tonumber(found[2]) or 0) + #'whole' + #records
+  -- With no edition, the hash has been evicted.
+  if not edition or backlog >= room or edition ~= confirmed_in and bases ~= '' and is_stale(prefix, bases) then
+    return
+  end
   for place = 1, names do
-    local name, stored, window, max, total = ARGV[names_from + place], found[2 + place] or ''
+    local name, stored, window, max, total = ARGV[first + 2 + place], found[2 + place] or ''
     window, max, total, at = struct.unpack('>I4dd', terms, at)
     local head = heads[window]
     if not head then
@@ -64,56 +76,47 @@ local function add_totals(terms, at, names, found, names_from)
       local since = string.match(stored, '^%d+ (%d+) %d+$')
       used = since and select(2, period(window, tonumber(since))) <= now and 0
     end
+    -- Any other needs more than adding to: it is new, was reset, or has several parts.
     if not used or total > max - used then
-      return false
+      return
     end
     changes[2 * place - 1], changes[2 * place] = name, string.format('%s%d', head, used + total)
   end
-  return true
+  redis.call('XADD', calls_key, '*', 'at', now_text, 'whole', records)
+  redis.call('HSET', expiring, 'backlog', string.format('%d', backlog), unpack(changes, 1, 2 * names))
+  return edition
 end
 
-local admit_each
+-- Adding to a stream that was evicted would hide the loss.
+local may_take_whole = not is_late and voided == 0
+  and redis.call('EXISTS', unpack(ARGV, 3 + parts, 2 + 2 * parts)) == parts
+local marker_start, room, admit_each = ARGV[1] .. '/', math.min(short_backlog, shard_bound), nil
 
 -- Gives the epoch, the edition and the calls' answers, or nothing for a shard that isn't ready.
-local function admit_part()
-  local terms, records, bases = take(), take(), take()
-  local shard_prefix, is_plain, confirmed_in, names, totals_at = struct.unpack('>sBdI4', terms)
-  enter(shard_prefix)
-  local epoch, names_from = epoch_in('ready'), position
-  if not epoch then
-    return ''
+local function admit_part(part, first, is_plain)
+  local marker = held[1 + part] or ''
+  local edition = may_take_whole and is_plain == 1 and string.sub(marker, 1, #marker_start) == marker_start
+    and admit_whole(first, ARGV[2 + parts + part], room)
+  if edition then
+    return string.sub(marker, #marker_start + 1) .. ',' .. edition .. ',whole'
   end
-  position = position + names
-  local last_read = math.min(position, names_from + MOST_ARGUMENTS)
-  local found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, names_from + 1, last_read))
-  local edition, backlog = tonumber(found[1]), tonumber(found[2]) or 0
-
-  -- Most parts are taken whole: every call is charged to its current periods, and all share one heading.
-  -- That names no organization, so it serves only while the backlog isn't itemized.
-  local longer_backlog = backlog + #'whole' + #records
-  if is_plain == 1 and not is_late and longer_backlog < math.min(short_backlog, shard_bound)
-    and (confirmed_in == edition or bases == '' or not is_stale(bases))
-    and add_totals(terms, totals_at, names, found, names_from)
-  then
-    redis.call('XADD', calls_key, '*', 'at', now_text, 'whole', records)
-    redis.call('HSET', expiring, 'backlog', string.format('%d', longer_backlog), unpack(changes, 1, 2 * names))
-    return epoch .. ',' .. (found[1] or '') .. ',whole'
-  end
-
   admit_each = admit_each or define_admit_each(
     is_stale, is_late, org_bound, short_backlog, shard_bound, refusals_stored, now + once_seconds * 1000
   )
-  local answers = admit_each(epoch, edition, backlog, found, names_from, terms, totals_at + 20 * names, records, bases)
-  return epoch .. ',' .. (found[1] or '') .. answers
+  return admit_each(first)
 end
 
 local answer = now_text
--- The rest of it says where each part's arguments end.
-for at = ends_at, #batch, 4 do
+for part = 1, parts do
   -- A shard that fails must not have the parts before it sent again.
-  local has_run, said = pcall(admit_part)
+  local has_run, said = pcall(admit_part, part, struct.unpack('>I4B', batch, parts_at + 5 * (part - 1)))
   answer = answer .. '\n' .. (has_run and said or '!' .. string.gsub(tostring(said.err or said), '\n', ' '))
-  position = struct.unpack('>I4', batch, at)
 end
-redis.call('SET', lane_key, string.format('%d ', sequence) .. answer, 'EX', '604800')
+
+-- It is kept for a week. Setting that anew costs as much as a command, so it is done once an hour.
+if renewed and math.abs(now - renewed) < 3600000 then
+  redis.call('SET', ARGV[2], struct.pack('>dd', sequence, renewed) .. answer, 'KEEPTTL')
+else
+  redis.call('SET', ARGV[2], struct.pack('>dd', sequence, now) .. answer, 'EX', '604800')
+end
 return answer

@@ -1,5 +1,5 @@
--- Settles and admits the calls of one part, each in its turn. This file and common.lua are the body of a
--- function that admit.lua calls only when it needs them, since defining all this costs as much as a call.
+-- Settles and admits the calls of one part, each in its turn. With shard.lua and common.lua, it is the body of
+-- a function that admit.lua calls only when it needs them, since defining all this costs as much as a call.
 local is_stale, is_late, org_bound, short_backlog, shard_bound, refusals_stored, once_ends = ...
 
 -- Of the part that is being worked on, with how far its terms, records and bases have been read.
@@ -255,7 +255,7 @@ local function admit_run()
   org, effect, confirmed_in, has_marking, basis_length, size, calls, length, at =
     struct.unpack('>ssdBI4I4I4I4', terms, terms_at)
   basis, bases_at, new_counts = string.sub(bases, bases_at, bases_at + basis_length - 1), bases_at + basis_length, 0
-  objection = confirmed_in ~= edition and is_stale(basis) and 'stale' or is_backlogged() and 'backlog'
+  objection = confirmed_in ~= edition and is_stale(prefix, basis) and 'stale' or is_backlogged() and 'backlog'
   once = effect == 'continue' and { name = take(), epoch = take() }
   ask = effect == 'ask' and {
     digest = take(), id = take(), event = take(), timeout = take() * 1000, most_open = tonumber(take()),
@@ -293,13 +293,24 @@ local function admit_run()
   return table.concat(answers, ';')
 end
 
--- Gives each run's answer, after a comma.
-return function(...)
-  epoch, edition, shard_backlog, found, names_from, terms, terms_at, records, bases = ...
+-- Takes the place of the part's first argument, and gives its line of the answer.
+return function(first)
+  position = first - 1
+  terms, records, bases = take(), take(), take()
+  local shard_prefix, _, names, totals_at = struct.unpack('>ssI4', terms)
+  enter(shard_prefix)
+  epoch = epoch_in('ready')
+  if not epoch then
+    return ''
+  end
+  names_from, position = position, position + names
+  local last_read = math.min(position, names_from + MOST_ARGUMENTS)
+  found = redis.call('HMGET', expiring, 'edition', 'backlog', unpack(ARGV, names_from + 1, last_read))
+  edition, shard_backlog = tonumber(found[1]), tonumber(found[2]) or 0
   tallies, records_at, bases_at = nil, 1, 1
   forget_last_shard()
   local organizations, settlements, runs
-  organizations, settlements, runs, terms_at = struct.unpack('>I4I4I4', terms, terms_at)
+  organizations, settlements, runs, terms_at = struct.unpack('>I4I4I4', terms, totals_at + 20 * names)
   for _ = 1, organizations do
     local owner, length
     owner, length, terms_at = struct.unpack('>sI4', terms, terms_at)
@@ -308,7 +319,7 @@ return function(...)
   for _ = 1, settlements do
     settle()
   end
-  local answer = ''
+  local answer = epoch .. ',' .. (found[1] or '')
   for _ = 1, runs do
     answer = answer .. ',' .. admit_run()
   end
