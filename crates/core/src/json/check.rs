@@ -349,25 +349,22 @@ impl<'a> Checker<'a> {
 }
 
 fn is_special(byte: u8) -> bool {
-    (byte == b'"') | (byte == b'\\') | (byte < 0x20)
+    // Flipping one bit swaps the quote with the space, which puts it next to the control characters.
+    (byte ^ (b'"' ^ b' ') <= b' ') | (byte == b'\\')
 }
 
 /// No early exit inside a block, so that the compiler tests it with vector instructions.
 #[inline(always)]
 fn plain_blocks<const SIZE: usize>(bytes: &[u8]) -> usize {
-    let is_plain = |block: &&[u8; SIZE]| {
-        let least =
-            |flipped: u8| block.iter().fold(u8::MAX, |least, byte| least.min(byte ^ flipped));
-        // Flipping one bit swaps the quote with the space, which puts it next to the control characters.
-        (least(b'"' ^ b' ') > b' ') & (least(b'\\') > 0)
-    };
+    let is_plain =
+        |block: &&[u8; SIZE]| !block.iter().fold(false, |found, &byte| found | is_special(byte));
     bytes.as_chunks::<SIZE>().0.iter().take_while(is_plain).count() * SIZE
 }
 
 /// Most runs end with their line, and only longer ones gain from long blocks.
 const LONG: usize = 256;
 
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx512bw", "x86_64+avx2"))]
 fn plain_long_blocks(bytes: &[u8]) -> usize {
     plain_blocks::<LONG>(bytes)
 }
