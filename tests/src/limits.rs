@@ -51,6 +51,23 @@ async fn a_message_may_be_8_mib_and_128_deep() {
 }
 
 #[tokio::test]
+async fn a_head_that_is_too_large_is_told_its_limit() {
+    let endless = "GET /healthz HTTP/1.1\r\nx: ";
+    let heads = [
+        (format!("GET /healthz HTTP/1.1\r\n{}\r\n", "x: y\r\n".repeat(101)), "431", "100 lines"),
+        (endless.to_owned() + &"y".repeat((128 << 10) - endless.len()), "431", "128 KiB"),
+        (format!("GET /{} HTTP/1.1\r\n\r\n", "y".repeat(64 << 10)), "414", "64 KiB"),
+    ];
+    for url in [&stack().gateways[0].url, &stack().control.url] {
+        for (head, status, limit) in &heads {
+            let reply = exchange(url, head).await;
+            assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+            assert_contains(reply, limit);
+        }
+    }
+}
+
+#[tokio::test]
 async fn slow_clients_silent_servers_and_full_buffers_meet_their_limits() {
     let setup = Setup::hiding_secret().await;
     let gateway = stack().replica(

@@ -1,5 +1,5 @@
-//! A client's socket, cut off when its headers trickle in or it stops reading. hyper's own timeout
-//! for headers closes the connection without a word, and a refusal has to name its limit.
+//! A client's socket, cut off when its headers trickle in or it stops reading. hyper's own limits
+//! on headers end the connection without a word, and a refusal has to name its limit.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::body::Body;
+use http::StatusCode;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
@@ -106,17 +107,32 @@ impl GuardedSocket {
         }
     }
 
-    fn refuse_slow_head(&self) -> io::Error {
-        let body = format!(
-            "The headers did not arrive within the limit of {} s.\n",
-            self.timeouts.head.as_secs()
-        );
+    fn refuse_head(&self, status: StatusCode, why: &str) -> io::Error {
         let reply = format!(
-            "HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
-            body.len()
+            "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{why}\n",
+            why.len() + 1
         );
         let _ = self.stream.try_write(reply.as_bytes());
-        io::ErrorKind::TimedOut.into()
+        io::Error::other(why)
+    }
+
+    fn refuse_slow_head(&self) -> io::Error {
+        let seconds = self.timeouts.head.as_secs();
+        let why = format!("The headers did not arrive within the limit of {seconds} s.");
+        self.refuse_head(StatusCode::REQUEST_TIMEOUT, &why)
+    }
+
+    /// In place of hyper's own reply, if that is about one of its limits.
+    fn refuse_large_head(&self, reply: &[u8]) -> Option<io::Error> {
+        let status = StatusCode::from_bytes(reply.strip_prefix(b"HTTP/1.1 ")?.get(..3)?).ok()?;
+        let why = match status {
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => {
+                "The headers are over the limit of 100 lines or 128 KiB."
+            }
+            StatusCode::URI_TOO_LONG => "The URL is over the limit of 64 KiB.",
+            _ => return None,
+        };
+        Some(self.refuse_head(status, why))
     }
 }
 
@@ -161,10 +177,13 @@ impl AsyncWrite for GuardedSocket {
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
         this.note_head();
-        if this.reading == Reading::Body
-            && !slices.first().is_some_and(|first| first.starts_with(b"HTTP/1.1 100"))
-        {
+        let first = slices.first().map_or(&[][..], |first| &first[..]);
+        if this.reading == Reading::Body && !first.starts_with(b"HTTP/1.1 100") {
             this.reading = Reading::Nothing;
+        } else if this.reading == Reading::Head
+            && let Some(refused) = this.refuse_large_head(first)
+        {
+            return Poll::Ready(Err(refused));
         }
         let written = Pin::new(&mut this.stream).poll_write_vectored(context, slices);
         if written.is_ready() {
