@@ -133,15 +133,10 @@ fn may_have_slashes(before: &str, password: &str) -> bool {
         "redis",
         "amqp",
     ];
-    let is_port = password.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
-    // As in a manual's `host:PORT/database@replica`.
-    let is_word = |part: &str| {
-        part.bytes().all(|byte| byte.is_ascii_lowercase())
-            || part.bytes().all(|byte| byte.is_ascii_uppercase())
-    };
-    !is_port
-        && !password.split(['/', '_', '-']).all(is_word)
-        && scheme.is_some_and(|scheme| stores.iter().any(|store| scheme.contains(store)))
+    let first = password.split('/').next().unwrap_or_default().to_ascii_lowercase();
+    // Or what stands for one, as in a manual's `host:DB_PORT/database@replica`.
+    let is_port = first.parse::<u16>().is_ok() || first.rsplit(['_', '-']).next() == Some("port");
+    !is_port && scheme.is_some_and(|scheme| stores.iter().any(|store| scheme.contains(store)))
 }
 
 fn is_user_and_password(encoded: &str) -> bool {

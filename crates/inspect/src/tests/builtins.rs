@@ -322,12 +322,17 @@ fn a_key_in_a_kubeconfig_and_a_password_with_a_slash_are_found() {
     for kind in ["", "RSA ", "EC ", "OPENSSH "].map(|kind| format!("{kind}PRIVATE KEY")) {
         assert_finds(Builtin::Secrets, &[&format!("  client-key-data: «{}»\n", encoded(kind))]);
     }
-    let mut wrapped = encoded("EC PARAMETERS".to_owned());
-    [152, 76].into_iter().for_each(|at| wrapped.insert(at, '\n'));
+    for (width, line_break) in [(60, "\n"), (64, "\r\n"), (76, "\n    "), (80, "\n"), (130, "\n")] {
+        let key = encoded("EC PARAMETERS".to_owned());
+        let lines = key.as_bytes().chunks(width).map(|line| str::from_utf8(line).unwrap());
+        let wrapped = Vec::from_iter(lines).join(line_break);
+        assert_finds(Builtin::Secrets, &[&format!("«{wrapped}»\n  name: a\n$ ls")]);
+    }
     assert_finds(
         Builtin::Secrets,
         &[
-            &format!("«{wrapped}»\n$ ls"),
+            "postgres://app:«passport/horse_battery»@db/x",
+            &format!("KEY=«{}»\nNEXT=1", encoded("PRIVATE KEY".to_owned())),
             "clickhouse://app:«ab/cd!EF12%3D»@db mysql://host:PORT/database@replica",
             &format!("client-certificate-data: {}", encoded("CERTIFICATE".to_owned())),
             "URL=postgresql+psycopg://app:«made/up+1=»@db:5432/shop rediss://:«1x/made0up»@cache",
