@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use http::{HeaderName, HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use toolgate_core::masking::{decode_basic, is_path_key, is_secret_setting};
 
@@ -39,17 +40,13 @@ fn parts_of<'h>(header: &'h str, word: &'h str) -> Vec<(Cow<'h, str>, &'h str)> 
     let name = if is_setting { name } else { header };
     let mut parts = vec![(word.into(), name), (value.into(), name)];
     let decoded = decode_basic(word);
-    let password = match url::Url::parse(word).ok().filter(|url| url.has_host()) {
-        Some(url) => url.password().map(str::to_owned),
-        None => {
-            let pair = decoded.as_deref().unwrap_or(word).split_once(':');
-            parts.extend(pair.map(|(one, other)| {
-                (if other.is_empty() { one } else { other }.to_owned().into(), name)
-            }));
-            None
-        }
-    };
-    parts.extend(password.map(|password| (password.into(), "password")));
+    if let Some(url) = url::Url::parse(word).ok().filter(|url| url.has_host()) {
+        let written = url.password().unwrap_or_default();
+        let spellings = [written.into(), percent_decode_str(written).decode_utf8_lossy()];
+        parts.extend(spellings.map(|password| (password.into_owned().into(), "password")));
+    } else if let Some((one, other)) = decoded.as_deref().unwrap_or(word).split_once(':') {
+        parts.push((if other.is_empty() { one } else { other }.to_owned().into(), name));
+    }
     parts
 }
 
@@ -81,8 +78,11 @@ fn values<'h>(
 fn is_evident(value: &str, name: &str) -> bool {
     let name = name.to_lowercase();
     let is_named = is_secret_setting(&name) || name.contains("auth") || name.contains("session");
+    let last = name.rsplit(['-', '_']).next().unwrap_or_default();
+    // A session's id or a secret's is what opens it.
+    let is_place = PLACES.contains(&last) && !(last == "id" && is_named);
     value.len() >= SHORTEST_EVIDENT
-        && !PLACES.contains(&name.rsplit(['-', '_']).next().unwrap_or_default())
+        && !is_place
         && (is_named || !value.contains("://") && is_path_key(&value.replace('/', "")))
 }
 
@@ -119,7 +119,10 @@ fn a_credential_is_evident_in_each_of_its_parts_and_a_project_or_a_setting_is_no
         ("x-authorization-mode", "required"),
         ("x-auth-header", r#"Token token="made-up-2""#),
         ("authorization", "Basic bWU6bWFkZS11cC0z"),
-        ("x-database-url", "postgres://app:made-up-4@db/shop"),
+        ("x-database-url", "postgres://app:made%40up-4@db/shop"),
+        ("x-secret-id", "made-up-7"),
+        ("x-session-id", "made-up-8"),
+        ("x-team-id", "Zk81LmQ4pX7rT2vB9nC3dE"),
         ("x-figma", "made/up5AbCdEfGh1jKlMn0pQr"),
         ("cookie", "s=made-up-6; env=production"),
     ];
@@ -133,7 +136,7 @@ fn a_credential_is_evident_in_each_of_its_parts_and_a_project_or_a_setting_is_no
     found.sort_unstable();
     assert_eq!(
         found.join(" "),
-        "bWU6bWFkZS11cC0z k9f2Lx7Qp4Zr8Tw1a5Bc made%2Fup-1 made-up-2 made-up-3 made-up-4 made-up-6 \
-         made/up-1 made/up5AbCdEfGh1jKlMn0pQr s=made-up-6"
+        "bWU6bWFkZS11cC0z k9f2Lx7Qp4Zr8Tw1a5Bc made%2Fup-1 made%40up-4 made-up-2 made-up-3 made-up-6 \
+         made-up-7 made-up-8 made/up-1 made/up5AbCdEfGh1jKlMn0pQr made@up-4 s=made-up-6"
     );
 }
