@@ -221,7 +221,8 @@ async fn a_lanes_last_batch_is_always_kept_for_six_days_more() {
     const DAY: i64 = 86_400;
     let redis = Redis::start(1 << 30).await;
     let mut connection = redis.connection.clone();
-    for (now_ms, has_aged) in [(1000, false), (2000, false), (DAY * 1000, true)] {
+    for (seconds, has_aged) in [(0, false), (1, false), (DAY, true)] {
+        let now_ms = (20_000 * DAY + seconds) * 1000;
         let lanes = async |connection: &mut redis::aio::MultiplexedConnection| {
             connection.keys::<_, Vec<String>>("*:lane:*").await.unwrap()
         };

@@ -113,9 +113,9 @@ for part = 1, parts do
   answer = answer .. '\n' .. (has_run and said or '!' .. string.gsub(tostring(said.err or said), '\n', ' '))
 end
 
--- It is kept for a week. Setting that anew costs as much as a command, so it is done once an hour.
-if renewed and math.abs(now - renewed) < 3600000 then
-  redis.call('SET', ARGV[2], struct.pack('>dd', sequence, renewed) .. answer, 'KEEPTTL')
+-- It is kept for a week. Writing over an answer of the same length costs less, and leaves that time running.
+if renewed and math.abs(now - renewed) < 3600000 and #answer == #held[1] - answer_at + 1 then
+  redis.call('SETRANGE', ARGV[2], '0', struct.pack('>dd', sequence, renewed) .. answer)
 else
   redis.call('SET', ARGV[2], struct.pack('>dd', sequence, now) .. answer, 'EX', '604800')
 end
